@@ -1,0 +1,3 @@
+from autoscalerd.cli.app import main
+
+main()

@@ -1,0 +1,59 @@
+"""Puts the commands together, and turns users' mistakes into messages."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from autoscalerd import __version__
+from autoscalerd.model.problems import ConfigError, UserError
+
+# Each is a module of this package, with a function named `command`.
+COMMANDS = (
+    "run",
+    "demo",
+    "check",
+    "plan",
+    "status",
+    "request",
+    "explain",
+    "events",
+    "simulate",
+    "bootstrap",
+    "teardown",
+)
+EXIT_BAD_CONFIG = 2
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"autoscalerd {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """An autoscaler for Ray that buys the cheapest nodes for waiting work."""
+
+
+def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for name in names:
+        app.command(name)(import_module(f"autoscalerd.cli.{name}").command)
+    return app
+
+
+def main() -> None:
+    # The daemon should not carry the other commands' libraries in its memory.
+    chosen = tuple(name for name in sys.argv[1:2] if name in COMMANDS)
+    try:
+        build_app(chosen or COMMANDS)(prog_name="autoscalerd")
+    except UserError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(EXIT_BAD_CONFIG if isinstance(error, ConfigError) else 1)

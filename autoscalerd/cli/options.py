@@ -1,0 +1,52 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_LISTEN = "127.0.0.1:44217"
+DEFAULT_DAEMON = f"http://{DEFAULT_LISTEN}"
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+ConfigOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--config",
+        envvar="AUTOSCALERD_CONFIG",
+        metavar="FILE",
+        help="Ray cluster file. Repeat it to merge later files over earlier ones.",
+    ),
+]
+AddressOption = Annotated[
+    str | None,
+    typer.Option(
+        "--address",
+        envvar="AUTOSCALERD_ADDRESS",
+        metavar="HOST:PORT",
+        help="The head's GCS. Default: RAY_ADDRESS, else 127.0.0.1:6379.",
+    ),
+]
+DaemonOption = Annotated[
+    str,
+    typer.Option("--daemon", envvar="AUTOSCALERD_DAEMON", metavar="URL", help="A running daemon."),
+]
+FormatOption = Annotated[
+    Format,
+    typer.Option("--format", envvar="AUTOSCALERD_FORMAT", help="Tables, or JSON for programs."),
+]
+StateDirOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--state-dir",
+        envvar="AUTOSCALERD_STATE_DIR",
+        metavar="DIR",
+        help="Where the journal lives. Default: ~/.local/state/autoscalerd/CLUSTER_NAME.",
+    ),
+]

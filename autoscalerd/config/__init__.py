@@ -1,0 +1,1 @@
+"""Ray's cluster file and our overlays, read into typed settings."""

@@ -1,0 +1,104 @@
+"""The cluster file as typed values, after merging and with every default applied."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ProviderSettings(Section):
+    """The keys that every provider shares. A driver reads its own from `options`."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    type: str
+    endpoint: str | None = None
+    cache_stopped_nodes: bool = True
+    disable_node_updaters: bool = False
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class AuthSettings(Section):
+    ssh_user: str = "ubuntu"
+    ssh_private_key: str | None = None
+    ssh_public_key: str | None = None
+    ssh_proxy_command: str | None = None
+
+
+class DockerSettings(Section):
+    image: str | None = None
+    worker_image: str | None = None
+    container_name: str | None = None
+    run_options: tuple[str, ...] = ()
+    worker_run_options: tuple[str, ...] = ()
+    pull_before_run: bool = True
+    use_podman: bool = False
+    disable_automatic_runtime_detection: bool = False
+    disable_shm_size_detection: bool = False
+
+
+class NodeTypeSettings(Section):
+    """Values that the type inherits from the top level are already filled in."""
+
+    name: str
+    node_config: dict[str, Any] = Field(default_factory=dict, repr=False)
+    resources: dict[str, int] = Field(default_factory=dict)
+    labels: dict[str, str] = Field(default_factory=dict)
+    min_workers: int = 0
+    max_workers: int = 0
+    idle_timeout_s: float = 300.0
+    priority: int = 0
+    price_per_hour: float | None = None
+    join_timeout_s: float = 1800.0
+    initialization_commands: tuple[str, ...] = ()
+    worker_setup_commands: tuple[str, ...] = ()  # `setup_commands` included, once
+    docker: DockerSettings = DockerSettings()
+
+
+class Tuning(Section):
+    """The `autoscalerd` section."""
+
+    poll_interval_s: float = 0.1
+    load_lag_s: float = 1.0  # how far the GCS's load figures may trail
+    list_interval_s: float | None = None  # the driver's own rate when unset
+    cancel_grace_s: float = 10.0
+    max_removals_per_round: int = 100
+    damp_short_tasks: bool = True
+    group_deadline_s: float = 900.0
+    max_stopped_nodes: int = 100
+    stopped_expiry_s: float = 86_400.0
+    replace_outdated: bool = True
+    release_after_head_loss_s: float | None = None
+    worker_setup: Literal["ssh", "cloud-init"] = "ssh"
+    max_concurrent_setups: int = 50
+    ssh_port: int = 22
+
+
+class Settings(Section):
+    cluster_name: str
+    provider: ProviderSettings = Field(repr=False)
+    available_node_types: dict[str, NodeTypeSettings] = Field(default_factory=dict)
+    head_node_type: str = ""
+    max_workers: int = 2
+    max_price_per_hour: float | None = None
+    upscaling_speed: float | None = None
+    idle_timeout_minutes: float = 5.0
+    auth_mode: Literal["token", "disabled"] | None = None
+    auth: AuthSettings = AuthSettings()
+    docker: DockerSettings = DockerSettings()
+    file_mounts: dict[str, str] = Field(default_factory=dict)
+    cluster_synced_files: tuple[str, ...] = ()
+    rsync_exclude: tuple[str, ...] = ()
+    rsync_filter: tuple[str, ...] = ()
+    worker_setup_commands: tuple[str, ...] = ()  # the top-level list, `setup_commands` included
+    worker_start_ray_commands: tuple[str, ...] = ()
+    autoscalerd: Tuning = Tuning()
+    # The merged document as Ray's own autoscaler would hold it, without our keys. Ray's hashes
+    # and its provider classes need it to the letter.
+    ray_document: dict[str, Any] = Field(default_factory=dict, repr=False)

@@ -1,0 +1,63 @@
+"""What the loop needs from a GCS, real or simulated. This module imports neither gRPC nor protobuf."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from autoscalerd.model.cluster import ClusterState, HeadIdentity, RayNode, Report
+from autoscalerd.model.policy import Policy
+from autoscalerd.model.problems import UserError
+
+
+class GcsError(UserError):
+    """A call failed. Every call has a deadline, and raises nothing else."""
+
+
+class GcsUnreachable(GcsError):
+    """Nothing answered in time, as opposed to a head that answered with a refusal."""
+
+
+class HeadReplaced(GcsError):
+    """Another Ray cluster has the address. Every call fails so until `connect` is called again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    state: ClusterState
+    call_s: float  # how long the GCS took to answer, without our decoding
+
+
+class Gcs(Protocol):
+    async def connect(self) -> HeadIdentity:
+        """Learn which cluster is at the address, and forget the last one. Writes nothing."""
+
+    async def read(self) -> Reading:
+        """Its floor includes the legacy request_resources() key, for drivers that still use it."""
+
+    async def drain_idle(self, node: RayNode, message: str) -> str | None:
+        """None if Ray accepted, else its reason for refusing. Refuses the head without asking."""
+
+    async def drain_preempted(self, node: RayNode, message: str, deadline: float) -> None:
+        """Stop new work reaching the node. The deadline is in Unix seconds."""
+
+    async def find_rival(self) -> str | None:
+        """While Ray's own autoscaler is or may be active, a message on how to turn it off.
+
+        Call it before the first report and then about once a second. Writes nothing.
+        """
+
+    async def announce(self, metrics_address: str | None) -> None:
+        """Turn on Ray's v2 flag and, given an address, register for Ray's service discovery."""
+
+    async def report(self, report: Report) -> None:
+        """Replace what `ray status` shows."""
+
+    async def report_config(self, policy: Policy) -> None:
+        """Tell Ray's libraries which nodes they may ask for."""
+
+    async def kv_get(self, key: str) -> bytes | None:
+        """These keys live in a namespace of our own."""
+
+    async def kv_put(self, key: str, value: bytes, *, overwrite: bool) -> bool:
+        """Whether the key was new."""
+
+    async def kv_delete(self, key: str) -> None: ...

@@ -1,0 +1,81 @@
+"""What is waiting: shapes with counts, placement groups and the floor."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from autoscalerd.model.resources import describe_amounts, is_group_resource, to_amounts
+from autoscalerd.model.selectors import Labels, Selector, describe_selector, matches
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Shape:
+    """What one bundle asks for."""
+
+    resources: tuple[tuple[str, int], ...]  # sorted by name, fixed point, no zeros
+    selectors: tuple[Selector, ...] = ()  # the primary, then its fallbacks; none matches any node
+
+    @classmethod
+    def of(cls, quantities: Mapping[str, float], selectors: Iterable[Selector] = ()) -> Self:
+        alternatives = tuple(selectors)
+        return cls(
+            tuple(sorted(to_amounts(quantities).items())),
+            alternatives if any(alternatives) else (),
+        )
+
+    def allows(self, labels: Labels) -> bool:
+        return not self.selectors or any(matches(s, labels) for s in self.selectors)
+
+    @property
+    def is_inside_group(self) -> bool:
+        """Such work waits for its placement group, which is demand of its own."""
+        return any(is_group_resource(name) for name, _ in self.resources)
+
+    def __str__(self) -> str:
+        text = describe_amounts(dict(self.resources))
+        if self.selectors:
+            text += " on " + ", else ".join(map(describe_selector, self.selectors))
+        return text
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    shape: Shape
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class GangBundle:
+    shape: Shape
+    affinity: str = ""  # bundles with this label name share one node (STRICT_PACK)
+    anti_affinity: str = ""  # bundles with this label name never share one (STRICT_SPREAD)
+
+
+@dataclass(frozen=True, slots=True)
+class Topology:
+    """All of a group's nodes share one value of `label`, among those that `selector` allows."""
+
+    label: str
+    selector: Selector = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    """A placement group: it gets all its bundles or none."""
+
+    details: str  # `<id>:<strategy>|<state>`
+    bundles: tuple[GangBundle, ...]
+    topology: Topology | None = None
+
+    @property
+    def id(self) -> str:
+        return self.details.partition(":")[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """In the GCS's order and with nothing left out, because plans refer to entries by index."""
+
+    requests: tuple[Request, ...] = ()  # `request/I`
+    gangs: tuple[Gang, ...] = ()  # `gang/G`, and `gang/G/B` for one bundle
+    floor: tuple[Request, ...] = ()  # `constraint/I`: what request_resources() asked for

@@ -1,0 +1,72 @@
+"""What the planner decides."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from autoscalerd.model.demand import Gang, Request, Shape
+from autoscalerd.model.reasons import Reason
+
+# `request/I`, `constraint/I`, `headroom/I` or `gang/G/B`, to the number of bundles.
+Holds = Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """A type may have one of these for each reason. Only `Code.DEMAND` is ever paced."""
+
+    node_type: str
+    count: int  # hosts: a multiple of the type's `hosts`
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """Drain a live node, or cancel one on its way. Every host of a replica is listed."""
+
+    node_id: str
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class NewNodes:
+    node_type: str
+    count: int
+    holds: Holds  # what each of them holds
+
+
+@dataclass(frozen=True, slots=True)
+class Unmet:
+    demand: str  # `request/I`, `constraint/I`, `headroom/I` or `gang/G`
+    count: int
+    reason: Reason
+    turned_down: Mapping[str, Reason] = field(default_factory=dict)  # by node type
+    advice: str = ""  # what the operator could change
+
+
+@dataclass(frozen=True, slots=True)
+class Infeasible:
+    """What is safe to report to Ray, which matches by resources alone and may fail the work.
+
+    No configured type could ever hold these, and no satisfiable request has the same resources.
+    """
+
+    shapes: tuple[Shape, ...] = ()
+    gangs: tuple[Gang, ...] = ()
+    floor: tuple[Request, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    launches: tuple[Launch, ...] = ()
+    removals: tuple[Removal, ...] = ()
+    on_existing: Mapping[str, Holds] = field(default_factory=dict)  # by node id
+    on_new: tuple[NewNodes, ...] = ()
+    unmet: tuple[Unmet, ...] = ()
+    kept: Mapping[str, Reason] = field(default_factory=dict)  # what needs each unused worker
+    infeasible: Infeasible = field(default_factory=Infeasible)
+
+    def launch_counts(self) -> dict[str, int]:
+        counts: dict[str, int] = {}
+        for launch in self.launches:
+            counts[launch.node_type] = counts.get(launch.node_type, 0) + launch.count
+        return counts

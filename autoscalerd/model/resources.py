@@ -1,0 +1,40 @@
+"""Resource amounts, in Ray's fixed point."""
+
+from collections.abc import Mapping
+
+UNIT = 10_000
+HEAD_RESOURCE = "node:__internal_head__"
+
+# Resource name to ten-thousandths. A missing name means zero.
+Amounts = Mapping[str, int]
+
+
+def to_amounts(quantities: Mapping[str, float]) -> dict[str, int]:
+    """Convert to fixed point, leaving out zeros: they ask for and offer nothing."""
+    return {name: amount for name, value in quantities.items() if (amount := round(value * UNIT))}
+
+
+def to_quantities(amounts: Amounts) -> dict[str, float]:
+    return {name: amount / UNIT for name, amount in amounts.items()}
+
+
+def is_group_resource(name: str) -> bool:
+    """Whether Ray made this resource for a placement group: `<name>_group_[<index>_]<id>`."""
+    _, found, rest = name.rpartition("_group_")
+    return bool(found) and len(rest.rpartition("_")[2]) == 36
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether the resource is Ray's own device, named per node or group, and not capacity."""
+    return name.startswith("node:") or is_group_resource(name)
+
+
+def describe_quantity(name: str, quantity: float) -> str:
+    if name.endswith("memory"):
+        return f"{quantity / 2**30:.4g} GiB"
+    return f"{quantity:.10g}"
+
+
+def describe_amounts(amounts: Amounts) -> str:
+    parts = (f"{name}: {describe_quantity(name, n / UNIT)}" for name, n in amounts.items())
+    return "{" + ", ".join(parts) + "}"

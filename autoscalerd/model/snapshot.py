@@ -1,0 +1,57 @@
+"""Everything that the planner sees of the cluster."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from autoscalerd.model.demand import Demand, Shape
+from autoscalerd.model.reasons import Reason
+from autoscalerd.model.resources import Amounts
+from autoscalerd.model.selectors import Labels
+
+
+class Phase(StrEnum):
+    REQUESTED = "requested"  # on its way, with no machine yet: the cheapest to cancel
+    BOOTING = "booting"  # on its way
+    LIVE = "live"
+    LEAVING = "leaving"  # offers no room and meets no minimum, but counts toward limits
+
+
+# Not frozen, since that triples the cost of making 10,000 of them. Treat it as frozen.
+@dataclass(slots=True)
+class Node:
+    """One host. A node under a preemption notice is left out, so that it counts for nothing."""
+
+    id: str
+    node_type: str
+    phase: Phase
+    total: Amounts  # for a node on its way, both are its type's resources
+    available: Amounts
+    labels: Labels
+    managed: bool = True  # the head and others' nodes offer room, and are never counted or removed
+    group_labels: frozenset[str] = frozenset()  # placement groups with a bundle here
+    idle_s: float | None = None  # None while it is in use, or has just refused a drain
+    replica: str = ""  # hosts that share this are removed together
+    outdated: bool = False  # launched from an older config: goes as soon as it is idle
+    shunned_by: frozenset[Shape] = frozenset()  # seem to fit here, yet stay pending
+
+
+@dataclass(frozen=True, slots=True)
+class Backoff:
+    until: float  # on the clock of the planner's `now`: Unix seconds
+    cause: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    nodes: tuple[Node, ...] = ()
+    demand: Demand = field(default_factory=Demand)
+    backoffs: Mapping[str, Backoff] = field(default_factory=dict)  # by node type
+    paused_gangs: Mapping[str, Backoff] = field(default_factory=dict)  # by `Gang.id`
+    # Of a shape's requests that live nodes cannot hold, count on new nodes for at most this many.
+    # Nodes already on their way hold some of that number.
+    damped: Mapping[Shape, int] = field(default_factory=dict)
+    # How long each shape, and each group by id, has waited with none of it served. When a limit
+    # binds, those that have starved for long go first.
+    starved_s: Mapping[Shape, float] = field(default_factory=dict)
+    gang_waiting_s: Mapping[str, float] = field(default_factory=dict)

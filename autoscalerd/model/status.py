@@ -1,0 +1,176 @@
+"""What a running daemon says of itself. Times are Unix seconds; resources are in Ray's units."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol
+
+from autoscalerd.model.cluster import FailedLaunch
+from autoscalerd.model.plan import Launch, Removal, Unmet
+from autoscalerd.model.reasons import Reason
+from autoscalerd.model.snapshot import Backoff
+
+Quantities = Mapping[str, float]
+
+
+class Stage(StrEnum):
+    """Where a node is in its life. `fleet.lifecycle` has the legal moves."""
+
+    REQUESTED = "requested"  # asked of the cloud, which has named no instance yet
+    RESTARTING = "restarting"  # a stopped instance, claimed for reuse
+    BOOTING = "booting"
+    SETTING_UP = "setting_up"
+    JOINING = "joining"
+    RUNNING = "running"
+    DRAINING = "draining"
+    PREEMPTED = "preempted"  # under the cloud's notice
+    LOST = "lost"  # its raylet died or never came; waits its turn for clean-up
+    CANCELLING = "cancelling"
+    RELEASING = "releasing"  # drained; the cloud has yet to accept its stop or termination
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    TERMINATING = "terminating"
+    # Shown, and never touched.
+    HEAD = "head"
+    UNMANAGED = "unmanaged"  # a Ray node that is none of our instances
+    FOREIGN = "foreign"  # an instance with our cluster's name, of another Ray cluster
+
+
+ON_THE_WAY = frozenset(
+    {Stage.REQUESTED, Stage.RESTARTING, Stage.BOOTING, Stage.SETTING_UP, Stage.JOINING}
+)
+
+
+class Mode(StrEnum):
+    ACTIVE = "active"
+    STARTING = "starting"  # no complete view yet
+    STANDBY = "standby"  # another autoscalerd holds the lease
+    HELD_BACK = "held_back"  # Ray's own autoscaler is running
+    DRY_RUN = "dry_run"
+    READ_ONLY = "read_only"
+
+
+class EventKind(StrEnum):
+    LAUNCH = "launch"
+    REUSE = "reuse"
+    ADOPT = "adopt"
+    JOIN = "join"
+    DRAIN = "drain"
+    DRAIN_REFUSED = "drain_refused"
+    CANCEL = "cancel"
+    STOP = "stop"
+    TERMINATE = "terminate"
+    LOST = "lost"
+    LAUNCH_FAILED = "launch_failed"
+    WOULD_LAUNCH = "would_launch"  # these two are a dry run's decisions,
+    WOULD_REMOVE = "would_remove"
+    SAW_JOIN = "saw_join"  # and these two what it saw someone else do
+    SAW_LEAVE = "saw_leave"
+    NOTICE = "notice"  # about the daemon: config, head, lease
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    time: float
+    kind: EventKind
+    reason: Reason
+    node_type: str = ""
+    instance_id: str = ""
+    count: int = 1
+    price_per_hour: float | None = None  # of all `count` nodes
+    id: int = 0  # given by the journal; rises across restarts
+
+
+@dataclass(slots=True)
+class NodeStatus:
+    id: str  # the instance's id, else the Ray node's in hex, else a stand-in until it has one
+    node_type: str
+    stage: Stage
+    since: float  # when it reached this stage
+    detail: str = ""  # such as the set-up step under way, or the cloud's last error
+    ray_node_id: str = ""
+    alive: bool = False  # Ray has it
+    ip: str = ""
+    zone: str = ""
+    spot: bool = False
+    outdated: bool = False
+    total: Quantities = field(default_factory=dict)  # without Ray's bookkeeping resources
+    available: Quantities = field(default_factory=dict)
+    idle_s: float | None = None
+    price_per_hour: float | None = None  # None when unknown or not billed
+    cost: float | None = None  # since it last started
+    bought: Reason | None = None
+    held: Reason | None = None  # what keeps it, or why it is going
+    leaves_at: float | None = None  # if nothing changes
+
+
+@dataclass(frozen=True, slots=True)
+class TypeStatus:
+    name: str
+    instance_type: str
+    resources: Quantities
+    price_per_hour: float | None
+    min_workers: int
+    max_workers: int
+    desired: int  # workers once the latest plan is carried out
+    backoff: Backoff | None = None  # set while no zone of the type can be used
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """One entry of demand, and what the latest plan does about it."""
+
+    key: str  # `request/I`, `constraint/I`, `headroom/I` or `gang/G`
+    description: str
+    count: int  # bundles
+    resources: Quantities  # of all its bundles together
+    waiting_s: float
+    on_live_nodes: int = 0  # bundles
+    on_the_way: Sequence[str] = ()  # ids of the nodes that will hold some of it
+    to_launch: Mapping[str, int] = field(default_factory=dict)  # nodes not yet asked for, by type
+    unmet: Unmet | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    live: bool  # the loop has turned lately
+    ready: bool
+    mode: Mode
+    last_round_at: float | None = None
+    last_view_at: float | None = None  # the latest good read of the GCS
+    problems: Sequence[Reason] = ()  # what an operator should know, whether or not we are ready
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    time: float
+    health: Health
+    version: str
+    cluster_name: str
+    provider: str
+    gcs_address: str
+    session_name: str = ""
+    ray_version: str = ""
+    node_types: Sequence[TypeStatus] = ()
+    nodes: Sequence[NodeStatus] = ()
+    waiting: Sequence[Waiting] = ()
+    failures: Sequence[FailedLaunch] = ()  # recent ones
+    planned_launches: Sequence[Launch] = ()
+    planned_removals: Sequence[Removal] = ()
+    price_per_hour: float | None = None  # of the workers, those on their way included
+    planned_price_per_hour: float | None = None  # once the latest plan is carried out
+    max_price_per_hour: float | None = None
+    max_workers: int = 0
+
+
+class StatusSource(Protocol):
+    """The daemon, as its web routes and metrics see it."""
+
+    def health(self) -> Health:
+        """Cheap at any cluster size."""
+
+    def status(self) -> Status:
+        """Costs time in proportion to the cluster, at most once a round."""
+
+    def events(self, after: int | None, limit: int) -> Sequence[Event]:
+        """Oldest first: the first `limit` past id `after`, or without it the latest `limit`."""

@@ -1,0 +1,46 @@
+"""The driver protocol, which is public, and our own drivers, which are not."""
+
+from autoscalerd.config.settings import NodeTypeSettings
+from autoscalerd.model.policy import TypeFacts
+from autoscalerd.model.problems import Findings, Problem
+from autoscalerd.providers.driver import (
+    Capabilities,
+    Driver,
+    DriverContext,
+    Failures,
+    Instance,
+    InstanceState,
+    LaunchRequest,
+)
+from autoscalerd.providers.errors import (
+    Gone,
+    Misconfigured,
+    NoCapacity,
+    OutcomeUnknown,
+    OverQuota,
+    ProviderError,
+    ReadOnly,
+    Throttled,
+)
+
+__all__ = [
+    "Capabilities",
+    "Driver",
+    "DriverContext",
+    "Failures",
+    "Findings",
+    "Gone",
+    "Instance",
+    "InstanceState",
+    "LaunchRequest",
+    "Misconfigured",
+    "NoCapacity",
+    "NodeTypeSettings",
+    "OutcomeUnknown",
+    "OverQuota",
+    "Problem",
+    "ProviderError",
+    "ReadOnly",
+    "Throttled",
+    "TypeFacts",
+]

@@ -1,0 +1,147 @@
+"""What a driver must do. It only translates: retries, batching, pacing and reuse are the fleet's.
+
+The fleet puts a deadline on every call and may cancel it. Calls run concurrently.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model.policy import TypeFacts
+from autoscalerd.model.problems import Findings
+from autoscalerd.model.tags import Tags
+from autoscalerd.providers.errors import ProviderError, ReadOnly
+
+# The instances for which a batch call failed. Raising instead fails them all.
+Failures = Mapping[str, ProviderError]
+
+
+class InstanceState(StrEnum):
+    PENDING = "pending"  # being created or started
+    RUNNING = "running"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    TERMINATING = "terminating"  # one that has finished terminating is not listed
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Instance:
+    id: str  # also the raylet's RAY_CLOUD_INSTANCE_ID
+    state: InstanceState
+    tags: Tags  # under Ray's key names, whatever the cloud stores them as
+    private_ip: str = ""
+    zone: str = ""  # for people: need not be one of `TypeFacts.zones`
+    spot: bool = False
+    # False when it is spot or locked, or bills while stopped. Once stopped, this is read back.
+    reusable: bool = True
+    launched_at: float | None = None  # Unix seconds
+    notice_deadline: float | None = None  # Unix seconds, when the cloud is about to take it back
+    replica: str = ""  # shared by the hosts of one multi-host unit
+    detail: str = ""  # what it is waiting for
+    stuck: bool = False  # will not boot as things stand: its type backs off, and it is removed
+    progressing: bool = False  # slow for a good reason, such as an image pull: it gets more time
+    placeholder: bool = False  # stands for a machine that will be listed under another id
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LaunchRequest:
+    token: str  # 32 hex digits; a repeat has the same token and is equal in everything else
+    node_type: NodeTypeSettings
+    count: int  # hosts, at most `Capabilities.launch_batch` or one whole replica
+    tags: Tags  # to be on each instance from birth; they win over tags in `node_config`
+    zone: str = ""  # one of the type's `TypeFacts.zones`
+    user_data: str = field(default="", repr=False)  # plain text, which holds secrets
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Capabilities:
+    launch_batch: int = 1  # the most instances in one call
+    start_batch: int = 1
+    stop_batch: int = 1
+    terminate_batch: int = 1
+    tag_batch: int = 1  # 0 when tags cannot be written
+    concurrent_writes: int = 8
+    list_interval_s: float = 5.0  # while anything is changing; slower otherwise
+    listing_lag_s: float = 30.0  # the longest that a write may take to show in a list
+    call_timeout_s: float = 60.0
+    can_stop: bool = False
+    repeatable_launch: bool = True  # a repeated token returns the same instances
+    starts_ray: bool = False  # instances start Ray themselves, so they get no set-up from us
+    takes_user_data: bool = False
+    exclusive: bool = False  # whatever is listed belongs to this head, whatever its tags say
+    supplies_node_types: bool = False  # see `Driver.adjust_settings`
+    read_only: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DriverContext:
+    settings: Settings  # as of the last change to `provider` or `auth`, which makes a new driver
+    gcs_address: str
+    state_dir: Path
+    head_ip: Callable[[], str] = lambda: (
+        ""
+    )  # as Ray reports it; known before any describe or launch
+
+
+class Driver(ABC):
+    capabilities: Capabilities = Capabilities()
+
+    def __init__(self, context: DriverContext) -> None:
+        """Make no connection and read no credentials here: do that on first use."""
+        self.context = context
+
+    @classmethod
+    def check(cls, settings: Settings) -> Findings:
+        """Judge the provider's keys and each `node_config`, with no network or credentials."""
+        return Findings()
+
+    @abstractmethod
+    async def list_instances(self) -> Sequence[Instance]:
+        """Every instance tagged with this cluster's name, the head and stopped ones included.
+
+        Read every page afresh. Raise rather than return part of the list.
+        """
+
+    @abstractmethod
+    async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
+        """Create up to `request.count` instances, and return them without waiting for a boot.
+
+        Return fewer if the cloud has no more; if it has none, raise.
+        """
+
+    @abstractmethod
+    async def terminate(self, ids: Sequence[str]) -> Failures:
+        """Safe to repeat. An unknown id either succeeds or fails with `Gone`."""
+
+    async def start(self, ids: Sequence[str]) -> Failures:
+        """Succeeds for an instance that is already starting or running."""
+        raise ReadOnly("this provider cannot start a stopped instance")
+
+    async def stop(self, ids: Sequence[str]) -> Failures:
+        """Succeeds for an instance that is already stopping or stopped."""
+        raise ReadOnly("this provider cannot stop an instance")
+
+    async def tag(self, ids: Sequence[str], tags: Tags) -> Failures:
+        """Merge `tags` into each instance's, leaving its others alone."""
+        raise ReadOnly("this provider cannot tag an instance")
+
+    async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
+        """Look up what the file may leave out. Called for each type, and again when it changes."""
+        return TypeFacts()
+
+    async def adjust_settings(self, settings: Settings) -> Settings:
+        """Supply what the provider knows better than the file, such as node types or an SSH key.
+
+        Called on each new config, and after each list if `Capabilities.supplies_node_types`.
+        """
+        return settings
+
+    async def bootstrap(self) -> Mapping[str, object]:
+        """Find or create what launches need, repeatably, and return it as a config overlay."""
+        raise ReadOnly("this provider has nothing to bootstrap")
+
+    async def close(self) -> None:  # noqa: B027
+        """Release connections. Instances live on."""

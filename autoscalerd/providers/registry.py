@@ -1,0 +1,55 @@
+"""Finds the driver for a config: one of ours, or one installed under our entry point."""
+
+from difflib import get_close_matches
+from importlib.metadata import EntryPoint, entry_points
+
+from autoscalerd.config.settings import ProviderSettings
+from autoscalerd.model.problems import ConfigError, Problem
+from autoscalerd.providers.driver import Driver
+
+ENTRY_POINT_GROUP = "autoscalerd.providers"
+
+_RAY_ADAPTER = "ray_adapter.driver:RayAdapterDriver"
+_BUILT_IN = {
+    "aliyun": "aliyun.driver:AliyunDriver",
+    "aws": "aws.driver:AwsDriver",
+    "azure": _RAY_ADAPTER,
+    "external": _RAY_ADAPTER,
+    "gcp": _RAY_ADAPTER,
+    "kuberay": "kuberay.driver:KubeRayDriver",
+    "local": "local:LocalDriver",
+    "oci": "oci.driver:OciDriver",
+    "process": "process.driver:ProcessDriver",
+    "readonly": "readonly:ReadOnlyDriver",
+    "vsphere": "vsphere.driver:VsphereDriver",
+}
+_SKYPILOT_OCI_MODULE = "sky.skylet.providers.oci"
+
+
+def find_driver(provider: ProviderSettings) -> type[Driver]:
+    name = provider.type
+    if name == "external" and str(provider.options.get("module")).startswith(_SKYPILOT_OCI_MODULE):
+        name = "oci"
+    try:
+        driver = _entry_point(name).load()
+    except (ImportError, AttributeError) as error:
+        raise _problem(f"the {name} driver cannot be loaded: {error}") from error
+    if not (isinstance(driver, type) and issubclass(driver, Driver)):
+        raise _problem(f"the {name} entry point is not a subclass of autoscalerd.providers.Driver")
+    return driver
+
+
+def _entry_point(name: str) -> EntryPoint:
+    if name in _BUILT_IN:
+        return EntryPoint(name, f"autoscalerd.providers.{_BUILT_IN[name]}", ENTRY_POINT_GROUP)
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name in installed.names:
+        return installed[name]
+    known = sorted({*_BUILT_IN, *installed.names})
+    close = get_close_matches(name, known, n=1)
+    hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
+    raise _problem(f"there is no provider {name!r}; {hint}")
+
+
+def _problem(message: str) -> ConfigError:
+    return ConfigError([Problem("provider.type", message)])

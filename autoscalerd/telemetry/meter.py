@@ -1,0 +1,19 @@
+"""What the loop measures as it runs. Gauges need none of this: they are read from the status."""
+
+from autoscalerd.model.status import Event
+
+
+class Meter:
+    """Measures nothing. The daemon uses a subclass that feeds Prometheus."""
+
+    def round_finished(self, seconds: float) -> None: ...
+
+    def planned(self, seconds: float) -> None: ...
+
+    def joined(self, node_type: str, seconds: float) -> None: ...
+
+    def provider_called(self, operation: str, seconds: float, error_code: str | None) -> None: ...
+
+    def gcs_failed(self) -> None: ...
+
+    def event(self, event: Event) -> None: ...

@@ -1,0 +1,14 @@
+"""Keeps every test on loopback, and away from the developer's own clusters and credentials."""
+
+import os
+
+for name in list(os.environ):
+    if name.startswith(("RAY_", "AWS_", "ALIBABA_", "OCI_", "KUBE", "AUTOSCALERD_")):
+        if not name.startswith("AUTOSCALERD_TEST_"):
+            del os.environ[name]
+
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    ALIBABA_CLOUD_ECS_METADATA_DISABLED="true",
+    RAY_USAGE_STATS_ENABLED="0",
+)

@@ -1,0 +1,26 @@
+"""Programs that tests need and pip does not install."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+# `.ci/run` puts programs from conda-forge here.
+TOOLS = Path(os.environ.get("AUTOSCALERD_TEST_TOOLS", ROOT / ".tools")) / "bin"
+
+
+def require_program(name):
+    """The program's path. Without it the test is skipped, or fails when `CI` is set."""
+    path = shutil.which(name, path=os.pathsep.join([str(TOOLS), os.environ["PATH"], "/usr/sbin"]))
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
