@@ -2,10 +2,10 @@
 
 import os
 
+PREFIXES = ("RAY_", "AWS_", "ALIBABA_", "OCI_", "KUBE", "AUTOSCALERD_")
 for name in list(os.environ):
-    if name.startswith(("RAY_", "AWS_", "ALIBABA_", "OCI_", "KUBE", "AUTOSCALERD_")):
-        if not name.startswith("AUTOSCALERD_TEST_"):
-            del os.environ[name]
+    if name.startswith(PREFIXES) and not name.startswith("AUTOSCALERD_TEST_"):
+        del os.environ[name]
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",

@@ -1,4 +1,4 @@
-"""What the loop needs from a GCS, real or simulated. This module imports neither gRPC nor protobuf."""
+"""What the loop needs from a GCS, real or simulated. Imports neither gRPC nor protobuf."""
 
 from dataclasses import dataclass
 from typing import Protocol

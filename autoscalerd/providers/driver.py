@@ -83,7 +83,7 @@ class DriverContext:
     state_dir: Path
     head_ip: Callable[[], str] = lambda: (
         ""
-    )  # as Ray reports it; known before any describe or launch
+    )  # as Ray reports it; known before describe or launch
 
 
 class Driver(ABC):
