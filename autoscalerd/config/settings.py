@@ -2,11 +2,20 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from autoscalerd.config.headroom import Headroom
+from autoscalerd.config.values import (
+    Count,
+    Name,
+    Number,
+    Port,
+    PositiveCount,
+    PositiveNumber,
+    Section,
+)
 
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+JOIN_TIMEOUT_S = 1800.0
 
 
 class ProviderSettings(Section):
@@ -14,7 +23,7 @@ class ProviderSettings(Section):
 
     model_config = ConfigDict(frozen=True, extra="allow")
 
-    type: str
+    type: Name
     endpoint: str | None = None
     cache_stopped_nodes: bool = True
     disable_node_updaters: bool = False
@@ -25,7 +34,7 @@ class ProviderSettings(Section):
 
 
 class AuthSettings(Section):
-    ssh_user: str = "ubuntu"
+    ssh_user: Name = "ubuntu"
     ssh_private_key: str | None = None
     ssh_public_key: str | None = None
     ssh_proxy_command: str | None = None
@@ -55,7 +64,7 @@ class NodeTypeSettings(Section):
     idle_timeout_s: float = 300.0
     priority: int = 0
     price_per_hour: float | None = None
-    join_timeout_s: float = 1800.0
+    join_timeout_s: float = JOIN_TIMEOUT_S
     initialization_commands: tuple[str, ...] = ()
     worker_setup_commands: tuple[str, ...] = ()  # `setup_commands` included, once
     docker: DockerSettings = DockerSettings()
@@ -64,20 +73,21 @@ class NodeTypeSettings(Section):
 class Tuning(Section):
     """The `autoscalerd` section."""
 
-    poll_interval_s: float = 0.1
-    load_lag_s: float = 1.0  # how far the GCS's load figures may trail
-    list_interval_s: float | None = None  # the driver's own rate when unset
-    cancel_grace_s: float = 10.0
-    max_removals_per_round: int = 100
+    poll_interval_s: PositiveNumber = 0.1
+    load_lag_s: Number = 1.0  # how far the GCS's load figures may trail
+    list_interval_s: PositiveNumber | None = None  # the driver's own rate when unset
+    cancel_grace_s: Number = 10.0
+    max_removals_per_round: PositiveCount = 100
     damp_short_tasks: bool = True
-    group_deadline_s: float = 900.0
-    max_stopped_nodes: int = 100
-    stopped_expiry_s: float = 86_400.0
+    group_deadline_s: PositiveNumber = 900.0
+    max_stopped_nodes: Count = 100
+    stopped_expiry_s: Number = 86_400.0
     replace_outdated: bool = True
-    release_after_head_loss_s: float | None = None
+    release_after_head_loss_s: Number | None = None
     worker_setup: Literal["ssh", "cloud-init"] = "ssh"
-    max_concurrent_setups: int = 50
-    ssh_port: int = 22
+    max_concurrent_setups: PositiveCount = 50
+    ssh_port: Port = 22
+    headroom: tuple[Headroom, ...] = ()
 
 
 class Settings(Section):

@@ -1,0 +1,69 @@
+"""Places in a document: how they are written, what belongs there, and what was probably meant."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import AliasChoices, BaseModel
+
+# Node types have dots in their names, so a dotted key is only for people.
+KeyPath = tuple[str | int, ...]
+
+NEAR_CERTAIN = 0.85  # for sections where a key that we do not know may well be someone else's
+
+
+def dotted(path: KeyPath) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+    return "".join(parts).removeprefix(".")
+
+
+def enclosing_keys(key: str) -> Iterator[str]:
+    """`a.b[0]`, then `a.b`, then `a`."""
+    while key:
+        yield key
+        key = key[: max(key.rfind("."), key.rfind("["), 0)]
+
+
+def walk(value: object, path: KeyPath = ()) -> Iterator[tuple[KeyPath, object]]:
+    """The value and everything inside it, parents first."""
+    yield path, value
+    if isinstance(value, Mapping | list):
+        for part, child in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from walk(child, (*path, part))
+
+
+def closest(word: object, known: Iterable[str], cutoff: float = 0.7) -> str | None:
+    by_lower_case = {name.lower(): name for name in known}
+    matches = get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def declared_keys(annotation: Any) -> dict[str, Any]:
+    """The keys that a model accepts, with their types. Empty for any other type."""
+    if get_origin(annotation) or not (
+        isinstance(annotation, type) and issubclass(annotation, BaseModel)
+    ):
+        return {}
+    keys = {}
+    for name, field in annotation.model_fields.items():
+        alias = field.validation_alias or name
+        spellings = list(alias.choices) if isinstance(alias, AliasChoices) else [alias]
+        if annotation.model_config.get("populate_by_name"):
+            spellings.append(name)
+        keys.update({str(spelling): field.annotation for spelling in spellings})
+    return keys
+
+
+def type_at(annotation: Any, path: KeyPath) -> Any:
+    """The type that a model expects at `path`, or None where it does not say."""
+    for part in path:
+        if get_origin(annotation) is dict:
+            annotation = get_args(annotation)[1]
+        elif get_origin(annotation) in (list, tuple):
+            annotation = get_args(annotation)[0]
+        else:
+            annotation = declared_keys(annotation).get(str(part))
+        while get_origin(annotation) in (Annotated, Union, UnionType):
+            annotation = next(arg for arg in get_args(annotation) if arg is not NoneType)
+    return annotation

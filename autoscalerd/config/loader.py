@@ -1,0 +1,121 @@
+"""From files to settings, reporting every problem at once."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from autoscalerd.config.defaults import with_defaults
+from autoscalerd.config.head_copy import separate_setup_commands
+from autoscalerd.config.keys import KeyPath, dotted, enclosing_keys
+from autoscalerd.config.layers import Layer, Origins, merge
+from autoscalerd.config.mistakes import find_mistakes
+from autoscalerd.config.options import combine
+from autoscalerd.config.placeholders import find_placeholders
+from autoscalerd.config.reading import read_layer
+from autoscalerd.config.resolve import fill_implied, resolve
+from autoscalerd.config.rules import check_rules, take_legacy_keys
+from autoscalerd.config.schema import ClusterFile
+from autoscalerd.config.settings import Settings
+from autoscalerd.model.problems import ConfigError, Findings, Problem
+
+Check = Callable[[Settings], Findings]
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedConfig:
+    settings: Settings
+    warnings: tuple[Problem, ...] = ()
+    lookups: tuple[Problem, ...] = ()
+
+
+class InvalidConfig(ConfigError):
+    """Keeps the warnings too, since a misspelt key often explains a missing one."""
+
+    def __init__(self, problems: Iterable[Problem], warnings: Iterable[Problem]) -> None:
+        super().__init__(problems)
+        self.warnings = tuple(warnings)
+
+
+def load_config(paths: Sequence[Path], check: Check | None = None) -> LoadedConfig:
+    """Merge later files over earlier ones. Raises ConfigError with every problem, `check`'s too."""
+    if not paths:
+        raise ConfigError([Problem("", "no cluster file was given; name one with --config")])
+    layers, problems = [], list[Problem]()
+    for path in paths:
+        try:
+            layers.append(read_layer(path))
+        except ConfigError as error:
+            problems += error.problems
+    if problems:
+        raise ConfigError(problems)
+    return _load(layers, check)
+
+
+def settings_from_document(document: Mapping[str, Any]) -> Settings:
+    return _load([Layer("", document)], None).settings
+
+
+def _load(layers: Sequence[Layer], check: Check | None) -> LoadedConfig:
+    documents = (separate_setup_commands(layer.document) for layer in layers)
+    document = with_defaults(reduce(merge, documents, dict[str, Any]()))
+    problems = [*take_legacy_keys(document), *find_placeholders(document)]
+    file, mistakes = _validate_what_is_sound(document)
+    problems += _about_other_keys(mistakes, problems)
+
+    file = fill_implied(file)
+    findings = check_rules(file)
+    settings = resolve(file, file.provider) if file.provider else None
+    if settings and check:
+        findings = combine([findings, check(settings)])
+    problems += _about_other_keys(findings.problems, problems)
+    warnings = _about_other_keys(_one_for_each_key(findings.warnings), problems)
+
+    locate = Origins(layers).locate
+    warnings = [*(w for layer in layers for w in layer.warnings), *map(locate, warnings)]
+    if problems or settings is None:
+        raise InvalidConfig(map(locate, problems), warnings)
+    lookups = map(locate, _one_for_each_key(findings.lookups))
+    return LoadedConfig(settings, tuple(warnings), tuple(lookups))
+
+
+def _validate_what_is_sound(document: dict[str, Any]) -> tuple[ClusterFile, list[Problem]]:
+    """Takes each bad value out of `document`, so that later checks can judge the rest."""
+    problems: list[Problem] = []
+    while True:
+        try:
+            return ClusterFile.model_validate(document), problems
+        except ValidationError as error:
+            mistakes = find_mistakes(ClusterFile, document, error)
+        found = (Problem(dotted(path), message) for path, message in mistakes.items())
+        problems += _about_other_keys(found, problems)
+        for holder, key in [_holder_of(document, path) for path in mistakes]:
+            holder.pop(key, None)
+
+
+def _holder_of(document: dict[str, Any], path: KeyPath) -> tuple[dict[Any, Any], object]:
+    """The innermost mapping and key on `path`: so a whole list, or a section that lacks a key."""
+    holder: dict[Any, Any] = document
+    key = path[0]
+    for part in path[1:]:
+        inner = holder[key]
+        if not isinstance(inner, dict) or part not in inner:
+            break
+        holder, key = inner, part
+    return holder, key
+
+
+def _about_other_keys(found: Iterable[Problem], reported: Iterable[Problem]) -> list[Problem]:
+    """Drops what merely follows from a mistake that is already reported."""
+    keys = {problem.key.partition("[")[0] for problem in reported}
+    return [problem for problem in found if keys.isdisjoint(enclosing_keys(problem.key))]
+
+
+def _one_for_each_key(problems: Iterable[Problem]) -> list[Problem]:
+    first: dict[str, Problem] = {}
+    for problem in problems:
+        first.setdefault(problem.key, problem)
+    return list(first.values())

@@ -1,0 +1,137 @@
+"""Checks that span several keys of a cluster file."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from autoscalerd.config.defaults import LOCAL_TYPE
+from autoscalerd.config.keys import NEAR_CERTAIN, closest
+from autoscalerd.config.resolve import max_workers_of
+from autoscalerd.config.schema import ClusterFile
+from autoscalerd.config.settings import ProviderSettings
+from autoscalerd.model.problems import Findings, Problem
+
+_LOOKS_UP_PRICES = ("aws",)
+_NEEDS_NODE_TYPES = ("aliyun", "aws", "azure", "external", "gcp", "oci", "process", "vsphere")
+_BASE_URL = re.compile(r"https?://[^\s/?#]+(/[^\s?#]*)?")
+_MOVED_KEYS = ("head_node", "worker_nodes")
+_RETIRED_KEYS = {
+    "autoscaling_mode": "use upscaling_speed",
+    "initial_workers": "use a node type's min_workers",
+    "target_utilization_fraction": "use autoscalerd.headroom for spare capacity",
+    "worker_default_node_type": "any type with room under its max_workers may be launched",
+}
+
+
+def take_legacy_keys(document: dict[str, Any]) -> list[Problem]:
+    """Remove the keys of Ray 1, and report those that Ray now refuses."""
+    problems = []
+    for key in _MOVED_KEYS:
+        if document.pop(key, None):
+            fix = "move its contents to a node_config under available_node_types, and remove it"
+            problems.append(Problem(key, f"Ray 2 no longer accepts this key; {fix}"))
+    for key, fix in _RETIRED_KEYS.items():
+        if document.pop(key, None) is not None:
+            problems.append(Problem(key, f"Ray 2 no longer accepts this key; remove it ({fix})"))
+    return problems
+
+
+def check_rules(file: ClusterFile) -> Findings:
+    kind = file.provider.type if file.provider else ""
+    problems = [*_identity(file), *_node_types(file, kind), *_limits(file, kind), *_docker(file)]
+    warnings = [*_without_effect(file, kind)]
+    lookups = []
+    if file.provider:
+        problems += _endpoint(file.provider)
+        for meant, typo in _misspelt_shared_keys(file.provider):
+            # Ray lets any key through here, but a lost `endpoint` sends calls to the real cloud.
+            (problems if meant == "endpoint" and kind != "external" else warnings).append(typo)
+    workers = _worker_prices(file)
+    for key in (key for key, price in workers.items() if price is None):
+        if kind in _LOOKS_UP_PRICES:
+            lookups.append(Problem(key, "from the provider's price list"))
+        elif file.max_price_per_hour is not None:
+            problems.append(Problem(key, "is required, since max_price_per_hour is set"))
+        elif any(price is not None for price in workers.values()):
+            warnings.append(Problem(key, "is not set, so all types are weighed by resources"))
+    return Findings(tuple(problems), tuple(warnings), tuple(lookups))
+
+
+def _identity(file: ClusterFile) -> Iterator[Problem]:
+    if not file.cluster_name:
+        yield Problem("cluster_name", "is required")
+    elif re.search(r"[/\x00-\x1f]|^\.\.?$", file.cluster_name):
+        yield Problem("cluster_name", "must be usable as a folder's name: one line, with no /")
+    if file.provider is None:
+        yield Problem("provider.type", "is required, such as `provider: {type: aws}`")
+
+
+def _node_types(file: ClusterFile, kind: str) -> Iterator[Problem]:
+    names = file.available_node_types
+    if kind == "local":
+        for name in (name for name in names if name != LOCAL_TYPE):
+            fix = f"remove it, or name it {LOCAL_TYPE}"
+            yield Problem(f"available_node_types.{name}", f"local has only one node type; {fix}")
+    if not names:
+        if kind in _NEEDS_NODE_TYPES:
+            yield Problem("available_node_types", "must list at least one node type")
+    elif file.head_node_type and file.head_node_type not in names and kind != "kuberay":
+        meant = closest(file.head_node_type, names)
+        hint = f"did you mean {meant}?" if meant else f"set it to one of {', '.join(names)}"
+        yield Problem("head_node_type", f"{file.head_node_type} is not a node type; {hint}")
+
+
+def _limits(file: ClusterFile, kind: str) -> Iterator[Problem]:
+    if kind == "kuberay":  # its limits come from the RayCluster
+        return
+    for name, node_type in file.available_node_types.items():
+        most = node_type.max_workers
+        if most is not None and node_type.min_workers > most and name != file.head_node_type:
+            message = f"is {node_type.min_workers}, more than this type's max_workers of {most}"
+            yield Problem(f"available_node_types.{name}.min_workers", message)
+    least = sum(node_type.min_workers for node_type in file.available_node_types.values())
+    if least > file.max_workers:
+        message = f"is {file.max_workers}, but the node types' min_workers add up to {least}"
+        yield Problem("max_workers", f"{message}; raise it or lower them")
+
+
+def _docker(file: ClusterFile) -> Iterator[Problem]:
+    docker = file.docker
+    has_image = docker.image or docker.worker_image
+    if has_image and not docker.container_name and (docker.image or docker.head_image):
+        yield Problem("docker.container_name", "is required with an image, such as ray_container")
+    if docker.container_name and not has_image:
+        yield Problem("docker.image", "is required with container_name")
+
+
+def _endpoint(provider: ProviderSettings) -> Iterator[Problem]:
+    is_ours = provider.endpoint is not None and provider.type != "external"
+    if is_ours and not _BASE_URL.fullmatch(provider.endpoint or ""):
+        yield Problem("provider.endpoint", "must be a base URL, such as https://host:8443")
+
+
+def _misspelt_shared_keys(provider: ProviderSettings) -> Iterator[tuple[str, Problem]]:
+    unset = ProviderSettings.model_fields.keys() - provider.model_fields_set
+    for key in provider.options:
+        if meant := closest(key, unset, NEAR_CERTAIN):
+            yield meant, Problem(f"provider.{key}", f"looks misspelt; did you mean {meant}?")
+
+
+def _without_effect(file: ClusterFile, kind: str) -> Iterator[Problem]:
+    if file.min_workers and kind != "local":
+        yield Problem("min_workers", "is ignored at the top level; set it on a node type")
+    if file.file_mounts_sync_continuously:
+        message = "is ignored: files are copied when a worker is set up"
+        yield Problem("file_mounts_sync_continuously", message)
+    head = file.available_node_types.get(file.head_node_type)
+    if head and head.min_workers > (most := max_workers_of(file, file.head_node_type)):
+        key = f"available_node_types.{file.head_node_type}.min_workers"
+        yield Problem(key, f"is lowered to this type's max_workers of {most}")
+
+
+def _worker_prices(file: ClusterFile) -> Mapping[str, float | None]:
+    return {
+        f"available_node_types.{name}.price_per_hour": node_type.price_per_hour
+        for name, node_type in file.available_node_types.items()
+        if max_workers_of(file, name) > 0
+    }

@@ -1,0 +1,77 @@
+"""The cluster file as people write it: Ray's keys, those only `ray up` uses, and ours."""
+
+from typing import Any, Literal
+
+from autoscalerd.config.settings import (
+    JOIN_TIMEOUT_S,
+    AuthSettings,
+    DockerSettings,
+    ProviderSettings,
+    Tuning,
+)
+from autoscalerd.config.values import Count, Integer, Name, Number, PositiveNumber, Section
+
+Lines = tuple[str, ...]
+
+
+class WrittenAuth(AuthSettings):
+    ssh_proxy_use_node_id: bool = False
+
+
+class WrittenDocker(DockerSettings):
+    head_image: str | None = None
+    head_run_options: Lines = ()
+
+
+class WrittenTypeDocker(Section):
+    worker_image: str | None = None
+    worker_run_options: Lines | None = None
+    pull_before_run: bool | None = None
+
+
+class WrittenNodeType(Section):
+    """None stands for a value that is inherited from the top level."""
+
+    node_config: dict[str, Any] = {}
+    resources: dict[Name, Count] = {}
+    labels: dict[Name, str] = {}
+    min_workers: Count = 0
+    max_workers: Count | None = None
+    idle_timeout_s: Number | None = None
+    priority: Integer = 0
+    initialization_commands: Lines | None = None
+    worker_setup_commands: Lines | None = None
+    docker: WrittenTypeDocker = WrittenTypeDocker()
+    price_per_hour: Number | None = None
+    join_timeout_s: PositiveNumber = JOIN_TIMEOUT_S
+
+
+class ClusterFile(Section):
+    """Nothing is required here, so that a file with a key missing can still be checked in full."""
+
+    cluster_name: Name = ""
+    provider: ProviderSettings | None = None
+    available_node_types: dict[Name, WrittenNodeType] = {}
+    head_node_type: str = ""
+    min_workers: Count | None = None  # only `local` still reads it
+    max_workers: Count = 2
+    upscaling_speed: Number | None = None
+    idle_timeout_minutes: Number = 5.0
+    auth_mode: Literal["token", "disabled"] | None = None
+    auth: WrittenAuth = WrittenAuth()
+    docker: WrittenDocker = WrittenDocker()
+    file_mounts: dict[Name, Name] = {}
+    cluster_synced_files: Lines = ()
+    file_mounts_sync_continuously: bool = False
+    rsync_exclude: Lines = ()
+    rsync_filter: Lines = ()
+    initialization_commands: Lines = ()
+    setup_commands: Lines = ()
+    head_setup_commands: Lines = ()
+    worker_setup_commands: Lines = ()
+    head_start_ray_commands: Lines = ()
+    worker_start_ray_commands: Lines = ()
+    no_restart: Any = None
+    metadata: dict[str, Any] = {}
+    max_price_per_hour: Number | None = None
+    autoscalerd: Tuning = Tuning()

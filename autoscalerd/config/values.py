@@ -1,0 +1,38 @@
+"""The kinds of value that a cluster file holds, each with its range."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+LARGEST = 10**15  # a petabyte of memory fits, and no sum or product of these overflows a float
+
+
+def _refuse_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+_NOT_BOOLEAN = BeforeValidator(_refuse_boolean)
+
+Integer = Annotated[int, Field(ge=-LARGEST, le=LARGEST), _NOT_BOOLEAN]
+Count = Annotated[int, Field(ge=0, le=LARGEST), _NOT_BOOLEAN]
+PositiveCount = Annotated[int, Field(gt=0, le=LARGEST), _NOT_BOOLEAN]
+Port = Annotated[int, Field(gt=0, le=65_535), _NOT_BOOLEAN]
+Number = Annotated[float, Field(ge=0, le=LARGEST, allow_inf_nan=False), _NOT_BOOLEAN]
+PositiveNumber = Annotated[float, Field(gt=0, le=LARGEST, allow_inf_nan=False), _NOT_BOOLEAN]
+Name = Annotated[str, Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty_keys(cls, values: Any) -> Any:
+        """A key with nothing after it counts as left out."""
+        if not isinstance(values, Mapping):
+            return values
+        declared = {field.alias or name for name, field in cls.model_fields.items()}
+        return {k: v for k, v in values.items() if v is not None or k not in declared}
