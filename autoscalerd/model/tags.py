@@ -27,14 +27,19 @@ OWNER_FORMAT = 1
 
 @dataclass(frozen=True, slots=True)
 class Owner:
-    """Our data shares one tag, since OCI has only one to spare: `v=1/cluster=ID[/stopped=TIME]`."""
+    """Our data shares one tag, since OCI has only one to spare.
+
+    Its value is `v=1/cluster=ID[/stopped=TIME][/adopted=HASH]`.
+    """
 
     cluster_id: str
     stopped_at: int | None = None  # Unix seconds; set on instances that we stopped
+    adopted_under: str = ""  # on one that Ray launched: how its type's launch hash began then
 
     def __str__(self) -> str:
         stopped = "" if self.stopped_at is None else f"/stopped={self.stopped_at}"
-        return f"v={OWNER_FORMAT}/cluster={self.cluster_id}{stopped}"
+        adopted = f"/adopted={self.adopted_under}" if self.adopted_under else ""
+        return f"v={OWNER_FORMAT}/cluster={self.cluster_id}{stopped}{adopted}"
 
     @classmethod
     def read(cls, tags: Tags) -> Self | None:
@@ -45,7 +50,11 @@ class Owner:
         if fields.get("v") != str(OWNER_FORMAT):
             return cls("unknown")
         stopped = fields.get("stopped", "")
-        return cls(fields.get("cluster", "unknown"), int(stopped) if stopped.isdecimal() else None)
+        return cls(
+            fields.get("cluster", "unknown"),
+            int(stopped) if stopped.isdecimal() else None,
+            fields.get("adopted", ""),
+        )
 
 
 def birth_tags(

@@ -81,9 +81,8 @@ class DriverContext:
     settings: Settings  # as of the last change to `provider` or `auth`, which makes a new driver
     gcs_address: str
     state_dir: Path
-    head_ip: Callable[[], str] = lambda: (
-        ""
-    )  # as Ray reports it; known before describe or launch
+    # The head's address as Ray reports it. It is known before any describe or launch.
+    head_ip: Callable[[], str] = lambda: ""
 
 
 class Driver(ABC):
