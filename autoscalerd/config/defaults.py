@@ -45,6 +45,12 @@ def _gcp_type(**node_config: object) -> dict[str, Any]:
     return {"resources": {"CPU": 2}, "node_config": machine | node_config}
 
 
+def _aliyun_type(instance_type: str, cpus: int) -> dict[str, Any]:
+    image = "ubuntu_20_04_x64_20G_alibase_20210420.vhd"
+    machine = {"InstanceType": instance_type, "ImageId": image}
+    return {"resources": {"CPU": cpus}, "node_config": machine}
+
+
 def _aws_type(**node_config: object) -> dict[str, Any]:
     return {"node_config": {"InstanceType": "m5.large", **node_config}}
 
@@ -60,7 +66,14 @@ _CLOUD: dict[str, Any] = {
     ],
 }
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    "aliyun": {**_CLOUD, "auth": {"ssh_user": "root"}},
+    "aliyun": {
+        **_CLOUD,
+        "auth": {"ssh_user": "root"},
+        "available_node_types": {
+            HEAD_TYPE: _aliyun_type("ecs.n4.large", cpus=2),
+            WORKER_TYPE: {**_aliyun_type("ecs.n4.2xlarge", cpus=8), "min_workers": 1},
+        },
+    },
     "aws": {
         **_CLOUD,
         "available_node_types": {
@@ -130,6 +143,8 @@ def with_defaults(document: Mapping[str, Any]) -> dict[str, Any]:
     if kind == "kuberay":
         defaults["cluster_name"] = os.environ.get("RAY_CLUSTER_NAME") or "default"
     replaced = {key for key, value in document.items() if value is not None}
+    if _only_amends(document.get("available_node_types"), defaults.get("available_node_types", {})):
+        replaced.discard("available_node_types")
     defaults = {key: value for key, value in defaults.items() if key not in replaced}
     # These lie under the file's own sections, where the others give way to them.
     if kind in _STARTED_BY_AN_OPERATOR:
@@ -137,3 +152,15 @@ def with_defaults(document: Mapping[str, Any]) -> dict[str, Any]:
     if kind == "local":
         defaults["available_node_types"] = {LOCAL_TYPE: {}}
     return merge(merge({}, defaults), document)
+
+
+def _only_amends(written: object, default_types: Mapping[str, Any]) -> bool:
+    """Whether the node types only add to the default ones, as an overlay of prices does."""
+    return (
+        isinstance(written, Mapping)
+        and bool(written)
+        and written.keys() <= default_types.keys()
+        and not any(
+            isinstance(keys, Mapping) and "node_config" in keys for keys in written.values()
+        )
+    )

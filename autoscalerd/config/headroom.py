@@ -65,6 +65,7 @@ def _asks_for_something(resources: dict[str, float]) -> dict[str, float]:
 
 
 Days = Annotated[tuple[str, ...], BeforeValidator(_split_days), AfterValidator(_spell_out_days)]
+LabelSelector = Annotated[dict[str, str], AfterValidator(_readable_selector)]
 TimeOfDay = Annotated[str, AfterValidator(_pad_time)]
 
 
@@ -88,16 +89,14 @@ class Schedule(Section):
         today, yesterday = DAYS[local.weekday()], DAYS[local.weekday() - 1]
         if self.start < self.end:
             return today in self.days and self.start <= time < self.end
-        return (
-            today in self.days
-            if time >= self.start
-            else (time < self.end and yesterday in self.days)
-        )
+        if time >= self.start:
+            return today in self.days
+        return time < self.end and yesterday in self.days
 
 
 class Headroom(Section):
     resources: Annotated[dict[Name, Number], AfterValidator(_asks_for_something)]
-    label_selector: Annotated[dict[str, str], AfterValidator(_readable_selector)] = {}
+    label_selector: LabelSelector = Field(default_factory=dict)
     count: Count = 1
     schedule: Schedule | None = None
 

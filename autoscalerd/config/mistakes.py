@@ -17,9 +17,9 @@ _BOOLEAN = "must be true or false"
 _LIST = "must be a list, such as [a, b]"
 _MAPPING = "must be a mapping of keys to values"
 _MESSAGES = {
-    "missing": "is required",
     "int_type": _WHOLE_NUMBER,
     "int_parsing": _WHOLE_NUMBER,
+    "int_parsing_size": "is too large",
     "int_from_float": _WHOLE_NUMBER,
     "float_type": _NUMBER,
     "float_parsing": _NUMBER,
@@ -48,6 +48,9 @@ def find_mistakes(
         if details["type"] == "extra_forbidden":
             hint = _hint(model, path) if len(mistakes) < MAX_SUGGESTIONS else ""
             mistakes[path] = f"unknown key{hint}"
+        elif details["type"] == "missing":
+            typo = closest(path[-1], map(str, details["input"]))
+            mistakes[path] = f"is required; is {typo} misspelt?" if typo else "is required"
         else:
             mistakes.setdefault(path, _reword(details))
     return mistakes
@@ -78,10 +81,11 @@ def _reword(details: ErrorDetails) -> str:
 
 def _hint(model: type[BaseModel], path: KeyPath) -> str:
     known = declared_keys(type_at(model, path[:-1]))
-    if meant := closest(path[-1], known):
-        return f"; did you mean {meant}?"
+    meant = closest(path[-1], known)
     if len(path) > 1 and path[-1] in declared_keys(model):
-        return "; it belongs at the top level"
+        return "; it belongs at the top level" + (f", or did you mean {meant}?" if meant else "")
+    if meant:
+        return f"; did you mean {meant}?"
     for section, annotation in known.items():
         inner = type_at(model, (*path[:-1], section))
         if path[-1] in declared_keys(inner):

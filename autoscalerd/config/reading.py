@@ -20,6 +20,8 @@ MAX_NUMBER_LENGTH = 100  # longer runs of digits are text; converting them takes
 
 _Loader = yaml.CSafeLoader
 _TAG = "tag:yaml.org,2002:"
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+_USE_PLAIN_SPACES = "holds a no-break space, as text copied from a web page may; use plain spaces"
 _ESCAPE = re.compile(rb"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 
 
@@ -69,6 +71,8 @@ def _describe_syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> str:
     line = b"".join(data.splitlines()[index : index + 1])
     if re.match(rb"[ -]*\t", line):
         return f"line {index + 1}: is indented with a tab; YAML needs spaces"
+    if _NO_BREAK_SPACE.encode() in line:
+        return f"line {index + 1}: {_USE_PLAIN_SPACES}"
     if b"{{" in line:
         return f"line {index + 1}: holds a {{{{template}}}} placeholder; fill it in"
     began = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
@@ -172,6 +176,8 @@ class _Builder:
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise _at(key, "a key must be text; fill in any {{template}} placeholder")
+            if _NO_BREAK_SPACE in key.value:
+                raise _at(key, _USE_PLAIN_SPACES)
             if key.tag == f"{_TAG}merge":
                 inherited |= self._merged(value, path)
                 continue

@@ -90,6 +90,8 @@ def _ray_document(file: ClusterFile, provider: ProviderSettings) -> dict[str, An
     document = defaults | {"auth": {}, "docker": {}, "upscaling_speed": 1.0} | written
     for key in (*_OUR_KEYS, "min_workers"):
         document.pop(key, None)
+    for key in ("ssh_proxy_command", "ssh_proxy_use_node_id"):  # never in the head's copy
+        document["auth"].pop(key, None)
     if provider.type != "external":
         document["provider"].pop("endpoint", None)
     for key in ("head_setup_commands", "worker_setup_commands"):

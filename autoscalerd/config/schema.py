@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from autoscalerd.config.settings import (
     JOIN_TIMEOUT_S,
     AuthSettings,
@@ -32,9 +34,9 @@ class WrittenTypeDocker(Section):
 class WrittenNodeType(Section):
     """None stands for a value that is inherited from the top level."""
 
-    node_config: dict[str, Any] = {}
-    resources: dict[Name, Count] = {}
-    labels: dict[Name, str] = {}
+    node_config: dict[str, Any] = Field(default_factory=dict)
+    resources: dict[Name, Count] = Field(default_factory=dict)
+    labels: dict[Name, str] = Field(default_factory=dict)
     min_workers: Count = 0
     max_workers: Count | None = None
     idle_timeout_s: Number | None = None
@@ -51,7 +53,7 @@ class ClusterFile(Section):
 
     cluster_name: Name = ""
     provider: ProviderSettings | None = None
-    available_node_types: dict[Name, WrittenNodeType] = {}
+    available_node_types: dict[Name, WrittenNodeType] = Field(default_factory=dict)
     head_node_type: str = ""
     min_workers: Count | None = None  # only `local` still reads it
     max_workers: Count = 2
@@ -60,7 +62,7 @@ class ClusterFile(Section):
     auth_mode: Literal["token", "disabled"] | None = None
     auth: WrittenAuth = WrittenAuth()
     docker: WrittenDocker = WrittenDocker()
-    file_mounts: dict[Name, Name] = {}
+    file_mounts: dict[Name, Name] = Field(default_factory=dict)
     cluster_synced_files: Lines = ()
     file_mounts_sync_continuously: bool = False
     rsync_exclude: Lines = ()
@@ -72,6 +74,6 @@ class ClusterFile(Section):
     head_start_ray_commands: Lines = ()
     worker_start_ray_commands: Lines = ()
     no_restart: Any = None
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any] = Field(default_factory=dict)
     max_price_per_hour: Number | None = None
     autoscalerd: Tuning = Tuning()
