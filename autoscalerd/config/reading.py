@@ -16,6 +16,7 @@ from autoscalerd.model.problems import ConfigError, Problem
 MAX_FILE_BYTES = 4 * 2**20
 MAX_VALUES = 100_000
 MAX_DEPTH = 50
+MAX_KEY_LENGTH = 1000  # with the keys above it, since each problem repeats them
 MAX_NUMBER_LENGTH = 100  # longer runs of digits are text; converting them takes quadratic time
 
 _Loader = yaml.CSafeLoader
@@ -99,7 +100,7 @@ def _check_extent(data: bytes) -> None:
     anchors: dict[str | None, _Extent | None] = {}  # None until the anchored value is complete
     unfinished: list[tuple[str | None, _Extent]] = [(None, _Extent())]
     for event in yaml.parse(data, _Loader):
-        line = event.start_mark.line + 1
+        line = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.CollectionStartEvent):
             anchors[event.anchor] = None
             unfinished.append((event.anchor, _Extent()))
@@ -176,6 +177,8 @@ class _Builder:
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise _at(key, "a key must be text; fill in any {{template}} placeholder")
+            if len(dotted((*path, key.value))) > MAX_KEY_LENGTH:
+                raise _at(key, f"a key's full name is longer than {MAX_KEY_LENGTH} characters")
             if _NO_BREAK_SPACE in key.value:
                 raise _at(key, _USE_PLAIN_SPACES)
             if key.tag == f"{_TAG}merge":

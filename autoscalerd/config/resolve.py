@@ -87,7 +87,8 @@ def _ray_document(file: ClusterFile, provider: ProviderSettings) -> dict[str, An
     """Ray's code expects every top-level key, but hashes the sections just as they were written."""
     written = file.model_dump(mode="json", exclude_unset=True)
     defaults = ClusterFile().model_dump(mode="json", exclude_none=True)
-    document = defaults | {"auth": {}, "docker": {}, "upscaling_speed": 1.0} | written
+    document: dict[str, Any] = {**defaults, "auth": {}, "docker": {}, "upscaling_speed": 1.0}
+    document |= written
     for key in (*_OUR_KEYS, "min_workers"):
         document.pop(key, None)
     for key in ("ssh_proxy_command", "ssh_proxy_use_node_id"):  # never in the head's copy

@@ -47,12 +47,13 @@ def check_rules(file: ClusterFile) -> Findings:
             # Ray lets any key through here, but a lost `endpoint` sends calls to the real cloud.
             (problems if meant == "endpoint" and kind != "external" else warnings).append(typo)
     workers = _worker_prices(file)
-    for key in (key for key, price in workers.items() if price is None):
+    unpriced = [key for key, price in workers.items() if price is None]
+    for key in unpriced:
         if kind in _LOOKS_UP_PRICES:
             lookups.append(Problem(key, "from the provider's price list"))
         elif file.max_price_per_hour is not None:
             problems.append(Problem(key, "is required, since max_price_per_hour is set"))
-        elif any(price is not None for price in workers.values()):
+        elif len(unpriced) < len(workers):
             warnings.append(Problem(key, "is not set, so all types are weighed by resources"))
     return Findings(tuple(problems), tuple(warnings), tuple(lookups))
 

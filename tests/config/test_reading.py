@@ -82,6 +82,7 @@ REFUSED = {
         "expands past",
     ),
     "repeated long text": (f"a: &a {'x' * 2**20}\nb: [*a, *a, *a, *a, *a]", "expands past"),
+    "long key": (f"? {'k' * 5000}\n: 1", "longer than"),
     "cycle": ("a: &a [*a]", "contains it"),
     "deep brackets": ("[" * 1_000_000, "nest"),
     "deep lists": ("- " * 100_000, "levels deep"),
