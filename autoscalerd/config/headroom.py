@@ -75,7 +75,7 @@ class Schedule(Section):
     days: Days = DAYS
     start: TimeOfDay = Field("00:00", alias="from")
     end: TimeOfDay = Field("24:00", alias="to")
-    time_zone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+    time_zone: Annotated[str, AfterValidator(_known_zone)]
 
     @model_validator(mode="after")
     def _has_length(self) -> Self:

@@ -61,13 +61,14 @@ def settings_from_document(document: Mapping[str, Any]) -> Settings:
 
 def _load(layers: Sequence[Layer], check: Check | None) -> LoadedConfig:
     documents = (separate_setup_commands(layer.document) for layer in layers)
-    document = with_defaults(reduce(merge, documents, dict[str, Any]()))
+    written = reduce(merge, documents, dict[str, Any]())
+    document = with_defaults(written)
     problems = [*take_legacy_keys(document), *find_placeholders(document)]
     file, mistakes = _validate_what_is_sound(document)
     problems += _about_other_keys(mistakes, problems)
 
     file = fill_implied(file)
-    findings = check_rules(file)
+    findings = check_rules(file, written)
     settings = resolve(file, file.provider) if file.provider else None
     if settings and check:
         findings = combine([findings, check(settings)])

@@ -23,6 +23,12 @@ _Loader = yaml.CSafeLoader
 _TAG = "tag:yaml.org,2002:"
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _USE_PLAIN_SPACES = "holds a no-break space, as text copied from a web page may; use plain spaces"
+_COMMON_SLIPS = {
+    rb"[ -]*\t": "is indented with a tab; YAML needs spaces",
+    rb"([\w .-]+:| *)\xc2\xa0": _USE_PLAIN_SPACES,
+    rb"```": "is a Markdown code fence; remove it",
+    rb"\{%|[\w .-]+: *\{\{": "holds a template's placeholder; fill it in",
+}
 _ESCAPE = re.compile(rb"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 
 
@@ -69,13 +75,11 @@ def _parse(data: bytes) -> yaml.Node | None:
 def _describe_syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> str:
     """Leaves out the line itself, which may hold a secret."""
     index = error.problem_mark.line if error.problem_mark else 0
-    line = b"".join(data.splitlines()[index : index + 1])
-    if re.match(rb"[ -]*\t", line):
-        return f"line {index + 1}: is indented with a tab; YAML needs spaces"
-    if _NO_BREAK_SPACE.encode() in line:
-        return f"line {index + 1}: {_USE_PLAIN_SPACES}"
-    if b"{{" in line:
-        return f"line {index + 1}: holds a {{{{template}}}} placeholder; fill it in"
+    lines = data.splitlines()
+    for number in range(max(index - 1, 0), min(index + 1, len(lines))):  # it may show a line late
+        for pattern, cause in _COMMON_SLIPS.items():
+            if re.match(pattern, lines[number]):
+                return f"line {number + 1}: {cause}"
     began = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
     context = f" ({error.context}{began})" if error.context else ""
     return f"line {index + 1}: is not valid YAML: {error.problem}{context}"

@@ -6,12 +6,14 @@ from typing import Any
 
 from autoscalerd.config.defaults import LOCAL_TYPE
 from autoscalerd.config.keys import NEAR_CERTAIN, closest
+from autoscalerd.config.options import combine
 from autoscalerd.config.resolve import max_workers_of
 from autoscalerd.config.schema import ClusterFile
 from autoscalerd.config.settings import ProviderSettings
 from autoscalerd.model.problems import Findings, Problem
 
 _LOOKS_UP_PRICES = ("aws",)
+_NEEDS_NO_NAME = ("kuberay", "readonly")
 _NEEDS_NODE_TYPES = ("aliyun", "aws", "azure", "external", "gcp", "oci", "process", "vsphere")
 _BASE_URL = re.compile(r"https?://[^\s/?#]+(/[^\s?#]*)?")
 _MOVED_KEYS = ("head_node", "worker_nodes")
@@ -36,26 +38,20 @@ def take_legacy_keys(document: dict[str, Any]) -> list[Problem]:
     return problems
 
 
-def check_rules(file: ClusterFile) -> Findings:
+def check_rules(file: ClusterFile, written: Mapping[str, Any]) -> Findings:
+    """`written` is the document before any default was applied."""
     kind = file.provider.type if file.provider else ""
     problems = [*_identity(file), *_node_types(file, kind), *_limits(file, kind), *_docker(file)]
     warnings = [*_without_effect(file, kind)]
-    lookups = []
+    if not written.get("cluster_name") and kind not in _NEEDS_NO_NAME:
+        message = f"is not set, so we manage the instances of the cluster {file.cluster_name}"
+        warnings.append(Problem("cluster_name", message))
     if file.provider:
         problems += _endpoint(file.provider)
         for meant, typo in _misspelt_shared_keys(file.provider):
             # Ray lets any key through here, but a lost `endpoint` sends calls to the real cloud.
             (problems if meant == "endpoint" and kind != "external" else warnings).append(typo)
-    workers = _worker_prices(file)
-    unpriced = [key for key, price in workers.items() if price is None]
-    for key in unpriced:
-        if kind in _LOOKS_UP_PRICES:
-            lookups.append(Problem(key, "from the provider's price list"))
-        elif file.max_price_per_hour is not None:
-            problems.append(Problem(key, "is required, since max_price_per_hour is set"))
-        elif len(unpriced) < len(workers):
-            warnings.append(Problem(key, "is not set, so all types are weighed by resources"))
-    return Findings(tuple(problems), tuple(warnings), tuple(lookups))
+    return combine([Findings(tuple(problems), tuple(warnings)), _prices(file, kind)])
 
 
 def _identity(file: ClusterFile) -> Iterator[Problem]:
@@ -130,9 +126,17 @@ def _without_effect(file: ClusterFile, kind: str) -> Iterator[Problem]:
         yield Problem(key, f"is lowered to this type's max_workers of {most}")
 
 
-def _worker_prices(file: ClusterFile) -> Mapping[str, float | None]:
-    return {
-        f"available_node_types.{name}.price_per_hour": node_type.price_per_hour
-        for name, node_type in file.available_node_types.items()
-        if max_workers_of(file, name) > 0
-    }
+def _prices(file: ClusterFile, kind: str) -> Findings:
+    workers = [name for name in file.available_node_types if max_workers_of(file, name) > 0]
+    unpriced = [name for name in workers if file.available_node_types[name].price_per_hour is None]
+
+    def each(message: str) -> tuple[Problem, ...]:
+        return tuple(Problem(f"available_node_types.{n}.price_per_hour", message) for n in unpriced)
+
+    if kind in _LOOKS_UP_PRICES:
+        return Findings(lookups=each("from the provider's price list"))
+    if file.max_price_per_hour is not None:
+        return Findings(problems=each("is required, since max_price_per_hour is set"))
+    if len(unpriced) < len(workers):
+        return Findings(warnings=each("is not set, so all types are weighed by their resources"))
+    return Findings()

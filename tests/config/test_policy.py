@@ -71,7 +71,7 @@ def test_headroom_becomes_requests_and_time_alone_changes_nothing(tmp_path):
 
 
 OFFICE = "days: mon-fri, from: 8:30, to: 18:00, time_zone: Europe/Berlin"
-NIGHT = "days: [Sunday], from: 22:00, to: 06:00"
+NIGHT = "days: [Sunday], from: 22:00, to: 06:00, time_zone: UTC"
 SMALL_HOURS = "from: 02:30, to: 04:00, time_zone: Europe/Berlin"
 
 
@@ -90,8 +90,8 @@ SMALL_HOURS = "from: 02:30, to: 04:00, time_zone: Europe/Berlin"
         (NIGHT, "2025-01-06 05:59", True),
         (NIGHT, "2025-01-06 06:00", False),
         (NIGHT, "2025-01-06 23:00", False),
-        ("days: [sat-mon]", "2025-01-06 23:59:59", True),
-        ("days: [sat-mon]", "2025-01-07 00:00", False),
+        ("days: [sat-mon], time_zone: UTC", "2025-01-06 23:59:59", True),
+        ("days: [sat-mon], time_zone: UTC", "2025-01-07 00:00", False),
         (SMALL_HOURS, "2025-03-30 00:59", False),  # the clocks jump from 02:00 to 03:00
         (SMALL_HOURS, "2025-03-30 01:00", True),
         (SMALL_HOURS, "2025-10-26 02:59", True),  # they went back an hour
@@ -107,13 +107,14 @@ def test_a_schedule_follows_the_wall_clock(tmp_path, schedule, utc, active):
 @pytest.mark.parametrize(
     ("keys", "key", "message"),
     [
-        ("schedule: {days: [someday]}", "schedule.days", "mon to sun"),
-        ("schedule: {days: []}", "schedule.days", "no day"),
-        ("schedule: {to: 6pm}", "schedule.to", "24-hour"),
-        ("schedule: {to: 1080}", "schedule.to", "24-hour"),
-        ("schedule: {from: 9:00, to: 09:00}", "schedule", "equal"),
+        ("schedule: {days: [someday], time_zone: UTC}", "schedule.days", "mon to sun"),
+        ("schedule: {days: [], time_zone: UTC}", "schedule.days", "no day"),
+        ("schedule: {to: 6pm, time_zone: UTC}", "schedule.to", "24-hour"),
+        ("schedule: {to: 1080, time_zone: UTC}", "schedule.to", "24-hour"),
+        ("schedule: {from: 9:00, to: 09:00, time_zone: UTC}", "schedule", "equal"),
         ("schedule: {time_zone: Europe}", "schedule.time_zone", "IANA"),
-        ("schedule: {timezone: UTC}", "schedule.timezone", "did you mean time_zone?"),
+        ("schedule: {days: mon}", "schedule.time_zone", "is required"),
+        ("schedule: {form: 9:00, time_zone: UTC}", "schedule.form", "did you mean from?"),
         ("label_selector: {a: 'in(b'}", "label_selector", "in(a,b)"),
         ("resources: {CPU: 0}", "resources", "some resource"),
     ],

@@ -120,6 +120,11 @@ def test_an_empty_document_names_what_is_required(tmp_path):
     assert by_key(problems(tmp_path, "{}")).keys() == {"cluster_name", "provider.type"}
 
 
+def test_a_cloud_cluster_with_no_name_is_pointed_out(tmp_path):
+    assert list(by_key(load(tmp_path, "provider: {type: gcp}").warnings)) == ["cluster_name"]
+    assert not load(tmp_path, "provider: {type: readonly}").warnings
+
+
 def test_aws_may_leave_prices_to_be_looked_up(tmp_path):
     loaded = load(tmp_path, "provider: {type: aws}\nmax_price_per_hour: 5")
     assert list(by_key(loaded.lookups)) == [

@@ -92,6 +92,8 @@ REFUSED = {
         "provider:\n\u00a0\u00a0type: process\n".encode(),
         "line 2: holds a no-break space",
     ),
+    "no-break space after a key": ("a:\u00a0b\nc: d\n".encode(), "line 1: holds a no-break"),
+    "code fence": ("```yaml\na: 1\n```\n", "Markdown"),
     "latin-1": ("a: 1\n# café\nb: 2\n".encode("latin-1"), "UTF-8"),
     "empty": ("# nothing\n", "is empty"),
     "a list": ("- a\n", "keys and values"),
