@@ -1,0 +1,196 @@
+"""The fleet as the loop sees it. No method here waits for the cloud."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from autoscalerd.fleet.adoption import FOUND, Adopter
+from autoscalerd.fleet.booting import Booter
+from autoscalerd.fleet.catalog import Catalog
+from autoscalerd.fleet.cleanup import Cleanup
+from autoscalerd.fleet.clock import Clock
+from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.fleet.history import History
+from autoscalerd.fleet.journal import Journal
+from autoscalerd.fleet.launching import Launcher, Wanted
+from autoscalerd.fleet.lifecycle import MOVES
+from autoscalerd.fleet.listing import Listing
+from autoscalerd.fleet.matching import RayIndex
+from autoscalerd.fleet.releasing import Releaser
+from autoscalerd.fleet.reuse import Pool
+from autoscalerd.fleet.roster import Roster
+from autoscalerd.fleet.tagging import TagBatcher
+from autoscalerd.fleet.tasks import Tasks
+from autoscalerd.fleet.tracking import Tracker
+from autoscalerd.model.plan import Launch, Removal
+from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.model.snapshot import Backoff
+from autoscalerd.model.status import ON_THE_WAY, EventKind, Stage
+from autoscalerd.providers import Instance
+from autoscalerd.telemetry.meter import Meter
+
+_FEWEST_PENDING_ALLOWED = 5
+_LAUNCHED = tuple(stage for stage in MOVES if stage in ON_THE_WAY)
+_IN_FLUX = tuple(stage for stage in MOVES if stage not in (Stage.RUNNING, Stage.STOPPED))
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """What the fleet and the loop use of the world, so that all of it can be simulated."""
+
+    clock: Clock
+    rng: Random
+    meter: Meter
+    journal: Journal
+    history: History
+
+
+class Fleet:
+    """Holds nothing that a list and the journal cannot rebuild, so it may be dropped at any time."""
+
+    def __init__(self, catalog: Catalog, cloud: Cloud, tasks: Tasks, services: Services) -> None:
+        clock, rng, journal = services.clock, services.rng, services.journal
+        self.roster = roster = Roster(catalog, services.history, clock, rng)
+        self._cloud = cloud
+        self._clock = clock
+        self._journal = journal
+        self._tags = TagBatcher(cloud, clock)
+        self._launcher = Launcher(roster, cloud, journal, clock, rng)
+        self._pool = Pool(roster, cloud, self._tags, self._launcher, journal, clock, rng)
+        self._booter = Booter(roster, cloud, self._tags, tasks, clock, services.meter)
+        self._releaser = Releaser(roster, cloud, self._tags, self._pool, clock)
+        self._cleanup = Cleanup(roster, clock)
+        self._adopter = Adopter(roster, journal, clock)
+        self._tracker = Tracker(roster, clock, on_join=self._booter.joined)
+        self._listing: Listing | None = None
+
+    @property
+    def foreign(self) -> Mapping[str, Instance]:
+        return self._adopter.foreign
+
+    @property
+    def boot_s(self) -> float:
+        return self._booter.boot_s
+
+    @property
+    def cleanup_alert(self) -> Reason | None:
+        return self._cleanup.alert
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether lists show every launch that we have made."""
+        return self._launcher.is_quiet and self._pool.is_quiet
+
+    @property
+    def is_changing(self) -> bool:
+        return not (self.is_quiet and self._tags.is_idle) or self.roster.count(*_IN_FLUX) > 0
+
+    def wanted(self) -> Iterator[Wanted]:
+        return self._launcher.wanted()
+
+    def backoffs(self) -> dict[str, Backoff]:
+        catalog = self.roster.catalog
+        backoffs = {
+            name: backoff
+            for name, facts in catalog.facts.items()
+            if (backoff := self.roster.backoffs.of_type(name, facts.zones))
+        }
+        for name, cause in catalog.undescribed.items():
+            backoffs[name] = Backoff(self._clock.wall() // 10 * 10 + 10, cause)
+        return backoffs
+
+    def configure(self, catalog: Catalog) -> None:
+        before, self.roster.catalog = self.roster.catalog, catalog
+        if catalog is not before:
+            self.roster.revision += 1
+            if catalog.settings != before.settings and not self._cloud.capabilities.exclusive:
+                self.roster.backoffs.clear()  # the edit may be the cure
+
+    def observe(
+        self, ray: RayIndex, listing: Listing, cluster_id: str, replaced_ids: frozenset[str]
+    ) -> None:
+        self.roster.cluster_id, self._adopter.replaced_ids = cluster_id, replaced_ids
+        self._launcher.ray = ray
+        is_new, self._listing = listing is not self._listing, listing
+        if is_new:
+            self._adopter.adopt(listing, ray, self._cloud.capabilities)
+        self._tracker.see_ray(ray, replaced_ids)
+        if is_new:
+            self._tracker.see_listing(listing)
+            self._tags.listed(listing.covers)
+            self._launcher.settle(listing)
+            self._pool.settle(listing)
+        self._tracker.see_replicas()
+
+    def take_charge(self) -> None:
+        """Take up the launches that the journal has in flight. Raises JournalError."""
+        for intent in self._journal.open_intents():
+            (self._pool if intent.reuse else self._launcher).restore(intent)
+        self.roster.acting = True
+        found = Counter(w.node_type for w in self.roster.workers.values())
+        for node_type, count in found.items():
+            self.roster.record(EventKind.ADOPT, FOUND, node_type, count=count)
+
+    def advance(self, *, may_remove: bool) -> None:
+        """Start the calls that are due. Call it straight after `observe`."""
+        if may_remove:
+            self._booter.expire()
+            self._cleanup.release_lost()
+            self._pool.trim()
+        self._booter.advance()
+        if may_remove:
+            self._releaser.release()
+        self._tags.flush()
+
+    def cancel(self, removals: Sequence[Removal]) -> None:
+        """Give up nodes that are on their way. The next read of the GCS may yet reprieve them."""
+        requested: dict[Reason, set[str]] = {}
+        for removal in removals:
+            worker = self.roster.workers.get(removal.node_id)
+            if worker is None:
+                requested.setdefault(removal.reason, set()).add(removal.node_id)
+            elif worker.stage in ON_THE_WAY and not worker.busy:
+                if worker.stage is Stage.RESTARTING:
+                    self._pool.cancel(worker, removal.reason)
+                else:
+                    self.roster.move(worker, Stage.CANCELLING, removal.reason)
+                self.roster.record(EventKind.CANCEL, removal.reason, worker.node_type, worker.id)
+        for reason, ids in requested.items():
+            for node_type, count in self._launcher.cancel(ids).items():
+                self.roster.record(EventKind.CANCEL, reason, node_type, count=count)
+
+    def launch(self, launches: Sequence[Launch]) -> None:
+        """Buy what `upscaling_speed` allows of a plan, and go on with earlier purchases."""
+        for launch in self._paced(launches):
+            reused = self._pool.claim(launch.node_type, launch.count, launch.reason)
+            self._launcher.enqueue(launch.node_type, launch.count - reused, launch.reason)
+        self._launcher.pump()
+        self._pool.start_claimed()
+        self._tags.flush()
+
+    def stand_down(self) -> None:
+        """Begin nothing more, for good: another daemon has taken over."""
+        self.roster.acting = False
+        self._launcher.abandon()
+        self._booter.stop_setups()
+        self._tags.abandon()
+
+    def _paced(self, launches: Sequence[Launch]) -> Iterator[Launch]:
+        catalog = self.roster.catalog
+        speed = catalog.settings.upscaling_speed
+        if speed is None or not launches:
+            yield from launches
+            return
+        running = Counter(worker.node_type for worker in self.roster.at(Stage.RUNNING))
+        pending = Counter(worker.node_type for worker in self.roster.at(*_LAUNCHED))
+        pending.update(host.node_type for host in self.wanted())
+        for launch in launches:
+            name, count = launch.node_type, launch.count
+            if launch.reason.code is Code.DEMAND:
+                hosts = catalog.facts[name].hosts
+                allowed = max(_FEWEST_PENDING_ALLOWED, hosts, int(speed * running[name]))
+                count = min(count, (allowed - pending[name]) // hosts * hosts)
+            if count > 0:
+                pending[name] += count
+                yield Launch(name, count, launch.reason)

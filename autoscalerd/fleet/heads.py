@@ -1,0 +1,41 @@
+"""Remembers which Ray clusters have had our address, since only their workers are ours to end."""
+
+from contextlib import suppress
+
+from autoscalerd.fleet.journal import Journal, JournalError
+
+_KEPT_IDS = 50
+
+
+class HeadRecord:
+    def __init__(self, address: str, journal: Journal) -> None:
+        self._key = f"heads at {address}"
+        self._journal = journal
+        self._seen: list[str] = []  # oldest first
+        self._stored: list[str] | None = None
+
+    @property
+    def latest(self) -> str | None:
+        return self._seen[-1] if self._seen else None
+
+    @property
+    def known(self) -> frozenset[str]:
+        return frozenset(self._seen)
+
+    @property
+    def replaced(self) -> frozenset[str]:
+        return frozenset(self._seen[:-1])
+
+    def saw(self, cluster_id: str) -> None:
+        self._seen = [*(other for other in self._seen if other != cluster_id), cluster_id]
+
+    def sync(self) -> None:
+        """Merge with the journal's record. When that fails, the next call tries again."""
+        with suppress(JournalError):
+            if self._stored is None:
+                self._stored = self._journal.note(self._key) or []
+                self._seen = [*(i for i in self._stored if i not in self._seen), *self._seen]
+            self._seen = self._seen[-_KEPT_IDS:]
+            if self._seen != self._stored:
+                self._journal.write_note(self._key, self._seen)
+                self._stored = list(self._seen)

@@ -1,0 +1,317 @@
+"""Turns wanted nodes into launch calls, each of which can be repeated."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from random import Random
+
+from autoscalerd.fleet.backoff import jittered_delay
+from autoscalerd.fleet.clock import Clock
+from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.fleet.journal import Intent, Journal, JournalError
+from autoscalerd.fleet.lifecycle import Worker
+from autoscalerd.fleet.listing import Listing
+from autoscalerd.fleet.matching import RayIndex
+from autoscalerd.fleet.roster import Roster
+from autoscalerd.model import tags as tag
+from autoscalerd.model.cluster import ClusterState
+from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.model.status import EventKind, Stage
+from autoscalerd.providers import (
+    Instance,
+    InstanceState,
+    LaunchRequest,
+    NoCapacity,
+    OverQuota,
+    ProviderError,
+    Throttled,
+)
+
+_MOST_REPEATS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """One host that has no instance yet."""
+
+    id: str
+    node_type: str
+    reason: Reason
+    since: float  # Unix seconds
+    detail: str = ""
+
+
+@dataclass(slots=True)
+class _Order:
+    """One launch call, from its journal entry until lists are sure to show what it made."""
+
+    intent: Intent
+    hosts: list[Wanted]
+    request: LaunchRequest | None  # None once it is not to be repeated
+    touched_at: float  # the last moment at which it may have created something
+    in_doubt: bool = False  # an earlier attempt's outcome is unknown
+    busy: bool = False
+    failures: int = 0
+    retry_at: float = 0.0
+    detail: str = ""
+
+
+def new_token(rng: Random) -> str:
+    return f"{rng.getrandbits(128):032x}"
+
+
+class Launcher:
+    def __init__(
+        self, roster: Roster, cloud: Cloud, journal: Journal, clock: Clock, rng: Random
+    ) -> None:
+        self.ray = RayIndex(ClusterState())
+        self._roster = roster
+        self._cloud = cloud
+        self._journal = journal
+        self._clock = clock
+        self._rng = rng
+        self._queues: dict[str, deque[Wanted]] = {}  # by type; the cloud has not heard of these
+        self._orders: dict[str, _Order] = {}
+        self._serial = 0
+
+    @property
+    def is_quiet(self) -> bool:
+        return not self._orders and not any(self._queues.values())
+
+    def wanted(self) -> Iterator[Wanted]:
+        for queue in self._queues.values():
+            yield from queue
+        if unanswered := [order for order in self._orders.values() if order.hosts]:
+            # A list may show a call's instances before the call returns.
+            workers = self._roster.workers.values()
+            seen = Counter(worker.instance.tags.get(tag.LAUNCH_TOKEN) for worker in workers)
+            for order in unanswered:
+                hosts = order.hosts[seen[order.intent.token] :]
+                yield from (replace(h, detail=order.detail) if order.detail else h for h in hosts)
+
+    def enqueue(self, node_type: str, count: int, reason: Reason) -> None:
+        queue = self._queues.setdefault(node_type, deque())
+        queue.extend(self._new_hosts(node_type, count, reason, self._clock.wall()))
+        self._roster.revision += 1
+
+    def cancel(self, ids: set[str]) -> Counter[str]:
+        """Withdraw what is still queued, counted by type. Calls in doubt are not repeated."""
+        withdrawn: Counter[str] = Counter()
+        for name, queue in self._queues.items():
+            self._queues[name] = deque(host for host in queue if host.id not in ids)
+            withdrawn[name] = len(queue) - len(self._queues[name])
+        for order in self._orders.values():
+            if any(host.id in ids for host in order.hosts):
+                order.request = None
+        self._roster.revision += withdrawn.total()
+        return +withdrawn
+
+    def abandon(self) -> None:
+        self._queues.clear()
+        for order in self._orders.values():
+            order.request = None
+
+    def restore(self, intent: Intent) -> None:
+        """Take up a launch that an earlier run began."""
+        order = _Order(intent, [], None, self._clock.now(), in_doubt=True)
+        if intent.instance_ids:
+            pending = InstanceState.PENDING
+            unlisted = [i for i in intent.instance_ids if i not in self._roster.workers]
+            self._enrol(intent, [Instance(id=i, state=pending, tags=intent.tags) for i in unlisted])
+            for instance_id in unlisted:
+                self._roster.workers[instance_id].adopted = True
+        else:
+            order.hosts = self._new_hosts(
+                intent.node_type, intent.count, intent.reason, intent.created_at
+            )
+            order.request = self._request_if_unchanged(intent)
+        self._orders.setdefault(intent.token, order)
+
+    def settle(self, listing: Listing) -> None:
+        done = [
+            token
+            for token, order in self._orders.items()
+            if not order.request and not order.busy and order.touched_at <= listing.covers
+        ]
+        if done:
+            with suppress(JournalError):  # a restart would only wait for them again
+                self._journal.settle_intents(done)
+            for token in done:
+                del self._orders[token]
+            self._roster.revision += 1
+
+    def pump(self) -> None:
+        """Start as many calls as the API has room for."""
+        now = self._clock.now()
+        for order in self._orders.values():
+            due = order.request and not order.busy and order.retry_at <= now
+            if due and order.request and self._cloud.free_slots("launch"):
+                order.request = self._request_if_unchanged(order.intent) and order.request
+                self._send(order)
+        orders = self._cut_orders(self._cloud.free_slots("launch"))
+        if not orders:
+            return
+        try:
+            self._journal.write_intents([order.intent for order in orders])
+        except JournalError:
+            self._queues.clear()  # a launch that is not on record could be repeated after a crash
+            self._roster.revision += 1
+            return
+        for order in orders:
+            self._orders[order.intent.token] = order
+            self._send(order)
+
+    def _new_hosts(self, node_type: str, count: int, reason: Reason, since: float) -> list[Wanted]:
+        first, self._serial = self._serial, self._serial + count
+        return [Wanted(f"requested-{n}", node_type, reason, since) for n in range(first, self._serial)]
+
+    def _cut_orders(self, slots: int) -> list[_Order]:
+        """Types take turns, so that a long queue of one holds up no other."""
+        orders: list[_Order] = []
+        calling = {order.intent.node_type for order in self._orders.values() if order.busy}
+        turns = deque(name for name, queue in self._queues.items() if queue)
+        while turns and len(orders) < slots:
+            name = turns.popleft()
+            facts = self._roster.catalog.facts.get(name)
+            zone = self._roster.backoffs.open_zone(name, facts.zones) if facts else None
+            if facts is None or zone is None:
+                self._queues[name].clear()  # the next plan finds another type
+                self._roster.revision += 1
+            elif name not in calling or not self._roster.backoffs.is_suspect(name, zone):
+                size = max(1, self._cloud.capabilities.launch_batch // facts.hosts) * facts.hosts
+                orders.append(self._cut_order(name, zone, size))
+                calling.add(name)
+                self._queues[name] = self._queues.pop(name)
+                if self._queues[name]:
+                    turns.append(name)
+        return orders
+
+    def _cut_order(self, name: str, zone: str, size: int) -> _Order:
+        queue, catalog, token = self._queues[name], self._roster.catalog, new_token(self._rng)
+        hosts = [queue.popleft() for _ in range(min(size, len(queue)))]
+        cluster = (catalog.settings.cluster_name, self._roster.cluster_id)
+        intent = Intent(
+            token=token,
+            node_type=name,
+            count=len(hosts),
+            reason=hosts[0].reason,
+            created_at=self._clock.wall(),
+            zone=zone,
+            tags=tag.birth_tags(*cluster, name, catalog.launch_hashes[name][0], token),
+        )
+        return _Order(intent, hosts, self._request(intent), self._clock.now())
+
+    def _request(self, intent: Intent) -> LaunchRequest:
+        catalog = self._roster.catalog
+        node_type = catalog.settings.available_node_types[intent.node_type]
+        return LaunchRequest(
+            token=intent.token,
+            node_type=node_type,
+            count=intent.count,
+            tags=intent.tags,
+            zone=intent.zone,
+            user_data=catalog.setup.user_data(node_type, catalog.facts[intent.node_type]),
+        )
+
+    def _request_if_unchanged(self, intent: Intent) -> LaunchRequest | None:
+        """A token may be repeated only with the same parameters, and only for the same head."""
+        owner = tag.Owner.read(intent.tags)
+        hashes = self._roster.catalog.launch_hashes.get(intent.node_type, ())
+        repeatable = (
+            self._cloud.capabilities.repeatable_launch
+            and intent.tags[tag.LAUNCH_HASH] in hashes
+            and owner == tag.Owner(self._roster.cluster_id)
+        )
+        return self._request(intent) if repeatable else None
+
+    def _send(self, order: _Order) -> None:
+        if order.request:
+            order.busy = True
+            self._cloud.begin("launch", self._call(order, order.request), then=self.pump)
+
+    async def _call(self, order: _Order, request: LaunchRequest) -> None:
+        try:
+            instances = await self._cloud.write("launch", lambda driver: driver.launch(request))
+        except ProviderError as error:
+            self._failed(order, error)
+        else:
+            self._answered(order, instances)
+        finally:
+            order.busy = False
+            self._roster.revision += 1
+
+    def _answered(self, order: _Order, instances: Sequence[Instance]) -> None:
+        intent = order.intent = replace(order.intent, instance_ids=tuple(i.id for i in instances))
+        reasons = Counter(host.reason for host in order.hosts[: len(instances)])
+        self._enrol(intent, instances, order.hosts)
+        order.hosts, order.request, order.touched_at = [], None, self._clock.now()
+        with suppress(JournalError):  # the token is on record, and that is enough
+            self._journal.write_intents([intent])
+        for reason, count in reasons.items():
+            self._roster.record(EventKind.LAUNCH, reason, intent.node_type, count=count)
+        if missing := max(0, intent.count - len(instances)):
+            detail = f"the cloud had only {len(instances)} of {intent.count}"
+            self._back_off(intent, Reason(Code.NO_CAPACITY, detail), intent.zone, missing)
+        else:
+            self._roster.backoffs.launch_succeeded(intent.node_type, intent.zone)
+
+    def _enrol(
+        self, intent: Intent, instances: Sequence[Instance], hosts: Sequence[Wanted] = ()
+    ) -> None:
+        now = self._clock.now()
+        for index, instance in enumerate(instances):
+            bought = hosts[index].reason if index < len(hosts) else intent.reason
+            known = self._roster.workers.get(instance.id)
+            # Some providers give an id to another launch once its machine has been released.
+            if known and (
+                known.stage is not Stage.TERMINATING
+                or known.instance.tags.get(tag.LAUNCH_TOKEN) == intent.token
+            ):
+                known.bought = bought
+                continue
+            worker = Worker(
+                instance=replace(instance, tags={**intent.tags, **instance.tags}),
+                node_type=intent.node_type,
+                owner=tag.Owner.read(intent.tags),
+                stage=Stage.BOOTING,
+                since=now,
+                started_at=now,
+                written_at=now,
+                bought=bought,
+                billed_since=self._clock.wall(),
+                past_raylets=self.ray.dead_raylets(instance.id),
+            )
+            self._roster.add(worker)
+
+    def _failed(self, order: _Order, error: ProviderError) -> None:
+        intent, order.detail = order.intent, str(error)
+        if error.code is Code.OUTCOME_UNKNOWN:
+            self._doubt(order, error)
+            return
+        if not isinstance(error, Throttled):
+            zone = intent.zone if isinstance(error, NoCapacity | OverQuota) else None
+            self._back_off(intent, error.reason, zone, intent.count)
+            order.request = None
+        # A refusal says nothing of an earlier attempt, so such an order waits for the lists.
+        if not order.in_doubt:
+            if order.request:
+                self._queues.setdefault(intent.node_type, deque()).extendleft(order.hosts[::-1])
+            del self._orders[intent.token]
+            with suppress(JournalError):
+                self._journal.settle_intents([intent.token])
+
+    def _doubt(self, order: _Order, error: ProviderError) -> None:
+        now = self._clock.now()
+        order.in_doubt, order.touched_at = True, now
+        order.failures += 1
+        order.retry_at = now + jittered_delay(self._rng, order.failures, 1.0, 30.0)
+        if order.failures >= _MOST_REPEATS or not self._cloud.capabilities.repeatable_launch:
+            order.request = None
+            self._back_off(order.intent, error.reason, order.intent.zone, order.intent.count)
+
+    def _back_off(self, intent: Intent, cause: Reason, zone: str | None, count: int) -> None:
+        if zone:
+            cause = Reason(cause.code, f"{cause.detail} (in {zone})")
+        self._roster.backoffs.launch_failed(intent.node_type, zone, cause)
+        self._roster.record_failure(cause, intent.node_type, intent.created_at, count=count)

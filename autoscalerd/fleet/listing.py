@@ -1,0 +1,84 @@
+"""Keeps a recent list of the cloud's instances, at a rate of its own."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from random import Random
+
+from autoscalerd.fleet.backoff import jittered_delay
+from autoscalerd.fleet.clock import Clock
+from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.providers import Instance, ProviderError, Throttled
+
+_QUIET_SLOWDOWN = 4
+_LONGEST_QUIET_INTERVAL_S = 30.0  # well inside the shortest spot notice
+_OVERDUE_AFTER_S = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    instances: Mapping[str, Instance]
+    started_at: float
+    finished_at: float
+    covers: float  # every write that ended before this moment shows in it
+
+
+class Lister:
+    def __init__(self, cloud: Cloud, clock: Clock, rng: Random) -> None:
+        self.latest: Listing | None = None
+        self.failure: ProviderError | None = None  # of the latest attempt
+        self.interval_s: float | None = None  # overrides the driver's
+        self.on_listing: Callable[[], None] = lambda: None
+        self._cloud = cloud
+        self._clock = clock
+        self._rng = rng
+        self._changing = asyncio.Event()
+
+    def set_changing(self, changing: bool) -> None:
+        """A fleet at rest is listed less often."""
+        (self._changing.set if changing else self._changing.clear)()
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the list is good enough to remove anything by."""
+        if self.latest is None or self.failure:
+            return False
+        took_s = self.latest.finished_at - self.latest.started_at
+        allowed_s = self._intervals()[1] + max(_OVERDUE_AFTER_S, 3 * took_s)
+        return self._clock.now() - self.latest.finished_at <= allowed_s
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            await self._list()
+            busy_s, quiet_s = self._intervals()
+            if self.failure:
+                failures += 1
+                asked_s = self.failure.retry_after_s if isinstance(self.failure, Throttled) else 0
+                await asyncio.sleep(max(asked_s, jittered_delay(self._rng, failures, busy_s, 30)))
+                continue
+            failures = 0
+            await asyncio.sleep(busy_s)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(quiet_s - busy_s):
+                    await self._changing.wait()
+
+    async def _list(self) -> None:
+        started = self._clock.now()
+        try:
+            instances = await self._cloud.read("list", lambda driver: driver.list_instances())
+        except ProviderError as error:
+            self.failure = error
+            return
+        covers = started - self._cloud.capabilities.listing_lag_s
+        self.latest = Listing({i.id: i for i in instances}, started, self._clock.now(), covers)
+        self.failure = None
+        self.on_listing()
+
+    def _intervals(self) -> tuple[float, float]:
+        capabilities = self._cloud.capabilities
+        busy_s = self.interval_s or capabilities.list_interval_s
+        if capabilities.supplies_node_types:
+            return busy_s, busy_s
+        return busy_s, max(busy_s, min(busy_s * _QUIET_SLOWDOWN, _LONGEST_QUIET_INTERVAL_S))

@@ -1,0 +1,96 @@
+"""Merges tag writes, so that a hundred nodes cost a few calls."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from autoscalerd.fleet.clock import Clock
+from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.model.tags import Tags
+from autoscalerd.providers import Instance, ProviderError, Throttled
+
+WINDOW_S = 7.0
+
+Done = Callable[[ProviderError | None], None]
+
+
+@dataclass(slots=True)
+class _Write:
+    due: float
+    tags: dict[str, str] = field(default_factory=dict)
+    callers: list[Done] = field(default_factory=list)
+
+
+class TagBatcher:
+    def __init__(self, cloud: Cloud, clock: Clock) -> None:
+        self._cloud = cloud
+        self._clock = clock
+        self._waiting: dict[str, _Write] = {}
+        self._sending: dict[str, _Write] = {}
+        self._written: dict[str, tuple[float, Tags]] = {}  # too recent for lists to show
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting and not self._sending
+
+    def write(self, instance_id: str, tags: Tags, done: Done, *, urgent: bool = False) -> None:
+        """Call `done` with this instance's own result. An urgent write goes in the next flush."""
+        due = self._clock.now() + (0 if urgent else WINDOW_S)
+        write = self._waiting.setdefault(instance_id, _Write(due))
+        write.due = min(write.due, due)
+        write.tags.update(tags)
+        write.callers.append(done)
+
+    def read(self, instance: Instance) -> Tags:
+        """Its listed tags, with our writes that the list does not show yet."""
+        tags = instance.tags
+        if written := self._written.get(instance.id):
+            tags = {**tags, **written[1]}
+        for writes in (self._sending, self._waiting):
+            if write := writes.get(instance.id):
+                tags = {**tags, **write.tags}
+        return tags
+
+    def listed(self, covers: float) -> None:
+        self._written = {key: w for key, w in self._written.items() if w[0] > covers}
+
+    def discard(self, instance_id: str) -> None:
+        """Drop what has not been sent for an instance that is gone."""
+        self._waiting.pop(instance_id, None)
+        self._written.pop(instance_id, None)
+
+    def abandon(self) -> None:
+        self._waiting.clear()
+
+    def flush(self) -> None:
+        """Send each change that is due, for every instance that waits for that same change."""
+        changes: dict[tuple[tuple[str, str], ...], list[str]] = {}
+        for instance_id, write in self._waiting.items():
+            if instance_id not in self._sending:  # one instance's writes keep their order
+                changes.setdefault(tuple(sorted(write.tags.items())), []).append(instance_id)
+        now, size = self._clock.now(), self._cloud.capabilities.tag_batch
+        for change, ids in changes.items():
+            if min(self._waiting[instance_id].due for instance_id in ids) > now:
+                continue
+            for start in range(0, len(ids), size)[: self._cloud.free_slots("tag")]:
+                batch = ids[start : start + size]
+                self._sending.update((key, self._waiting.pop(key)) for key in batch)
+                self._cloud.begin("tag", self._send(batch, dict(change)), then=self.flush)
+
+    async def _send(self, ids: list[str], tags: Tags) -> None:
+        failures = await self._cloud.write_batch("tag", ids, lambda driver: driver.tag(ids, tags))
+        for instance_id in ids:
+            write, error = self._sending.pop(instance_id), failures.get(instance_id)
+            if isinstance(error, Throttled):
+                self._put_back(instance_id, write)
+                continue
+            if error is None:
+                _, earlier = self._written.get(instance_id, (0.0, {}))
+                self._written[instance_id] = (self._clock.now(), {**earlier, **tags})
+            for done in write.callers:
+                done(error)
+
+    def _put_back(self, instance_id: str, write: _Write) -> None:
+        if later := self._waiting.get(instance_id):
+            write.tags.update(later.tags)
+            write.callers += later.callers
+        self._waiting[instance_id] = write

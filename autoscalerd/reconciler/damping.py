@@ -1,0 +1,136 @@
+"""Keeps us from buying nodes for short tasks that will be done before the nodes arrive.
+
+A new backlog gets a first wave at once. We then watch how fast it drains, and buy for what will
+be left when a node could join. A backlog that does not drain, or that no live node could run and so
+show us a rate, is not damped.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from math import ceil
+
+from autoscalerd.model.cluster import RayNode
+from autoscalerd.model.demand import Shape
+from autoscalerd.model.policy import Policy
+from autoscalerd.model.resources import Amounts
+from autoscalerd.model.selectors import Labels
+
+# A rate counts only if it held over three spans running, since a stale count falls just once.
+_SPANS = 3
+_SPANS_S = (1.25, 5.0, 20.0)
+_LONGEST_WATCH_S = 15.0
+_WAVE_NODES = 2
+_WAVE_SHARE = 0.25  # of the tasks that are running
+_SHORTEST_USEFUL_LIFE_S = 60.0  # clouds bill a minute at least, so a new node gets as much work
+
+
+@dataclass(slots=True)
+class _Group:
+    """Live nodes of one type, summed."""
+
+    total: Amounts  # of one of them
+    labels: Labels
+    used: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Backlog:
+    watch_from: float
+    grew_at: float
+    size_when_judged: int | None = None
+    times: list[float] = field(default_factory=list)
+    work: list[float] = field(default_factory=list)  # waiting plus running: a start is no progress
+
+    def sample(self, now: float, work: float) -> None:
+        if self.work and work > self.work[-1] + 0.5:
+            self.grew_at = now
+        if not self.work or work != self.work[-1]:
+            self.times.append(now)
+            self.work.append(work)
+        stale = max(0, bisect_right(self.times, now - _SPANS * _SPANS_S[-1]) - 1)
+        del self.times[:stale], self.work[:stale]
+
+    def drain_rate(self, now: float) -> float:
+        rates = [0.0]
+        for span_s in _SPANS_S:
+            marks = [bisect_right(self.times, now - n * span_s) - 1 for n in range(_SPANS, -1, -1)]
+            if marks[0] >= 0:
+                rates.append(min(self.work[a] - self.work[b] for a, b in pairwise(marks)) / span_s)
+        return max(rates)
+
+    def is_watched(self, now: float) -> bool:
+        return (
+            now - self.grew_at < _SPANS * _SPANS_S[0] and now - self.watch_from < _LONGEST_WATCH_S
+        )
+
+
+class Damper:
+    def __init__(self) -> None:
+        self._backlogs: dict[Shape, _Backlog] = {}
+
+    def limits(
+        self,
+        counts: Mapping[Shape, int],
+        nodes: Iterable[RayNode],
+        policy: Policy,
+        now: float,
+        boot_s: float,
+    ) -> dict[Shape, int]:
+        """The most bundles of each damped shape that are worth new nodes."""
+        known = self._backlogs
+        self._backlogs = {s: known.get(s) or _Backlog(now, now) for s in counts if s.resources}
+        groups = _sum_by_type(nodes) if self._backlogs else []
+        limits = {}
+        for shape, backlog in self._backlogs.items():
+            count = counts[shape]
+            able = [g for g in groups if _per_node(shape, g.total) and shape.allows(g.labels)]
+            running = sum(min(g.used.get(n, 0) / need for n, need in shape.resources) for g in able)
+            backlog.sample(now, count + running)
+            wave = _first_wave(shape, policy, running)
+            if able and _is_new_burst(backlog, count, wave):
+                backlog.watch_from, backlog.size_when_judged = now, None
+            if able and backlog.size_when_judged is None and backlog.is_watched(now):
+                limit = wave
+            else:
+                backlog.size_when_judged = count
+                limit = _worth_buying(count, running, backlog.drain_rate(now), boot_s)
+            if limit < count:
+                limits[shape] = limit
+        return limits
+
+
+def _is_new_burst(backlog: _Backlog, count: int, wave: int) -> bool:
+    return backlog.size_when_judged is not None and count > 2 * backlog.size_when_judged + wave
+
+
+def _worth_buying(count: int, running: float, rate: float, boot_s: float) -> int:
+    left = max(0.0, count - rate * boot_s)
+    tasks_per_slot = rate / running * min(boot_s, _SHORTEST_USEFUL_LIFE_S) if running else 0.0
+    return ceil(left / max(1.0, tasks_per_slot))
+
+
+def _first_wave(shape: Shape, policy: Policy, running: float) -> int:
+    fits = [
+        _per_node(shape, node_type.resources)
+        for node_type in policy.node_types
+        if node_type.max_workers and shape.allows(node_type.labels)
+    ]
+    smallest = min(filter(None, fits), default=1)
+    return max(_WAVE_NODES * smallest, ceil(running * _WAVE_SHARE))
+
+
+def _per_node(shape: Shape, total: Amounts) -> int:
+    return min(total.get(name, 0) // need for name, need in shape.resources)
+
+
+def _sum_by_type(nodes: Iterable[RayNode]) -> list[_Group]:
+    groups: dict[str | bytes, _Group] = {}
+    for node in nodes:
+        key = node.node_id if node.is_head else node.node_type or node.node_id
+        group = groups.get(key) or groups.setdefault(key, _Group(node.total, node.labels))
+        for name, amount in node.total.items():
+            if used := amount - node.available.get(name, 0):
+                group.used[name] = group.used.get(name, 0) + used
+    return list(groups.values())

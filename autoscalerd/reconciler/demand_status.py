@@ -1,0 +1,110 @@
+"""Says, for each entry of demand, what the plan does about it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from autoscalerd.model.demand import Gang, Request, Shape
+from autoscalerd.model.resources import UNIT
+from autoscalerd.model.snapshot import Phase
+from autoscalerd.model.status import Waiting
+from autoscalerd.reconciler.session import Outcome
+
+
+@dataclass(slots=True)
+class _Placement:
+    on_live_nodes: int = 0
+    on_the_way: dict[str, None] = field(default_factory=dict)  # an ordered set
+    to_launch: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    key: str
+    description: str
+    bundles: Counter[Shape]
+    waited_s: float | None  # None for what stands whether or not it is met
+
+
+class DemandStatus:
+    def __init__(self) -> None:
+        self._short_since: dict[str, float] = {}
+
+    def describe(self, outcome: Outcome, now: float) -> list[Waiting]:
+        placements, unmet = _placements(outcome), {u.demand: u for u in outcome.plan.unmet}
+        short_since, self._short_since = self._short_since, {}
+        waiting = []
+        for entry in _entries(outcome, now):
+            placement, count, waited_s = placements[entry.key], entry.bundles.total(), entry.waited_s
+            if waited_s is None:
+                if placement.on_live_nodes >= count:
+                    continue
+                since = self._short_since[entry.description] = short_since.get(entry.description, now)
+                waited_s = now - since
+            waiting.append(
+                Waiting(
+                    entry.key,
+                    entry.description,
+                    count,
+                    _sum_resources(entry.bundles),
+                    waited_s,
+                    placement.on_live_nodes,
+                    tuple(placement.on_the_way),
+                    dict(placement.to_launch),
+                    unmet.get(entry.key),
+                )
+            )
+        return waiting
+
+
+def _entries(outcome: Outcome, now: float) -> Iterator[_Entry]:
+    demand, waits = outcome.view.snapshot.demand, outcome.observer.waits
+    for index, request in enumerate(demand.requests):
+        if not request.shape.is_inside_group:
+            waited_s = waits.waited_s(request.shape, now)
+            yield _Entry(f"request/{index}", str(request.shape), _bundles(request), waited_s)
+    for index, gang in enumerate(demand.gangs):
+        bundles = Counter(bundle.shape for bundle in gang.bundles)
+        description = _describe_gang(gang, bundles)
+        yield _Entry(f"gang/{index}", description, bundles, waits.waited_s(gang.id, now))
+    for index, request in enumerate(demand.floor):
+        yield _Entry(f"constraint/{index}", f"floor of {request.shape}", _bundles(request), None)
+    for index, request in enumerate(outcome.view.policy.headroom):
+        yield _Entry(f"headroom/{index}", f"headroom of {request.shape}", _bundles(request), None)
+
+
+def _bundles(request: Request) -> Counter[Shape]:
+    return Counter({request.shape: request.count})
+
+
+def _describe_gang(gang: Gang, bundles: Counter[Shape]) -> str:
+    strategy = gang.details.partition(":")[2].partition("|")[0]
+    shapes = ", ".join(f"{count} x {shape}" for shape, count in bundles.items())
+    return f"{strategy} placement group {gang.id[:8]}: {shapes}"
+
+
+def _sum_resources(bundles: Counter[Shape]) -> dict[str, float]:
+    amounts: Counter[str] = Counter()
+    for shape, count in bundles.items():
+        amounts.update({name: amount * count for name, amount in shape.resources})
+    return {name: amount / UNIT for name, amount in amounts.items()}
+
+
+def _placements(outcome: Outcome) -> defaultdict[str, _Placement]:
+    placements: defaultdict[str, _Placement] = defaultdict(_Placement)
+    live = {node.id for node in outcome.view.snapshot.nodes if node.phase is Phase.LIVE}
+    for node_id, holds in outcome.plan.on_existing.items():
+        for key, count in holds.items():
+            if node_id in live:
+                placements[_entry_key(key)].on_live_nodes += count
+            else:
+                placements[_entry_key(key)].on_the_way[node_id] = None
+    for row in outcome.plan.on_new:
+        for key in dict.fromkeys(map(_entry_key, row.holds)):
+            placements[key].to_launch[row.node_type] += row.count
+    return placements
+
+
+def _entry_key(key: str) -> str:
+    """A group's bundles count as one entry."""
+    return key.rpartition("/")[0] if key.startswith("gang/") else key

@@ -1,0 +1,62 @@
+"""Keeps us from paying for work that has started, and that the GCS still counts as waiting.
+
+Raylets are polled one by one, so for a moment a task can show both as waiting and as using its
+node. We therefore count room that was taken in the last period as still free. What is short even
+so is bought at once, and the rest a period later if it is still waiting.
+"""
+
+from collections.abc import Iterable
+
+from autoscalerd.model.cluster import RayNode
+from autoscalerd.model.resources import Amounts
+
+_MARGIN = 1.25  # a period, and the time that the GCS takes to poll every raylet
+
+
+class LoadLag:
+    def __init__(self) -> None:
+        self._last: dict[bytes, Amounts] | None = None
+        self._lately_free: dict[bytes, list[tuple[float, Amounts]]] = {}  # each with its expiry
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._lately_free
+
+    def observe(self, nodes: Iterable[RayNode], now: float, lag_s: float, joining: bool) -> None:
+        """On a first look every node may have just joined, but only if others are joining."""
+        last, self._last = self._last, {}
+        for node in nodes:
+            self._last[node.node_id] = node.available
+            if last is None and not joining:
+                continue
+            before = (last or {}).get(node.node_id, node.total)
+            if before != node.available and _exceeds(before, node.available):
+                entry = (now + lag_s * _MARGIN, before)
+                self._lately_free.setdefault(node.node_id, []).append(entry)
+        self._lately_free = {
+            node_id: current
+            for node_id, entries in self._lately_free.items()
+            if (current := [entry for entry in entries if entry[0] > now])
+        }
+
+    def room(self, node: RayNode) -> Amounts:
+        """`node.available` itself, unless there has lately been more."""
+        entries = self._lately_free.get(node.node_id)
+        if not entries:
+            return node.available
+        room = dict(node.available)
+        for _, amounts in entries:
+            for name, amount in amounts.items():
+                room[name] = min(max(amount, room.get(name, 0)), node.total.get(name, 0))
+        return {name: amount for name, amount in room.items() if amount}
+
+    def is_generous_to(self, node: RayNode) -> bool:
+        return node.node_id in self._lately_free
+
+
+def _exceeds(before: Amounts, now: Amounts) -> bool:
+    return any(
+        amount > now.get(name, 0)
+        for name, amount in before.items()
+        if name != "object_store_memory"  # no task asks for it
+    )

@@ -1,0 +1,137 @@
+"""Builds the planner's snapshot from Ray, the fleet, and what we have seen of them over time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from autoscalerd.fleet.fleet import Fleet
+from autoscalerd.fleet.lifecycle import UNCOUNTED, Worker
+from autoscalerd.fleet.matching import RayIndex
+from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
+from autoscalerd.model.policy import NodeType, Policy
+from autoscalerd.model.snapshot import Node, Phase, Snapshot
+from autoscalerd.model.status import ON_THE_WAY, Stage
+from autoscalerd.reconciler.damping import Damper
+from autoscalerd.reconciler.idleness import Idleness
+from autoscalerd.reconciler.load_lag import LoadLag
+from autoscalerd.reconciler.waiting import Waits
+
+_UNKNOWN_TYPE = NodeType("", {})
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """One complete look at the cluster."""
+
+    state: ClusterState
+    ray: RayIndex
+    policy: Policy
+    snapshot: Snapshot
+    unmanaged: list[RayNode]  # the head among them
+    generous: frozenset[str]  # nodes whose room includes what has only just been taken
+
+
+class Observer:
+    """For one Ray cluster."""
+
+    def __init__(self) -> None:
+        self.idleness = Idleness()
+        self.waits = Waits()
+        self.load_lag = LoadLag()
+        self._damper = Damper()
+
+    def look(
+        self,
+        state: ClusterState,
+        ray: RayIndex,
+        fleet: Fleet,
+        policy: Policy,
+        now: float,
+        longest_gap_s: float,
+    ) -> View:
+        tuning = fleet.roster.catalog.settings.autoscalerd
+        joining = fleet.roster.count(Stage.BOOTING, Stage.SETTING_UP, Stage.JOINING) > 0
+        self.load_lag.observe(ray.live, now, tuning.load_lag_s, joining)
+        self.idleness.observe(ray.live, now, longest_gap_s)
+        self.waits.observe(state.demand, now)
+        workers = fleet.roster.workers.values()
+        ours = {worker.ray.node_id: worker.id for worker in workers if worker.ray}
+        unmanaged = [node for node in ray.live if node.node_id not in ours]
+        nodes = (*self._others(unmanaged), *self._workers(fleet, policy, now))
+        shunned = self.waits.shunned_by()
+        for node in nodes if shunned else ():
+            node.shunned_by = shunned.get(node.id, frozenset())
+        counts = self.waits.counts if tuning.damp_short_tasks else {}
+        snapshot = Snapshot(
+            nodes=nodes,
+            demand=state.demand,
+            backoffs=fleet.backoffs(),
+            paused_gangs=self.waits.paused_gangs(now),
+            damped=self._damper.limits(counts, ray.live, policy, now, fleet.boot_s),
+            starved_s=self.waits.starved_s(now),
+            gang_waiting_s=self.waits.gang_waiting_s(now),
+        )
+        generous = frozenset(
+            ours.get(node.node_id) or node.node_id.hex()
+            for node in ray.live
+            if self.load_lag.is_generous_to(node)
+        )
+        return View(state, ray, policy, snapshot, unmanaged, generous)
+
+    def _others(self, unmanaged: list[RayNode]) -> Iterator[Node]:
+        for node in unmanaged:
+            if node.status is not RayStatus.DRAINING:
+                yield Node(
+                    node.node_id.hex(),
+                    node.node_type,
+                    Phase.LIVE,
+                    node.total,
+                    self.load_lag.room(node),
+                    node.labels,
+                    managed=False,
+                    group_labels=node.group_labels,
+                )
+
+    def _workers(self, fleet: Fleet, policy: Policy, now: float) -> Iterator[Node]:
+        types = {node_type.name: node_type for node_type in policy.node_types}
+        replace_outdated = fleet.roster.catalog.settings.autoscalerd.replace_outdated
+        for worker in fleet.roster.workers.values():
+            if worker.stage is Stage.RUNNING and worker.ray:
+                outdated = replace_outdated and fleet.roster.is_outdated(worker)
+                yield self._live(worker, worker.ray, outdated, now)
+            elif worker.stage not in UNCOUNTED and not worker.forced:
+                kind = types.get(worker.node_type, _UNKNOWN_TYPE)
+                yield Node(
+                    worker.id,
+                    worker.node_type,
+                    _phase(worker),
+                    kind.resources,
+                    kind.resources,
+                    kind.labels,
+                    replica=worker.instance.replica,
+                )
+        for host in fleet.wanted():
+            kind = types.get(host.node_type, _UNKNOWN_TYPE)
+            resources = kind.resources
+            yield Node(host.id, host.node_type, Phase.REQUESTED, resources, resources, kind.labels)
+
+    def _live(self, worker: Worker, node: RayNode, outdated: bool, now: float) -> Node:
+        removable = not worker.shares_machine and not worker.unlisted
+        return Node(
+            worker.id,
+            worker.node_type,
+            Phase.LIVE,
+            node.total,
+            self.load_lag.room(node),
+            node.labels,
+            group_labels=node.group_labels,
+            idle_s=self.idleness.idle_s(node, now) if removable else None,
+            replica=worker.instance.replica,
+            outdated=outdated,
+        )
+
+
+def _phase(worker: Worker) -> Phase:
+    if worker.stage not in ON_THE_WAY:
+        return Phase.LEAVING
+    unstarted = worker.stage is Stage.RESTARTING or worker.instance.placeholder
+    return Phase.REQUESTED if unstarted else Phase.BOOTING

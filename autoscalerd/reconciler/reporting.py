@@ -1,0 +1,75 @@
+"""Tells the GCS what we are doing, so that `ray status` and Ray's libraries know."""
+
+from dataclasses import replace
+
+from autoscalerd.fleet.clock import Clock
+from autoscalerd.fleet.fleet import Fleet
+from autoscalerd.gcs.protocol import Gcs
+from autoscalerd.model.cluster import BootingNode, Report, RequestedNodes
+from autoscalerd.model.plan import Plan
+from autoscalerd.model.policy import Policy
+from autoscalerd.model.status import Stage
+
+_REPEAT_S = 5.0
+
+
+class Reporter:
+    """For one Ray cluster. Its methods raise GcsError."""
+
+    def __init__(self, gcs: Gcs, clock: Clock, metrics_address: str | None) -> None:
+        self._gcs = gcs
+        self._clock = clock
+        self._metrics_address = metrics_address
+        self._announced = False
+        self._report: Report | None = None
+        self._reported_at = 0.0
+        self._policy: Policy | None = None
+
+    async def publish(self, fleet: Fleet, policy: Policy, plan: Plan) -> None:
+        if not self._announced:
+            await self._gcs.announce(self._metrics_address)
+            self._announced = True
+        report = _describe(fleet, policy)
+        # Ray fails work on what we say cannot run, so say it only with every type known.
+        if not fleet.roster.catalog.undescribed:
+            infeasible = plan.infeasible
+            report = replace(
+                report,
+                infeasible_shapes=infeasible.shapes,
+                infeasible_gangs=infeasible.gangs,
+                infeasible_floor=infeasible.floor,
+            )
+            if policy != self._policy:
+                await self._gcs.report_config(policy)
+                self._policy = policy
+        await self.send(report)
+
+    async def send(self, report: Report) -> None:
+        if report != self._report or self._clock.now() - self._reported_at >= _REPEAT_S:
+            await self._gcs.report(report)
+            self._report, self._reported_at = report, self._clock.now()
+
+
+def _describe(fleet: Fleet, policy: Policy) -> Report:
+    instance_types = {t.name: t.instance_type for t in policy.node_types}
+    requested: dict[str, list[float]] = {}
+    for host in fleet.wanted():
+        requested.setdefault(host.node_type, []).append(host.since)
+    booting = fleet.roster.at(Stage.RESTARTING, Stage.BOOTING, Stage.SETTING_UP, Stage.JOINING)
+    return Report(
+        requested=tuple(
+            RequestedNodes(name, instance_types.get(name, ""), len(times), min(times))
+            for name, times in requested.items()
+        ),
+        booting=tuple(
+            BootingNode(
+                worker.node_type,
+                instance_types.get(worker.node_type, ""),
+                worker.id,
+                worker.instance.private_ip,
+                worker.detail or worker.instance.detail or worker.stage.value,
+            )
+            for worker in booting
+        ),
+        failed=fleet.roster.recent_failures(),
+    )

@@ -1,0 +1,196 @@
+"""Our work on one Ray cluster. When the head is replaced, all of this is dropped."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from autoscalerd.fleet.catalog import Catalog
+from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.fleet.fleet import Fleet, Services
+from autoscalerd.fleet.listing import Lister, Listing
+from autoscalerd.fleet.matching import RayIndex
+from autoscalerd.fleet.tasks import Tasks
+from autoscalerd.gcs.protocol import Gcs
+from autoscalerd.model.cluster import ClusterState, HeadIdentity, Report
+from autoscalerd.model.plan import Plan
+from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.model.status import EventKind, Mode
+from autoscalerd.reconciler.authority import Authority
+from autoscalerd.reconciler.observer import Observer, View
+from autoscalerd.reconciler.planning import Planning, RunPlanner
+from autoscalerd.reconciler.removals import Remover
+from autoscalerd.reconciler.reporting import Reporter
+from autoscalerd.reconciler.shadow import Shadow
+
+_LONGEST_REST_S = 1.0  # between full rounds, when nothing changes but the time
+_CATCHING_UP = Reason(
+    Code.LISTING_LAG, "waiting until the cloud's list shows what the last autoscaler launched"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Wiring:
+    gcs: Gcs
+    cloud: Cloud
+    lister: Lister
+    tasks: Tasks
+    services: Services
+    run_planner: RunPlanner
+    fixed_mode: Mode | None  # a dry run or a read-only provider
+    metrics_address: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What the latest full round saw and decided."""
+
+    view: View
+    plan: Plan
+    fleet: Fleet
+    observer: Observer
+    remover: Remover
+
+
+class Session:
+    def __init__(
+        self,
+        head: HeadIdentity,
+        replaced_ids: frozenset[str],
+        wiring: Wiring,
+        loop_is_live: Callable[[], bool],
+    ) -> None:
+        self.head = head
+        self.replaced_ids = replaced_ids
+        self.outcome: Outcome | None = None
+        self.authority = Authority(wiring.gcs, wiring.services, wiring.fixed_mode)
+        self._wiring = wiring
+        self._clock = wiring.services.clock
+        self._observer = Observer()
+        self._planning = Planning(wiring.run_planner, wiring.services)
+        self._shadow = Shadow(wiring.services.history)
+        self._reporter = self._new_reporter()
+        self._fleet: Fleet | None = None
+        self._remover: Remover | None = None
+        self._term = 0  # in which the fleet was made; 0 if it only watches
+        self._listing: Listing | None = None
+        self._last_inputs: object = None
+        self._rested_until = 0.0
+        self._watch: asyncio.Task[None] = wiring.tasks.spawn("lease", self.authority.run(loop_is_live))
+
+    def may_act(self) -> bool:
+        return self.authority.may_act and self._term == self.authority.term
+
+    async def round(
+        self, state: ClusterState, catalog: Catalog, listing: Listing, longest_gap_s: float
+    ) -> None:
+        """Raises GcsError and JournalError."""
+        if self._is_at_rest(state, catalog, listing):
+            return
+        ray = RayIndex(state)
+        fleet, remover = self._observe(ray, catalog, listing)
+        if self.authority.catch_up_to is not None and listing.covers >= self.authority.catch_up_to:
+            self.authority.catch_up_to = None
+        acting = self.may_act() and self.authority.catch_up_to is None
+        may_remove = acting and self._wiring.lister.is_fresh
+        if self.may_act():
+            remover.warn_doomed()
+            fleet.advance(may_remove=may_remove)
+
+        policy, now = catalog.policy(self._clock.wall()), self._clock.now()
+        view = self._observer.look(state, ray, fleet, policy, now, longest_gap_s)
+        revision = fleet.roster.revision
+        plan = await self._planning.plan(view.snapshot, policy)
+        self._learn(view, plan, catalog)
+        self.outcome = Outcome(view, plan, fleet, self._observer, remover)
+
+        if acting and self.may_act():
+            if may_remove:
+                remover.carry_out(view, plan)
+            else:
+                remover.withdraw_excess(plan)
+            fleet.launch(() if self._wiring.services.journal.failure else plan.launches)
+        self._wiring.lister.set_changing(fleet.is_changing)
+        self._last_inputs = self._inputs(state, catalog, listing, revision)
+        self._rested_until = now + _LONGEST_REST_S
+        await self._tell(view, plan, fleet)
+
+    def problems(self) -> list[Reason | None]:
+        problems = [self.authority.obstacle]
+        if self.authority.mode is Mode.ACTIVE and self.authority.catch_up_to is not None:
+            problems.append(_CATCHING_UP)
+        if self._fleet:
+            problems.append(self._fleet.cleanup_alert)
+            if foreign := len(self._fleet.foreign):
+                detail = (
+                    f"{foreign} workers have this cluster's name, and belong to another Ray cluster."
+                    " They are left alone; `autoscalerd teardown` can remove them."
+                )
+                problems.append(Reason(Code.FOREIGN_WORKERS, detail))
+        return problems
+
+    def end(self) -> None:
+        self._watch.cancel()
+        self._term = 0
+        if self._fleet:
+            self._fleet.stand_down()
+
+    async def sign_off(self) -> None:
+        """Reports never expire, and a standby need not wait for our lease to."""
+        if self.authority.may_report:
+            await self._wiring.gcs.report(Report())
+        await self.authority.resign(quiet=self.may_act() and self._fleet is not None and self._fleet.is_quiet)
+
+    def _inputs(self, state: ClusterState, catalog: Catalog, listing: Listing, revision: int) -> object:
+        authority = self.authority
+        return id(catalog), listing.finished_at, revision, authority.mode, self.may_act(), state
+
+    def _is_at_rest(self, state: ClusterState, catalog: Catalog, listing: Listing) -> bool:
+        return (
+            self._fleet is not None
+            and self._clock.now() < self._rested_until
+            and self._observer.load_lag.is_settled
+            and self._last_inputs == self._inputs(state, catalog, listing, self._fleet.roster.revision)
+        )
+
+    def _observe(self, ray: RayIndex, catalog: Catalog, listing: Listing) -> tuple[Fleet, Remover]:
+        term = self.authority.term if self.authority.mode is Mode.ACTIVE else 0
+        # While someone else acts, what we knew of the workers is soon wrong: start from each list.
+        outdated = term != self._term or (not term and listing is not self._listing)
+        self._listing = listing
+        if self._fleet and self._remover and not outdated:
+            self._fleet.configure(catalog)
+            self._fleet.observe(ray, listing, self.head.cluster_id, self.replaced_ids)
+            return self._fleet, self._remover
+        if self._fleet:
+            self._fleet.stand_down()
+        wiring = self._wiring
+        fleet = Fleet(catalog, wiring.cloud, wiring.tasks, wiring.services)
+        fleet.observe(ray, listing, self.head.cluster_id, self.replaced_ids)
+        if term:
+            fleet.take_charge()
+            self._reporter = self._new_reporter()
+        idleness = self._observer.idleness
+        remover = Remover(wiring.gcs, fleet, idleness, wiring.tasks, self._clock, self.may_act)
+        self._fleet, self._remover, self._term = fleet, remover, term
+        return fleet, remover
+
+    def _learn(self, view: View, plan: Plan, catalog: Catalog) -> None:
+        waits, now = self._observer.waits, self._clock.now()
+        waits.notice_stuck(view.snapshot, plan, now)
+        deadline_s = catalog.settings.autoscalerd.group_deadline_s
+        demand, wall = view.snapshot.demand, self._clock.wall()
+        for reason in waits.notice_troubled_gangs(demand, plan, now, wall, deadline_s):
+            self._wiring.services.history.record(EventKind.NOTICE, reason)
+
+    async def _tell(self, view: View, plan: Plan, fleet: Fleet) -> None:
+        if self.authority.mode is Mode.DRY_RUN:
+            workers = fleet.roster.workers.values()
+            known = {w.ray.node_id: (w.node_type, w.id) for w in workers if w.ray}
+            self._shadow.compare(view, plan, known)
+        elif self.may_act():
+            await self._reporter.publish(fleet, view.policy, plan)
+        elif self.authority.mode is Mode.READ_ONLY and self.authority.may_report:
+            await self._reporter.send(Report())
+
+    def _new_reporter(self) -> Reporter:
+        return Reporter(self._wiring.gcs, self._clock, self._wiring.metrics_address)

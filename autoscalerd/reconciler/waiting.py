@@ -1,0 +1,149 @@
+"""How long demand has waited, and what to make of demand that waits longer than it should."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from autoscalerd.model.demand import Demand, Shape
+from autoscalerd.model.plan import Plan
+from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.model.snapshot import Backoff, Node, Phase, Snapshot
+
+STUCK_AFTER_S = 15.0
+_LONGEST_PAUSE = 4  # deadlines
+
+
+@dataclass(slots=True)
+class _Wait:
+    """Of one shape's requests, or of one placement group."""
+
+    since: float
+    served_at: float  # when its count last fell
+    count: int
+    shapes: frozenset[Shape]
+    # Since when plans have put it on live nodes, where Ray has not.
+    counted_on_live_since: float | None = None
+    shunned: set[str] = field(default_factory=set)
+    shunned_unused_nodes: bool = False
+    troubled_since: float | None = None
+    pauses: int = 0
+    paused_until: float = 0.0
+    pause: Backoff | None = None
+
+
+class Waits:
+    def __init__(self) -> None:
+        self.counts: Counter[Shape] = Counter()
+        self._waits: dict[Shape | str, _Wait] = {}
+        self._live_ids: set[str] = set()
+
+    def observe(self, demand: Demand, now: float) -> None:
+        self.counts = Counter()
+        for request in demand.requests:
+            if not request.shape.is_inside_group:
+                self.counts[request.shape] += request.count
+        known, self._waits = self._waits, {}
+        for shape, count in self.counts.items():
+            wait = self._waits[shape] = known.get(shape) or _Wait(now, now, count, frozenset([shape]))
+            if count < wait.count:
+                wait.served_at, wait.counted_on_live_since = now, None
+                wait.shunned_unused_nodes = False
+            wait.count = count
+        for gang in demand.gangs:
+            self._waits[gang.id] = known.get(gang.id) or _Wait(
+                now, now, 1, frozenset(bundle.shape for bundle in gang.bundles)
+            )
+
+    def waited_s(self, subject: Shape | str, now: float) -> float:
+        return now - self._waits[subject].since if subject in self._waits else 0.0
+
+    def starved_s(self, now: float) -> dict[Shape, float]:
+        return {s: now - w.served_at for s, w in self._waits.items() if isinstance(s, Shape)}
+
+    def gang_waiting_s(self, now: float) -> dict[str, float]:
+        return {g: now - w.since for g, w in self._waits.items() if isinstance(g, str)}
+
+    def paused_gangs(self, now: float) -> dict[str, Backoff]:
+        return {
+            gang: wait.pause
+            for gang, wait in self._waits.items()
+            if isinstance(gang, str) and wait.pause and wait.paused_until > now
+        }
+
+    def shunned_by(self) -> Mapping[str, frozenset[Shape]]:
+        shunned: dict[str, frozenset[Shape]] = {}
+        for wait in self._waits.values():
+            for node_id in wait.shunned:
+                earlier = shunned.get(node_id)
+                shunned[node_id] = earlier | wait.shapes if earlier else wait.shapes
+        return shunned
+
+    def notice_stuck(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
+        """Sums can show room that a raylet cannot use. If it could, it would have by now."""
+        if not self._waits:
+            return
+        live = {node.id: node for node in snapshot.nodes if node.phase is Phase.LIVE}
+        newcomers, self._live_ids = live.keys() - self._live_ids, set(live)
+        on_live = _placed_on(live, snapshot.demand, plan)
+        on_newcomers = _placed_on(newcomers, snapshot.demand, plan)
+        # A group cannot start until all its nodes are there.
+        needed = {gang.id: len(gang.bundles) for gang in snapshot.demand.gangs}
+        for subject, wait in self._waits.items():
+            wait.shunned &= self._live_ids
+            if on_live[subject] < (needed[subject] if isinstance(subject, str) else 1):
+                wait.counted_on_live_since = None
+            elif wait.counted_on_live_since is None or subject in on_newcomers:
+                wait.counted_on_live_since = now
+            elif now - wait.counted_on_live_since >= STUCK_AFTER_S:
+                _shun(wait, live.values())
+
+    def notice_troubled_gangs(
+        self, demand: Demand, plan: Plan, now: float, wall: float, deadline_s: float
+    ) -> list[Reason]:
+        """Pause the groups that have held nodes past the deadline with their launch failing."""
+        paused = []
+        holds_nodes = any(reason.code is Code.PLACEMENT_GROUP for reason in plan.kept.values())
+        for unmet in plan.unmet:
+            kind, _, index = unmet.demand.partition("/")
+            if kind != "gang" or unmet.reason.code is not Code.BACKED_OFF:
+                continue
+            gang = demand.gangs[int(index)]
+            wait = self._waits[gang.id]
+            if wait.paused_until > now or not holds_nodes:
+                continue
+            if wait.troubled_since is None:
+                wait.troubled_since = now
+            if now - wait.troubled_since >= deadline_s:
+                pause_s = deadline_s * min(2**wait.pauses, _LONGEST_PAUSE)
+                detail = (
+                    f"placement group {gang.id} could not be completed in {deadline_s:g} s, so its"
+                    f" nodes are released for {pause_s:g} s: {unmet.reason.detail}"
+                )
+                wait.pause = Backoff(wall + pause_s, Reason(Code.GROUP_DEADLINE, detail))
+                wait.paused_until, wait.troubled_since = now + pause_s, None
+                wait.pauses += 1
+                paused.append(wait.pause.cause)
+        return paused
+
+
+def _placed_on(node_ids: Iterable[str], demand: Demand, plan: Plan) -> Counter[Shape | str]:
+    """How many bundles of each shape, and of each group, the plan puts on these nodes."""
+    by_key: Counter[str] = Counter()
+    for node_id in node_ids:
+        if holds := plan.on_existing.get(node_id):
+            by_key.update(holds)
+    placed: Counter[Shape | str] = Counter()
+    for key, count in by_key.items():
+        kind, index, *_ = key.split("/")
+        if kind == "request":
+            placed[demand.requests[int(index)].shape] += count
+        elif kind == "gang":
+            placed[demand.gangs[int(index)].id] += count
+    return placed
+
+
+def _shun(wait: _Wait, live: Iterable[Node]) -> None:
+    # Work that a fresh node did not cure has needs that we cannot see. More nodes will not help.
+    spare_unused = wait.shunned_unused_nodes
+    wait.shunned.update(n.id for n in live if not (spare_unused and n.available == n.total))
+    wait.shunned_unused_nodes, wait.counted_on_live_since = True, None
