@@ -45,6 +45,9 @@ class Gcs(Protocol):
         Call it before the first report and then about once a second. Writes nothing.
         """
 
+    async def someone_else_reports(self) -> bool:
+        """Whether Ray's autoscaler or another autoscalerd is writing the status report."""
+
     async def announce(self, metrics_address: str | None) -> None:
         """Turn on Ray's v2 flag and, given an address, register for Ray's service discovery."""
 

@@ -4,7 +4,7 @@ The fleet puts a deadline on every call and may cancel it. Calls run concurrentl
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -83,6 +83,7 @@ class DriverContext:
     state_dir: Path
     # The head's address as Ray reports it. It is known before any describe or launch.
     head_ip: Callable[[], str] = lambda: ""
+    live_ips: Callable[[], Collection[str]] = tuple  # of Ray's live nodes, as of the last read
 
 
 class Driver(ABC):

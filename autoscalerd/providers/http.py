@@ -1,0 +1,66 @@
+"""One HTTP call, with transport failures named for what we do next."""
+
+import json
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from autoscalerd.providers.errors import Misconfigured, OutcomeUnknown
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.body)
+        except ValueError as error:
+            raise OutcomeUnknown(f"HTTP {self.status} came with a body that is not JSON") from error
+
+
+class HttpClient:
+    """Connects on first use. The fleet sets the deadlines."""
+
+    def __init__(self, tls: ssl.SSLContext | None = None, *, use_proxy: bool = True) -> None:
+        self._tls = tls
+        self._use_proxy = use_proxy
+        self._session: aiohttp.ClientSession | None = None
+
+    async def send(
+        self,
+        method: str,
+        url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+    ) -> Response:
+        """`url` goes out exactly as given, since signatures cover its encoding."""
+        self._session = self._session or aiohttp.ClientSession(trust_env=self._use_proxy)
+        target = URL(url, encoded=True)
+        try:
+            async with self._session.request(
+                method,
+                target,
+                headers=headers,
+                data=body,
+                ssl=self._tls or True,
+                allow_redirects=False,
+            ) as reply:
+                return Response(reply.status, reply.headers, await reply.read())
+        # The messages name the host alone, since a query may hold credentials.
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise Misconfigured(f"the TLS certificate of {target.host} is not trusted") from error
+        except aiohttp.ClientError as error:
+            raise OutcomeUnknown(f"no answer from {target.host}: {type(error).__name__}") from error
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+            self._session = None
