@@ -1,0 +1,97 @@
+"""Feeds what the loop measures to Prometheus, and renders it with the gauges."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+
+from autoscalerd.model.status import Event, EventKind, Status
+from autoscalerd.telemetry.gauges import Gauges
+from autoscalerd.telemetry.meter import Meter
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_LOOP_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_CALL_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+_JOIN_BUCKETS = (2, 5, 10, 20, 30, 45, 60, 90, 120, 180, 240, 360, 600, 900, 1800)
+
+
+@dataclass(frozen=True, slots=True)
+class _Scrape:
+    families: Iterable[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
+
+
+class Metrics(Meter):
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._gauges = Gauges()
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self._rounds = self._histogram("round", "One turn of the loop.", _LOOP_BUCKETS)
+        self._plans = self._histogram("plan", "One run of the planner.", _LOOP_BUCKETS)
+        self._joins = self._histogram(
+            "join", "From asking for a node until Ray has it.", _JOIN_BUCKETS, "node_type"
+        )
+        self._call_times = self._histogram(
+            "provider_call", "One call to the provider.", _CALL_BUCKETS, "operation"
+        )
+        self._calls = self._counter("provider_calls", "Calls to the provider.", "operation")
+        self._call_errors = self._counter(
+            "provider_errors", "Calls to the provider that failed.", "operation", "reason"
+        )
+        self._gcs_errors = self._counter("gcs_errors", "Rounds that a GCS call ended.")
+        self._events = self._counter("events", "Decisions, counted by node.", "kind")
+        self._launch_failures = self._counter(
+            "launch_failures", "Launches that failed, counted by node.", "node_type"
+        )
+        # Prometheus sees no increase in a counter's first value, so they start at 0.
+        for kind in EventKind:
+            self._events.labels(kind.value)
+
+    def round_finished(self, seconds: float) -> None:
+        self._rounds.observe(seconds)
+
+    def planned(self, seconds: float) -> None:
+        self._plans.observe(seconds)
+
+    def joined(self, node_type: str, seconds: float) -> None:
+        self._joins.labels(node_type).observe(seconds)
+
+    def provider_called(self, operation: str, seconds: float, error_code: str | None) -> None:
+        self._calls.labels(operation).inc()
+        self._call_times.labels(operation).observe(seconds)
+        if error_code:
+            self._call_errors.labels(operation, error_code).inc()
+
+    def gcs_failed(self) -> None:
+        self._gcs_errors.inc()
+
+    def event(self, event: Event) -> None:
+        self._events.labels(event.kind.value).inc(event.count)
+        if event.kind is EventKind.LAUNCH_FAILED:
+            self._launch_failures.labels(event.node_type).inc(event.count)
+
+    def render(self, status: Status) -> bytes:
+        """In Prometheus's text format."""
+        for node_type in status.node_types:
+            if node_type.max_workers:
+                self._launch_failures.labels(node_type.name)
+                self._joins.labels(node_type.name)
+        return generate_latest(_Scrape([*self._gauges.read(status), *self._registry.collect()]))
+
+    def _histogram(self, name: str, text: str, buckets: Iterable[float], *labels: str) -> Histogram:
+        name = f"autoscalerd_{name}_duration_seconds"
+        return Histogram(name, text, labels, registry=self._registry, buckets=tuple(buckets))
+
+    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+        return Counter(f"autoscalerd_{name}_total", text, labels, registry=self._registry)

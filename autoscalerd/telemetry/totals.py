@@ -1,0 +1,83 @@
+"""Sums over a status, shared by the metrics and the status page so that they agree."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from autoscalerd.model.status import ON_THE_WAY, NodeStatus, Quantities, Stage, Status
+
+_NOT_BOUGHT_BY_US = {Stage.HEAD, Stage.UNMANAGED}
+
+
+def _sums() -> defaultdict[str, float]:
+    return defaultdict(float)
+
+
+@dataclass(slots=True)
+class TypeTotals:
+    stages: Counter[Stage] = field(default_factory=Counter)
+    alive: int = 0
+    price_per_hour: float = 0.0
+    # The rest is of our own live workers.
+    idle: int = 0
+    paid_for: defaultdict[str, float] = field(default_factory=_sums)
+    unused: defaultdict[str, float] = field(default_factory=_sums)
+    unused_price_per_hour: float = 0.0
+
+    @property
+    def on_the_way(self) -> int:
+        return sum(self.stages[stage] for stage in ON_THE_WAY)
+
+
+@dataclass(slots=True)
+class Totals:
+    types: defaultdict[str, TypeTotals] = field(default_factory=lambda: defaultdict(TypeTotals))
+    # By resource.
+    capacity: defaultdict[str, float] = field(default_factory=_sums)  # of every live node
+    used: defaultdict[str, float] = field(default_factory=_sums)
+    on_the_way: defaultdict[str, float] = field(default_factory=_sums)
+    waiting: defaultdict[str, float] = field(default_factory=_sums)  # asked for by waiting work
+
+    @property
+    def unused_price_per_hour(self) -> float:
+        return sum(totals.unused_price_per_hour for totals in self.types.values())
+
+
+def add_up(status: Status) -> Totals:
+    totals = Totals()
+    for node in status.nodes:
+        of_type = totals.types[node.node_type]
+        of_type.stages[node.stage] += 1
+        of_type.price_per_hour += node.price_per_hour or 0.0
+        if node.alive:
+            _add_live(totals, of_type, node)
+        elif node.stage in ON_THE_WAY:
+            _add(totals.on_the_way, node.total)
+    for entry in status.waiting:
+        # The floor and headroom overlap real work, and would count it twice.
+        if entry.key.startswith(("request/", "gang/")):
+            _add(totals.waiting, entry.resources)
+    return totals
+
+
+def _add_live(totals: Totals, of_type: TypeTotals, node: NodeStatus) -> None:
+    of_type.alive += 1
+    is_ours = node.stage not in _NOT_BOUGHT_BY_US
+    fullest = 0.0
+    for name, total in node.total.items():
+        free = node.available.get(name, 0.0)
+        totals.capacity[name] += total
+        totals.used[name] += total - free
+        if is_ours:
+            of_type.paid_for[name] += total
+            of_type.unused[name] += free
+            if free < total:
+                fullest = max(fullest, 1 - free / total)
+    if is_ours:
+        of_type.idle += node.idle_s is not None
+        # A node whose GPUs are all taken is not wasted, however many CPUs it has to spare.
+        of_type.unused_price_per_hour += (node.price_per_hour or 0.0) * (1 - fullest)
+
+
+def _add(sums: defaultdict[str, float], quantities: Quantities) -> None:
+    for name, quantity in quantities.items():
+        sums[name] += quantity

@@ -1,0 +1,1 @@
+"""Serves metrics, health, the status as JSON, and the status page. All of it is read-only."""

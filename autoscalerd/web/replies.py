@@ -1,0 +1,52 @@
+"""Reads query parameters and writes JSON."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import fields
+
+from aiohttp import web
+from pydantic_core import to_json
+
+from autoscalerd.model.status import Status
+
+_LARGEST_NUMBER = 2**63 - 1  # SQLite's
+_NODES_PER_CHUNK = 500
+
+
+def encode(value: object) -> bytes:
+    return to_json(value, inf_nan_mode="null", fallback=dict)
+
+
+def json_reply(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=encode(value), status=status, content_type="application/json")
+
+
+def status_reply(status: Status) -> web.Response:
+    return web.Response(body=_status_chunks(status), content_type="application/json")
+
+
+async def _status_chunks(status: Status) -> AsyncIterator[bytes]:
+    """In pieces, so that a large cluster holds up neither the loop nor megabytes of memory."""
+    rest = {f.name: getattr(status, f.name) for f in fields(status) if f.name != "nodes"}
+    yield encode(rest)[:-1] + b',"nodes":['
+    for start in range(0, len(status.nodes), _NODES_PER_CHUNK):
+        rows = encode(status.nodes[start : start + _NODES_PER_CHUNK])[1:-1]
+        yield b"," + rows if start else rows
+        await asyncio.sleep(0)
+    yield b"]}"
+
+
+def bad_request(message: str) -> web.HTTPBadRequest:
+    return web.HTTPBadRequest(
+        text=encode({"error": message}).decode(), content_type="application/json"
+    )
+
+
+def number(request: web.Request, name: str, default: int, most: int = _LARGEST_NUMBER) -> int:
+    try:
+        value = int(request.query.get(name, default))
+    except ValueError:
+        value = -1
+    if not 0 <= value <= most:
+        raise bad_request(f"{name} must be a whole number from 0 to {most}")
+    return value
