@@ -62,5 +62,3 @@ class Gcs(Protocol):
 
     async def kv_put(self, key: str, value: bytes, *, overwrite: bool) -> bool:
         """Whether the key was new."""
-
-    async def kv_delete(self, key: str) -> None: ...

@@ -1,0 +1,139 @@
+"""Calls on one GCS, each with a deadline and tied to the Ray cluster that we connected to."""
+
+from typing import TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from autoscalerd.gcs import credentials
+from autoscalerd.gcs import wire_pb2 as wire
+from autoscalerd.gcs.protocol import GcsError, GcsUnreachable, HeadReplaced
+
+Reply = TypeVar("Reply", bound=Message)
+
+AUTOSCALER = "/ray.rpc.autoscaler.AutoscalerStateService/"
+NODE_INFO = "/ray.rpc.NodeInfoGcsService/"
+KV = "/ray.rpc.InternalKVGcsService/"
+TIMEOUT_S = 10.0
+
+_NOT_FOUND = 17
+_SILENCE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", 512 * 2**20),
+    ("grpc.max_send_message_length", 512 * 2**20),
+    ("grpc.enable_http_proxy", 0),
+    # gRPC's own pauses grow to two minutes, and a head that comes back should be seen at once.
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+)
+
+
+class _Unauthenticated(GcsError):
+    pass
+
+
+class Connection:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.token: str | None = None  # the one in use
+        self._cluster_id = ""
+        self._channel: grpc.aio.Channel | None = None
+
+    async def connect(self) -> str:
+        """Returns the cluster id, which goes with every later call."""
+        await self.aclose()  # certificates may have been renewed
+        tls = credentials.tls_credentials()
+        self._channel = (
+            grpc.aio.secure_channel(self.address, tls, _CHANNEL_OPTIONS)
+            if tls
+            else grpc.aio.insecure_channel(self.address, _CHANNEL_OPTIONS)
+        )
+        mode, self._cluster_id = credentials.auth_mode(), ""
+        self.token = credentials.read_token() if mode == "token" else None
+        try:
+            return await self._learn_cluster_id()
+        except _Unauthenticated:
+            if mode:
+                raise
+        # A head without auth refuses a token, so one is sent only when it is asked for.
+        self.token = credentials.read_token()
+        return await self._learn_cluster_id()
+
+    async def aclose(self) -> None:
+        if self._channel:
+            channel, self._channel = self._channel, None
+            await channel.close()
+
+    async def call(
+        self, method: str, request: Message, reply: type[Reply], timeout_s: float = TIMEOUT_S
+    ) -> Reply:
+        return reply.FromString(await self.call_raw(method, request, timeout_s))
+
+    async def call_raw(self, method: str, request: Message, timeout_s: float = TIMEOUT_S) -> bytes:
+        if self._channel is None or not self._cluster_id:
+            raise HeadReplaced(f"not connected to the GCS at {self.address}")
+        try:
+            return await self._send(self._channel, method, request, timeout_s)
+        except _Unauthenticated as error:  # a new head may have a new token too
+            raise HeadReplaced(f"another Ray cluster now has {self.address}") from error
+
+    async def kv_get(self, namespace: bytes, key: str) -> bytes | None:
+        request = wire.InternalKVGetRequest(key=key.encode(), namespace=namespace)
+        reply = await self.call(KV + "InternalKVGet", request, wire.InternalKVGetReply)
+        if reply.status.code == _NOT_FOUND:
+            return None
+        _check(reply.status)
+        return reply.value
+
+    async def kv_put(self, namespace: bytes, key: str, value: bytes, *, overwrite: bool) -> bool:
+        request = wire.InternalKVPutRequest(
+            key=key.encode(), value=value, overwrite=overwrite, namespace=namespace
+        )
+        reply = await self.call(KV + "InternalKVPut", request, wire.InternalKVPutReply)
+        _check(reply.status)
+        return reply.added
+
+    async def _learn_cluster_id(self) -> str:
+        assert self._channel
+        raw = await self._send(self._channel, NODE_INFO + "GetClusterId", wire.Empty(), TIMEOUT_S)
+        reply = wire.GetClusterIdReply.FromString(raw)
+        _check(reply.status)
+        self._cluster_id = reply.cluster_id.hex()
+        return self._cluster_id
+
+    async def _send(
+        self, channel: grpc.aio.Channel, method: str, request: Message, timeout_s: float
+    ) -> bytes:
+        metadata = [("ray_cluster_id", self._cluster_id)] if self._cluster_id else []
+        if self.token:
+            metadata.append(("authorization", f"Bearer {self.token}"))
+        call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
+        try:
+            return await call(request.SerializeToString(), timeout=timeout_s, metadata=metadata)
+        except grpc.aio.AioRpcError as error:
+            raise self._translate(error, timeout_s) from None
+
+    def _translate(self, error: grpc.aio.AioRpcError, timeout_s: float) -> GcsError:
+        code, details = error.code(), error.details() or ""
+        if code in _SILENCE:
+            timed_out = code is grpc.StatusCode.DEADLINE_EXCEEDED
+            cause = f"no answer in {timeout_s:g} s" if timed_out else details.rpartition(": ")[2]
+            return GcsUnreachable(
+                f"cannot reach the GCS at {self.address} ({cause})."
+                " Is the head up, and does RAY_USE_TLS match it?"
+            )
+        if code is grpc.StatusCode.UNAUTHENTICATED or details.startswith("AuthError"):
+            return _Unauthenticated(f"the GCS at {self.address} {self._auth_advice(details)}")
+        return GcsError(f"the GCS at {self.address} refused a call: {code.name} {details}")
+
+    def _auth_advice(self, details: str) -> str:
+        if not self.token:
+            return "needs an auth token; unset RAY_AUTH_MODE or set it to token"
+        if details.startswith("InvalidAuthToken"):
+            return f"refused our auth token; put the head's in {credentials.TOKEN_SOURCES}"
+        return "runs without auth and refuses a token; set RAY_AUTH_MODE=disabled"
+
+
+def _check(status: wire.GcsStatus) -> None:
+    if status.code:
+        raise GcsError(f"the GCS answered with status {status.code}: {status.message}")

@@ -1,0 +1,54 @@
+"""The GCS's address, token and TLS settings, from the variables that Ray itself reads."""
+
+import os
+from pathlib import Path
+
+import grpc
+
+from autoscalerd.gcs.protocol import GcsError
+
+DEFAULT_ADDRESS = "127.0.0.1:6379"
+TOKEN_SOURCES = "RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token"
+_TLS_FILES = ("RAY_TLS_CA_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_SERVER_CERT")
+
+
+def resolve_address(given: str | None) -> str:
+    address = given or os.environ.get("RAY_ADDRESS") or "auto"
+    if address == "auto":
+        return DEFAULT_ADDRESS
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not (port.isdecimal() and 0 < int(port) < 65_536):
+        raise GcsError(f"{address!r} is not a GCS address; give HOST:PORT, as in {DEFAULT_ADDRESS}")
+    return address
+
+
+def auth_mode() -> str:
+    """`token`, `disabled`, or empty to do as the head does."""
+    return os.environ.get("RAY_AUTH_MODE", "").strip().lower()
+
+
+def read_token() -> str:
+    named = os.environ.get("RAY_AUTH_TOKEN_PATH")
+    path = Path(named or "~/.ray/auth_token").expanduser()
+    try:
+        token = os.environ.get("RAY_AUTH_TOKEN", "").strip() or path.read_text("latin-1").strip()
+    except OSError as error:
+        raise GcsError(
+            f"the head needs an auth token, and {path} cannot be read ({error.strerror})."
+            f" Put the head's token in {TOKEN_SOURCES}."
+        ) from error
+    if not (token and token.isascii() and token.isprintable()):
+        raise GcsError(f"the auth token in {TOKEN_SOURCES} must be one line of ASCII text")
+    return token
+
+
+def tls_credentials() -> grpc.ChannelCredentials | None:
+    """Ray's TLS is mutual: clients present the same certificate as servers."""
+    if os.environ.get("RAY_USE_TLS", "").lower() not in ("1", "true"):
+        return None
+    if missing := [name for name in _TLS_FILES if not os.environ.get(name)]:
+        raise GcsError(f"RAY_USE_TLS is set, so {' and '.join(missing)} must be too")
+    try:
+        return grpc.ssl_channel_credentials(*(Path(os.environ[n]).read_bytes() for n in _TLS_FILES))
+    except OSError as error:
+        raise GcsError(f"the TLS file {error.filename} cannot be read: {error.strerror}") from error

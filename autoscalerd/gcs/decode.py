@@ -1,0 +1,100 @@
+"""From the wire to our model."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+
+from autoscalerd.gcs import wire_pb2 as wire
+from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
+from autoscalerd.model.demand import Demand, Gang, GangBundle, Request, Shape, Topology
+from autoscalerd.model.resources import UNIT
+from autoscalerd.model.selectors import LabelConstraint, Selector
+
+_STATUSES = {wire.DEAD: RayStatus.DEAD, wire.IDLE: RayStatus.IDLE, wire.DRAINING: RayStatus.DRAINING}
+_NO_GROUPS = frozenset[str]()
+
+
+def decode_state(state: wire.ClusterResourceState) -> ClusterState:
+    floor = (r for entry in state.cluster_resource_constraints for r in entry.resource_requests)
+    demand = Demand(
+        requests=tuple(map(_request, state.pending_resource_requests)),
+        gangs=tuple(map(_gang, state.pending_gang_resource_requests)),
+        floor=tuple(map(_request, floor)),
+    )
+    nodes = tuple(map(_node, state.node_states))
+    version = state.cluster_resource_state_version
+    return ClusterState(nodes, demand, state.cluster_session_name, version)
+
+
+def decode_legacy_floor(value: bytes | None) -> tuple[Request, ...]:
+    """Drivers that do not know of the v2 flag write a JSON list of bundles."""
+    try:
+        counts = Counter(tuple(bundle.items()) for bundle in json.loads(value or b"[]"))
+        return tuple(Request(Shape.of(dict(bundle)), count) for bundle, count in counts.items())
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        return ()  # anyone may write the key, and nonsense in it must not stop the scaling
+
+
+def _node(node: wire.NodeState) -> RayNode:
+    labels, groups, activity = node.labels, node.dynamic_labels, node.node_activity
+    return RayNode(
+        node.node_id,
+        _STATUSES.get(node.status, RayStatus.RUNNING),
+        node.instance_id,
+        node.ray_node_type_name,
+        node.instance_type_name,
+        node.node_ip_address,
+        _amounts(node.total_resources),
+        _amounts(node.available_resources),
+        {key: labels[key] for key in labels},
+        frozenset(groups) if groups else _NO_GROUPS,
+        node.idle_duration_ms / 1000,
+        tuple(activity) if activity else (),
+    )
+
+
+def _amounts(quantities: Mapping[str, float]) -> dict[str, int]:
+    # As `to_amounts`, but `items()` on a protobuf map takes twice as long.
+    return {name: round(value * UNIT) for name in quantities if (value := quantities[name])}
+
+
+def _request(entry: wire.ResourceRequestByCount) -> Request:
+    return Request(_shape(entry.request), entry.count)
+
+
+def _shape(request: wire.ResourceRequest) -> Shape:
+    return Shape.of(request.resources_bundle, map(_selector, request.label_selectors))
+
+
+def _selector(selector: wire.LabelSelector) -> Selector:
+    constraints = (
+        LabelConstraint(
+            c.label_key, c.operator == wire.LABEL_OPERATOR_NOT_IN, tuple(sorted(c.label_values))
+        )
+        for c in selector.label_constraints
+    )
+    return tuple(sorted(constraints))
+
+
+def _gang(gang: wire.GangResourceRequest) -> Gang:
+    requests, topology = gang.requests, None
+    if gang.bundle_selectors:  # the older field has no labels
+        requests = gang.bundle_selectors[0].resource_requests
+        locality = gang.bundle_selectors[0].locality_requirement
+        constraint = locality.locality_constraint
+        if constraint.label_name and constraint.placement_strategy == wire.STRICT_PACK:
+            topology = Topology(constraint.label_name, _selector(locality.label_selector))
+    bundles: list[GangBundle] = []
+    last = None
+    for request in requests:  # a group's bundles are mostly alike
+        bundles.append(bundles[-1] if request == last else _bundle(request))
+        last = request
+    return Gang(gang.details, tuple(bundles), topology)
+
+
+def _bundle(request: wire.ResourceRequest) -> GangBundle:
+    together = apart = ""
+    for constraint in request.placement_constraints:
+        together = together or constraint.affinity.label_name
+        apart = apart or constraint.anti_affinity.label_name
+    return GangBundle(_shape(request), together, apart)
