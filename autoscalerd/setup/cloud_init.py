@@ -1,0 +1,114 @@
+"""Sets a machine up from its user data, and starts Ray on every boot."""
+
+import base64
+import gzip
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from shlex import quote
+
+import yaml
+
+from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model.policy import TypeFacts
+from autoscalerd.model.problems import ConfigError, Problem
+from autoscalerd.model.tags import Tags
+from autoscalerd.setup.hashes import LaunchHasher, hash_of
+from autoscalerd.setup.mounts import Mount, mounts_of
+from autoscalerd.setup.protocol import Head, Machine, SetupFailed
+from autoscalerd.setup.recipe import Recipe
+from autoscalerd.setup.shell import Step
+
+SCRIPT_PATH = "/var/lib/cloud/scripts/per-boot/autoscalerd.sh"
+# EC2's limit, which is the lowest, less some room for what is looked up later.
+MOST_BYTES = 16_384 - 512
+_MOST_UNPACKED_BYTES = 1 << 20
+# One launch's machines share their user data, so each fills in its own id.
+_INSTANCE_ID = "AUTOSCALERD-INSTANCE-ID"
+_PREAMBLE = """\
+#!/bin/bash
+set -eo pipefail
+instance_id=$(cloud-init query instance_id)
+step() {{
+  echo "autoscalerd: $1"
+  runuser --login {user} --command "${{2//{marker}/$instance_id}}"
+}}
+"""
+
+
+class CloudInitSetup:
+    logs_in = False
+
+    def __init__(self, settings: Settings, head: Head, token: str | None) -> None:
+        """Reads the mounted files once, so that a repeated launch has the same user data."""
+        self._settings = settings
+        self._hasher = LaunchHasher(settings)
+        self._recipe = partial(
+            Recipe, settings, head, token, instance_id=_INSTANCE_ID, mounts=_packed(settings)
+        )
+        for node_type in settings.available_node_types.values():
+            if node_type.max_workers and len(self.user_data(node_type, TypeFacts())) > MOST_BYTES:
+                raise _too_large()
+
+    def launch_hashes(self, node_type: NodeTypeSettings, facts: TypeFacts) -> tuple[str, ...]:
+        """User data cannot change, so a machine can be reused only while its script is right."""
+        return hash_of([self._hasher.hashes(node_type)[0], self._script(node_type, facts)])[:1]
+
+    def user_data(self, node_type: NodeTypeSettings, facts: TypeFacts) -> str:
+        packed = gzip.compress(self._script(node_type, facts).encode(), mtime=0)
+        script = {
+            "path": SCRIPT_PATH,
+            "permissions": "0700",
+            "encoding": "gz+b64",
+            "content": base64.b64encode(packed).decode(),
+        }
+        return "#cloud-config\n" + yaml.safe_dump({"write_files": [script]})
+
+    async def run(self, machine: Machine, progress: Callable[[str], None]) -> Tags:
+        raise SetupFailed("machines set themselves up through cloud-init")
+
+    def _script(self, node_type: NodeTypeSettings, facts: TypeFacts) -> str:
+        recipe = self._recipe(node_type, facts)
+        lines = [
+            _PREAMBLE.format(user=quote(self._settings.auth.ssh_user), marker=_INSTANCE_ID),
+            f"if ! {_line(recipe.is_set_up(receipt_required=True))}; then",
+            *map(_line, recipe.set_up()),
+            "fi",
+            *map(_line, recipe.start_ray()),
+        ]
+        return "\n".join(lines) + "\n"
+
+
+def _line(step: Step) -> str:
+    call = f"step {quote(step.name)} {quote(step.script)}"
+    if step.stdin is None:
+        return f"{call} </dev/null"
+    data = base64.b64encode(gzip.compress(b"".join(step.stdin()), mtime=0)).decode()
+    return f"{call} < <(printf %s {data} | base64 -d | gzip -d)"
+
+
+def _packed(settings: Settings) -> list[Mount]:
+    try:
+        return [
+            replace(mount, packed=b"".join(_within_limit(mount.archive(with_times=False))))
+            for mount in mounts_of(settings)
+        ]
+    except OSError as error:
+        raise ConfigError([Problem("file_mounts", f"cannot be read: {error}")]) from error
+
+
+def _within_limit(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    size = 0
+    for chunk in chunks:
+        size += len(chunk)
+        if size > _MOST_UNPACKED_BYTES:
+            raise _too_large()
+        yield chunk
+
+
+def _too_large() -> ConfigError:
+    message = (
+        "the commands and mounted files do not fit in 16 KB of user data; "
+        "fetch large files in a setup command, or use ssh"
+    )
+    return ConfigError([Problem("autoscalerd.worker_setup", message)])

@@ -1,0 +1,101 @@
+"""Chooses how Ray gets started on a cluster's machines."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from autoscalerd.config.options import node_config_key
+from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model.policy import TypeFacts
+from autoscalerd.model.problems import ConfigError, Findings, Problem
+from autoscalerd.model.tags import Tags
+from autoscalerd.setup.hashes import LaunchHasher
+from autoscalerd.setup.protocol import Head, Machine, SetupFailed, WorkerSetup
+
+_STARTS_RAY_ITSELF = ("kuberay", "process", "readonly")
+_TAKES_NO_USER_DATA = ("azure", "gcp", "local", "vsphere")
+
+
+class NoSetup:
+    """For machines that start Ray themselves."""
+
+    logs_in = False
+
+    def __init__(self, settings: Settings) -> None:
+        self._hasher = LaunchHasher(settings)
+
+    def launch_hashes(self, node_type: NodeTypeSettings, facts: TypeFacts) -> tuple[str, ...]:
+        return self._hasher.hashes(node_type)
+
+    def user_data(self, node_type: NodeTypeSettings, facts: TypeFacts) -> str:
+        return ""
+
+    async def run(self, machine: Machine, progress: Callable[[str], None]) -> Tags:
+        raise SetupFailed("this provider's machines start Ray themselves")
+
+
+def check_setup(settings: Settings) -> Findings:
+    """A missing file is only a warning, since the check may run far from the daemon."""
+    if not _we_start_ray(settings):
+        return Findings()
+    problems, warnings, lookups = list(_problems(settings)), list(_missing_mounts(settings)), []
+    if not settings.worker_start_ray_commands:
+        warnings.append(Problem("worker_start_ray_commands", "is empty, so nothing starts Ray"))
+    if settings.autoscalerd.worker_setup == "ssh":
+        key = settings.auth.ssh_private_key
+        if key is None:
+            found = "~/ray_bootstrap_key.pem, or else this user's own SSH keys"
+            lookups.append(Problem("auth.ssh_private_key", found))
+        elif "PRIVATE KEY" in key:
+            problems.append(Problem("auth.ssh_private_key", "must be a file's path, not the key"))
+        elif not _exists(key):
+            warnings.append(Problem("auth.ssh_private_key", _not_here(key)))
+    return Findings(tuple(problems), tuple(warnings), tuple(lookups))
+
+
+def create_setup(settings: Settings, head: Head, token: str | None) -> WorkerSetup:
+    """Reads files, so it belongs in a thread. Raises ConfigError."""
+    if not _we_start_ray(settings):
+        return NoSetup(settings)
+    if problems := [*check_setup(settings).problems, *_missing_mounts(settings)]:
+        raise ConfigError(problems)
+    if settings.autoscalerd.worker_setup == "cloud-init":
+        from autoscalerd.setup.cloud_init import CloudInitSetup
+
+        return CloudInitSetup(settings, head, token)
+    from autoscalerd.setup.over_ssh import SshSetup
+
+    return SshSetup(settings, head, token)
+
+
+def _we_start_ray(settings: Settings) -> bool:
+    provider = settings.provider
+    return not provider.disable_node_updaters and provider.type not in _STARTS_RAY_ITSELF
+
+
+def _problems(settings: Settings) -> Iterator[Problem]:
+    if settings.autoscalerd.worker_setup != "cloud-init":
+        return
+    if (kind := settings.provider.type) in _TAKES_NO_USER_DATA:
+        yield Problem("autoscalerd.worker_setup", f"{kind} takes no user data; use ssh")
+    for name, node_type in settings.available_node_types.items():
+        if node_type.max_workers and node_type.node_config.get("UserData"):
+            fix = "move its commands to initialization_commands"
+            message = f"cannot be combined with worker_setup: cloud-init; {fix}"
+            yield Problem(f"{node_config_key(name)}.UserData", message)
+
+
+def _missing_mounts(settings: Settings) -> Iterator[Problem]:
+    for target, source in settings.file_mounts.items():
+        if not _exists(source):
+            yield Problem(f"file_mounts.{target}", _not_here(source))
+
+
+def _exists(path: str) -> bool:
+    try:
+        return Path(path).expanduser().exists()
+    except (OSError, RuntimeError):  # unreadable, or in the home of an unknown user
+        return False
+
+
+def _not_here(path: str) -> str:
+    return f"{path} is not on this machine, and is needed where the daemon runs"

@@ -1,0 +1,118 @@
+"""Runs steps on one machine over SSH."""
+
+import asyncio
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import asyncssh
+
+from autoscalerd.config.settings import Settings
+from autoscalerd.model.problems import ConfigError, Problem
+from autoscalerd.setup.protocol import SetupFailed
+from autoscalerd.setup.shell import Step
+
+HEAD_KEY = "~/ray_bootstrap_key.pem"
+
+_CONNECT_TIMEOUT_S = 20.0
+_KEPT_BYTES = 16_384
+_WRITE_BYTES = 1 << 18
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    status: int  # negative for a signal
+    output: str  # its end, from both streams
+
+
+class Login:
+    def __init__(self, settings: Settings) -> None:
+        """Reads the key. Raises ConfigError."""
+        self._port = settings.autoscalerd.ssh_port
+        path = settings.auth.ssh_private_key
+        if path is None and Path(HEAD_KEY).expanduser().exists():
+            path = HEAD_KEY
+        # With no key named, asyncssh tries the user's own keys and agent, as ssh does.
+        keys = {"client_keys": [_read_key(path)], "agent_path": None} if path else {}
+        self._options = asyncssh.SSHClientConnectionOptions(
+            config=None,
+            username=settings.auth.ssh_user,
+            known_hosts=None,  # a new machine's host key cannot be known beforehand
+            x509_trusted_certs=None,
+            preferred_auth="publickey",
+            connect_timeout=_CONNECT_TIMEOUT_S,
+            keepalive_interval=15,
+            keepalive_count_max=8,
+            **keys,
+        )
+
+    async def connect(self, ip: str) -> asyncssh.SSHClientConnection:
+        """Raises OSError or asyncssh.Error."""
+        return await asyncssh.connect(ip, self._port, config=None, options=self._options)
+
+
+async def run_step(connection: asyncssh.SSHClientConnection, step: Step) -> Outcome:
+    """Raises OSError or asyncssh.Error if the connection breaks."""
+    # With a terminal, sshd does not wait for what a command leaves in the background.
+    terminal = None if step.stdin else "dumb"
+    process: asyncssh.SSHClientProcess[bytes] = await connection.create_process(
+        step.script, term_type=terminal, term_size=(200, 50), stderr=asyncssh.STDOUT, encoding=None
+    )
+    async with process:
+        reading = asyncio.create_task(_end_of(process.stdout))
+        try:
+            if step.stdin:
+                await _feed(process.stdin, step.name, step.stdin)
+            output = await reading
+        finally:
+            reading.cancel()
+        await process.wait_closed()
+    if process.returncode is None:
+        raise ConnectionResetError("the connection was lost")
+    return Outcome(process.returncode, output)
+
+
+def describe_error(error: Exception) -> str:
+    return "timed out" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+
+
+async def _feed(
+    stdin: asyncssh.SSHWriter[bytes], name: str, source: Callable[[], Iterator[bytes]]
+) -> None:
+    chunks = source()
+    # If the command ends early, its status and output say why.
+    with suppress(BrokenPipeError):
+        while data := await asyncio.to_thread(_next_batch, name, chunks):
+            stdin.write(data)
+            await stdin.drain()
+        stdin.write_eof()
+
+
+def _next_batch(name: str, chunks: Iterator[bytes]) -> bytes:
+    batch = bytearray()
+    try:
+        while len(batch) < _WRITE_BYTES and (chunk := next(chunks, None)) is not None:
+            batch += chunk
+    except OSError as error:
+        raise SetupFailed(f"{name} failed: {error}") from error
+    return bytes(batch)
+
+
+async def _end_of(stdout: asyncssh.SSHReader[bytes]) -> str:
+    kept = b""
+    while data := await stdout.read(_KEPT_BYTES):
+        kept = (kept + data)[-_KEPT_BYTES:]
+    return _TERMINAL_CODES.sub("", kept.decode(errors="replace"))
+
+
+def _read_key(path: str) -> asyncssh.SSHKey:
+    try:
+        return asyncssh.read_private_key(Path(path).expanduser())
+    except OSError as error:
+        message = f"cannot read {path}: {error.strerror}"
+    except (asyncssh.KeyImportError, asyncssh.KeyEncryptionError):
+        message = f"{path} is not a private key that can be used without a passphrase"
+    raise ConfigError([Problem("auth.ssh_private_key", message)])
