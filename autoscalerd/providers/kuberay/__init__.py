@@ -1,0 +1,1 @@
+"""Workers as pods of a RayCluster, which the KubeRay operator makes."""

@@ -1,0 +1,123 @@
+"""Scales a RayCluster by patching its worker groups, within the role that KubeRay grants."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+
+from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model.policy import TypeFacts
+from autoscalerd.model.problems import Findings
+from autoscalerd.providers.driver import (
+    Capabilities,
+    Driver,
+    DriverContext,
+    Failures,
+    Instance,
+    LaunchRequest,
+)
+from autoscalerd.providers.errors import Gone, Misconfigured, NoCapacity, ProviderError, ReadOnly
+from autoscalerd.providers.kuberay.groups import Edit
+from autoscalerd.providers.kuberay.ledger import annotations_with
+from autoscalerd.providers.kuberay.node_types import facts_of, settings_from
+from autoscalerd.providers.kuberay.options import check_settings, find_access, find_namespace
+from autoscalerd.providers.kuberay.pods import CLUSTER_LABEL, name_of
+from autoscalerd.providers.kuberay.view import View
+from autoscalerd.providers.kubernetes.client import (
+    KubernetesClient,
+    resource_path,
+    retrying_conflicts,
+)
+
+
+class KubeRayDriver(Driver):
+    capabilities = Capabilities(
+        launch_batch=1000,
+        terminate_batch=1000,
+        tag_batch=0,
+        concurrent_writes=1,  # all writes go to one object
+        list_interval_s=2.0,
+        listing_lag_s=0.0,
+        starts_ray=True,
+        exclusive=True,
+        supplies_node_types=True,
+    )
+
+    def __init__(self, context: DriverContext) -> None:
+        super().__init__(context)
+        self._client = KubernetesClient(lambda: find_access(context.settings))
+        self._absent_since: Mapping[str, float] = {}
+
+    @classmethod
+    def check(cls, settings: Settings) -> Findings:
+        return check_settings(settings)
+
+    async def adjust_settings(self, settings: Settings) -> Settings:
+        return settings_from(await self._client.get(self._cluster_path()), settings)
+
+    async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
+        return facts_of(node_type)
+
+    async def list_instances(self) -> Sequence[Instance]:
+        view = await self._read()
+        self._absent_since = view.absent_since
+        return list(view.instances())
+
+    async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
+        return await retrying_conflicts(lambda: self._launch(request))
+
+    async def terminate(self, ids: Sequence[str]) -> Failures:
+        return await retrying_conflicts(lambda: self._terminate(set(ids)))
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _launch(self, request: LaunchRequest) -> list[Instance]:
+        view = await self._read()
+        group = view.groups.get(request.node_type.name)
+        if group is None:
+            raise Misconfigured(f"the RayCluster has no group {request.node_type.name}")
+        if request.token not in group.ledger.launches:
+            if blocked := view.blocked(group):
+                raise NoCapacity(f"{blocked[0].id} is still waiting: {blocked[0].detail}")
+            edit = group.grown(request.count, request.token, view.now)
+            await self._patch(view, {group.name: edit})
+            group.ledger = edit.ledger
+        replicas = map(group.awaited, group.ledger.launches[request.token].numbers)
+        return [host for replica in replicas for host in view.hosts_of(group, replica)]
+
+    async def _terminate(self, ids: set[str]) -> Failures:
+        view = await self._read()
+        failures: dict[str, ProviderError] = {i: Gone(f"there is no worker {i}") for i in ids}
+        for head in ids.intersection(map(name_of, view.heads)):
+            failures[head] = ReadOnly(f"{head} is the head, which is never removed")
+        edits = {}
+        for group in view.groups.values():
+            own = ids.intersection(host for replica in group.replicas for host in replica.ids)
+            failures = {i: error for i, error in failures.items() if i not in own}
+            try:
+                if edit := group.without(own):
+                    edits[group.name] = edit
+            except Misconfigured as error:
+                failures |= dict.fromkeys(own, error)
+        if edits:
+            await self._patch(view, edits)
+        return failures
+
+    async def _read(self) -> View:
+        # Pods first: the other way round, a scale-down in between would look like a missing pod.
+        settings = self.context.settings
+        path = resource_path("v1", find_namespace(settings), "pods")
+        pods = await self._client.list_all(path, f"{CLUSTER_LABEL}={settings.cluster_name}")
+        cluster = await self._client.get(self._cluster_path())
+        return View(cluster, pods, time.time(), self._absent_since)
+
+    async def _patch(self, view: View, edits: Mapping[str, Edit]) -> None:
+        ledgers = {name: group.ledger for name, group in view.groups.items()}
+        ledgers |= {name: edit.ledger for name, edit in edits.items()}
+        values = {at: value for edit in edits.values() for at, value in edit.values.items()}
+        values["/metadata/annotations"] = annotations_with(view.cluster, ledgers)
+        await self._client.json_patch(self._cluster_path(), view.cluster, values)
+
+    def _cluster_path(self) -> str:
+        settings, api = self.context.settings, f"ray.io/{os.environ.get('KUBERAY_CRD_VER', 'v1')}"
+        return resource_path(api, find_namespace(settings), "rayclusters", settings.cluster_name)

@@ -1,0 +1,124 @@
+"""Turns a RayCluster into settings, so that no cluster file is needed."""
+
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.config.values import Number
+from autoscalerd.model.policy import TypeFacts
+from autoscalerd.model.problems import ConfigError, Problem
+from autoscalerd.providers.kuberay.resources import pod_resources
+from autoscalerd.providers.kubernetes.client import Object
+
+T = TypeVar("T")
+
+HEAD_TYPE = "headgroup"
+PRICES = "autoscalerd/prices"
+PENDING_TIMEOUT = "autoscalerd/pending-timeout-seconds"
+
+_USUAL_IDLE_TIMEOUT_S = 60
+_USUAL_PENDING_TIMEOUT_S = 120.0
+_NO_LIMIT = 2**31 - 1
+_PRICE_LIST: TypeAdapter[dict[str, float]] = TypeAdapter(dict[str, Number])
+_SECONDS: TypeAdapter[float] = TypeAdapter(Number)
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    """A group's limits in replicas, as the operator applies them."""
+
+    least: int
+    most: int
+    hosts: int
+
+    @classmethod
+    def of(cls, cluster: Object, group: Object) -> Self:
+        suspended = group.get("suspend") or cluster["spec"].get("suspend")
+        most = 0 if suspended else max(0, group.get("maxReplicas", _NO_LIMIT))
+        least = min(max(0, group.get("minReplicas", 0)), most)
+        return cls(least, most, max(1, group.get("numOfHosts", 1)))
+
+    def clamp(self, replicas: int) -> int:
+        return min(max(replicas, self.least), self.most)
+
+
+def worker_groups(cluster: Object) -> list[Object]:
+    return list(cluster["spec"].get("workerGroupSpecs") or ())
+
+
+def settings_from(cluster: Object, written: Settings) -> Settings:
+    """Raises ConfigError with every problem in the RayCluster."""
+    problems: list[Problem] = []
+    if not cluster["spec"].get("enableInTreeAutoscaling"):
+        message = "must be true, or the operator deletes pods of its own choosing"
+        problems.append(Problem("spec.enableInTreeAutoscaling", message))
+    prices = _annotation(cluster, PRICES, _PRICE_LIST, problems, '{"GROUP": 0.25}') or {}
+    _annotation(cluster, PENDING_TIMEOUT, _SECONDS, problems, "120")
+    options = cluster["spec"].get("autoscalerOptions") or {}
+    idle_timeout_s = max(0, options.get("idleTimeoutSeconds", _USUAL_IDLE_TIMEOUT_S))
+    types = {HEAD_TYPE: NodeTypeSettings(name=HEAD_TYPE)}
+    for group in worker_groups(cluster):
+        name = group["groupName"]
+        try:
+            if name in types:
+                raise ValueError("has the name of the head's group or of another")
+            base = written.available_node_types.get(name) or NodeTypeSettings(name=name)
+            types[name] = _node_type(cluster, group, base, idle_timeout_s, prices.get(name))
+        except ValueError as error:
+            problems.append(Problem(f"spec.workerGroupSpecs[{name}]", str(error)))
+    if problems:
+        source = f"RayCluster {cluster['metadata']['name']}"
+        raise ConfigError(Problem(problem.key, problem.message, source) for problem in problems)
+    conservative = options.get("upscalingMode") == "Conservative"
+    return written.model_copy(
+        update={
+            "available_node_types": types,
+            "head_node_type": HEAD_TYPE,
+            "max_workers": sum(node_type.max_workers for node_type in types.values()),
+            "idle_timeout_minutes": idle_timeout_s / 60,
+            "upscaling_speed": 1.0 if conservative else written.upscaling_speed,
+        }
+    )
+
+
+def facts_of(node_type: NodeTypeSettings) -> TypeFacts:
+    config = node_type.node_config
+    return TypeFacts(resources=config.get("resources", {}), hosts=config.get("hosts", 1))
+
+
+def pending_timeout_s(cluster: Object) -> float:
+    """A bad value is reported with the settings, and must not stop lists meanwhile."""
+    seconds = _annotation(cluster, PENDING_TIMEOUT, _SECONDS, [], "")
+    return _USUAL_PENDING_TIMEOUT_S if seconds is None else seconds
+
+
+def _node_type(
+    cluster: Object, group: Object, base: NodeTypeSettings, idle_s: float, price: float | None
+) -> NodeTypeSettings:
+    bounds = Bounds.of(cluster, group)
+    return base.model_copy(
+        update={
+            # The fleet describes a type anew only when its settings change, so its facts are here.
+            "node_config": {"resources": pod_resources(group), "hosts": bounds.hosts},
+            "labels": (group.get("labels") or {}) | base.labels,
+            "min_workers": bounds.least * bounds.hosts,
+            "max_workers": bounds.most * bounds.hosts,
+            "idle_timeout_s": float(max(0, group.get("idleTimeoutSeconds", idle_s))),
+            "priority": group.get("priority", 0),
+            "price_per_hour": base.price_per_hour if price is None else price,
+        }
+    )
+
+
+def _annotation(
+    cluster: Object, name: str, kind: TypeAdapter[T], problems: list[Problem], example: str
+) -> T | None:
+    text = (cluster["metadata"].get("annotations") or {}).get(name)
+    try:
+        return None if text is None else kind.validate_json(text)
+    except ValidationError:
+        message = f"must look like '{example}', with no number below zero"
+        problems.append(Problem(f"metadata.annotations[{name}]", message))
+        return None

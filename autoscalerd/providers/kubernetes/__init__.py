@@ -1,0 +1,1 @@
+"""The little of Kubernetes that the KubeRay and vSphere drivers share."""

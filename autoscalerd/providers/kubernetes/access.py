@@ -1,0 +1,54 @@
+"""Where an API server is, how it is trusted, and who we are to it."""
+
+import base64
+import re
+import ssl
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from autoscalerd.providers.errors import Misconfigured
+
+_PEM = "-----BEGIN"
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    server: str  # a base URL
+    tls: ssl.SSLContext
+    token: Callable[[], str] = field(repr=False)  # asked before each call, since tokens rotate
+
+
+def read_token(path: Path) -> str:
+    try:
+        return path.expanduser().read_text(errors="replace")
+    except OSError as error:
+        raise Misconfigured(f"cannot read the token in {path}: {error.strerror}") from None
+
+
+def bearer(token: str) -> str:
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        raise Misconfigured("the Kubernetes token must be one line of text, with no spaces")
+    return f"Bearer {token.strip()}"
+
+
+def trusting(authority: str | None) -> ssl.SSLContext:
+    """`authority` is a file's path, PEM text, or that in base64. With none, the system's apply."""
+    if not authority:
+        return ssl.create_default_context()
+    text = _as_pem(authority)
+    try:
+        if text:
+            return ssl.create_default_context(cadata=text)
+        return ssl.create_default_context(cafile=Path(authority).expanduser())
+    except (OSError, TypeError) as error:
+        source = "the text given" if text else authority[:200]
+        raise Misconfigured(f"cannot read a CA certificate from {source}") from error
+
+
+def _as_pem(value: str) -> str | None:
+    try:
+        text = value if _PEM in value else base64.b64decode(value).decode("ascii")
+    except ValueError:
+        return None
+    return text if _PEM in text else None

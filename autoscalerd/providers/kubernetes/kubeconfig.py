@@ -1,0 +1,74 @@
+"""Access by the current context of a kubeconfig file."""
+
+import base64
+import os
+import ssl
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from autoscalerd.providers.errors import Misconfigured
+from autoscalerd.providers.kubernetes.access import Access, read_token, trusting
+
+
+def kubeconfig_path() -> Path:
+    first = os.environ.get("KUBECONFIG", "").split(os.pathsep)[0]
+    return Path(first or "~/.kube/config").expanduser()
+
+
+def from_kubeconfig(path: Path) -> Access:
+    cluster, user = _current_context(path)
+    if not cluster.get("server"):
+        raise Misconfigured(f"the current context of {path} names no server")
+    authority = cluster.get("certificate-authority-data")
+    if not authority and (file := cluster.get("certificate-authority")):
+        authority = str(path.parent / file)
+    tls = trusting(authority)
+    if user.keys() & {"client-certificate", "client-certificate-data"}:
+        _present_certificate(tls, user, path)
+    elif not user.keys() & {"token", "tokenFile"}:
+        raise Misconfigured(
+            f"the user in {path} needs a token or a client certificate; plugins are not run"
+        )
+    return Access(cluster["server"], tls, lambda: _token(path))
+
+
+def _token(path: Path) -> str:
+    """Read afresh, since each login rewrites the file."""
+    _, user = _current_context(path)
+    if file := user.get("tokenFile"):
+        return read_token(path.parent / file)
+    return str(user.get("token") or "")
+
+
+def _current_context(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    try:
+        config = yaml.safe_load(path.read_bytes())
+        context = _named(config, "context", config["current-context"])
+        cluster = _named(config, "cluster", context["cluster"])
+        return cluster, _named(config, "user", context["user"])
+    except OSError as error:
+        raise Misconfigured(f"cannot read the kubeconfig {path}: {error.strerror}") from None
+    except (yaml.YAMLError, LookupError, TypeError, ValueError):
+        # The cause is left out, since a parser's message quotes the file.
+        raise Misconfigured(f"{path} is not a kubeconfig with a current context") from None
+
+
+def _named(config: dict[str, Any], kind: str, name: str) -> dict[str, Any]:
+    return dict({entry["name"]: entry[kind] for entry in config[f"{kind}s"]}[name])
+
+
+def _present_certificate(tls: ssl.SSLContext, user: dict[str, Any], path: Path) -> None:
+    def content(key: str) -> bytes:
+        data = user.get(f"{key}-data")
+        return base64.b64decode(data) if data else (path.parent / user[key]).read_bytes()
+
+    try:
+        with tempfile.NamedTemporaryFile() as pair:  # ssl reads keys only from files
+            pair.write(content("client-certificate") + b"\n" + content("client-key"))
+            pair.flush()
+            tls.load_cert_chain(pair.name, password="")
+    except (OSError, KeyError, ValueError):
+        raise Misconfigured(f"cannot load the client certificate and key of {path}") from None
