@@ -1,0 +1,97 @@
+"""Reads instances from ECS."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+
+from autoscalerd.model import tags as tag
+from autoscalerd.providers.aliyun.api import Api, Json
+from autoscalerd.providers.driver import Instance, InstanceState
+from autoscalerd.providers.errors import Misconfigured
+
+_PAGE = 100
+_MOST_TAG_MATCHES = 1000  # DescribeInstances leaves out the rest, and does not say so
+_STATES = {
+    "Running": InstanceState.RUNNING,
+    "Stopping": InstanceState.STOPPING,
+    "Stopped": InstanceState.STOPPED,
+}
+
+
+async def by_cluster(api: Api, cluster_name: str) -> list[Json]:
+    wanted = [{"Key": tag.CLUSTER_NAME, "Value": cluster_name}]
+    found = {record["InstanceId"]: record for record in await _describe(api, Tag=wanted)}
+    if len(found) >= _MOST_TAG_MATCHES:
+        rows = await api.pages(
+            "ListTagResources", "TagResource", ResourceType="instance", Tag=wanted
+        )
+        found |= await by_id(api, sorted({row["ResourceId"] for row in rows} - found.keys()))
+    return list(found.values())
+
+
+async def by_id(api: Api, ids: Sequence[str]) -> dict[str, Json]:
+    return {
+        record["InstanceId"]: record
+        for first in range(0, len(ids), _PAGE)
+        for record in await _describe(api, InstanceIds=json.dumps(ids[first : first + _PAGE]))
+    }
+
+
+async def find_head(api: Api, cluster_name: str, ip: str) -> Json:
+    """Addresses repeat between networks and names between clusters, so each narrows the other."""
+    address = {"InstanceNetworkType": "vpc", "PrivateIpAddresses": json.dumps([ip])}
+    at_address = await _describe(api, **address) if ip else []
+    if len(at_address) == 1:
+        return at_address[0]
+    marks = {tag.CLUSTER_NAME: cluster_name, tag.NODE_KIND: tag.KIND_HEAD}
+    heads = [
+        record
+        for record in at_address or await by_cluster(api, cluster_name)
+        if marks.items() <= _tags(record).items() and record["Status"] == "Running"
+    ]
+    if len(heads) != 1:
+        raise Misconfigured(
+            "cannot tell which ECS instance is the head, to copy its network: "
+            "set provider.v_switch_id and provider.security_group_id"
+        )
+    return heads[0]
+
+
+def is_being_reclaimed(record: Json) -> bool:
+    return "Recycling" in _locks(record)
+
+
+def to_instance(record: Json, notice_deadline: float | None) -> Instance:
+    state = _STATES.get(record["Status"], InstanceState.PENDING)
+    addresses = record.get("VpcAttributes", {}).get("PrivateIpAddress", {}).get("IpAddress")
+    spot = record.get("SpotStrategy") not in (None, "", "NoSpot")
+    bills_while_stopped = (
+        record.get("InstanceChargeType") == "PrePaid"
+        or record.get("LocalStorageAmount")
+        or (state is InstanceState.STOPPED and record.get("StoppedMode") != "StopCharging")
+    )
+    created, locks = record.get("CreationTime"), _locks(record)
+    return Instance(
+        id=record["InstanceId"],
+        state=state,
+        tags=_tags(record),
+        private_ip=addresses[0] if addresses else "",
+        zone=record.get("ZoneId", ""),
+        spot=spot,
+        reusable=not (spot or locks or bills_while_stopped),
+        launched_at=datetime.fromisoformat(created).timestamp() if created else None,
+        notice_deadline=notice_deadline,
+        detail=f"locked by ECS: {', '.join(locks)}" if locks else "",
+    )
+
+
+async def _describe(api: Api, **filters: object) -> list[Json]:
+    return await api.pages("DescribeInstances", "Instance", MaxResults=_PAGE, **filters)
+
+
+def _tags(record: Json) -> dict[str, str]:
+    return {t["TagKey"]: t.get("TagValue", "") for t in record.get("Tags", {}).get("Tag", [])}
+
+
+def _locks(record: Json) -> list[str]:
+    return [lock["LockReason"] for lock in record.get("OperationLocks", {}).get("LockReason", [])]

@@ -1,0 +1,175 @@
+"""The keys of `provider` and `node_config`, and what `check` says of them."""
+
+import re
+from collections.abc import Iterator
+from ipaddress import IPv4Network
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from autoscalerd.config.options import check_options, combine, node_config_key, parse_options
+from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.config.values import Count, Name, PositiveNumber
+from autoscalerd.model.problems import Findings, Problem
+
+_MOST_USER_TAGS = 10  # of an instance's 20; Ray's and ours take the rest
+_LONGEST_TAG = 128
+_SET_BY_US = ("Amount", "MinAmount", "ClientToken", "RegionId", "DryRun")
+# Ray's example holds these keys of EC2, which Ray never sends.
+EC2_KEYS = {
+    "BlockDeviceMappings": "to size the disk, set SystemDisk: {Size: 100}",
+    "InstanceMarketOptions": "for spot instances, set SpotStrategy: SpotAsPriceGo",
+}
+
+
+def _region(value: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]+", value):
+        raise ValueError("must be a region id, such as cn-hangzhou")
+    return value
+
+
+def _tag_value(value: str) -> str:
+    if len(value) > _LONGEST_TAG or re.search(r"^acs:|https?://", value):
+        raise ValueError("must fit an ECS tag: 128 characters, no URL, and no leading acs:")
+    return value
+
+
+def _tag_key(value: str) -> str:
+    if value.startswith("aliyun"):
+        raise ValueError("must not start with aliyun")
+    return _tag_value(value)
+
+
+Ids = Annotated[tuple[Name, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+class _Keys(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="ignore", hide_input_in_errors=True)
+
+
+class Rule(_Keys):
+    port_range: Name
+    source_cidr_ip: Name
+    ip_protocol: Name
+
+
+class ProviderOptions(_Keys):
+    region: Annotated[str, AfterValidator(_region)]
+    access_key: str = Field("", repr=False)
+    access_key_secret: str = Field("", repr=False)
+    ram_role_name: str = ""
+    metadata_endpoint: Name = "http://100.100.100.200"
+    v_switch_id: Ids = ()
+    security_group_id: Ids = ()
+    key_name: str = ""
+    # Only `bootstrap` reads these.
+    vpc_id: str = ""
+    zone_id: Ids = ()
+    cidr_block: IPv4Network = IPv4Network("172.16.0.0/20")
+    security_group_rule: tuple[Rule, ...] = ()
+
+
+class UserTag(_Keys):
+    Key: Annotated[Name, AfterValidator(_tag_key)]
+    Value: Annotated[str, AfterValidator(_tag_value)] = ""
+
+
+class NodeConfig(_Keys):
+    """RunInstances input. What is not named here is passed on as it is."""
+
+    model_config = ConfigDict(extra="allow")
+
+    InstanceType: Name
+    ImageId: Name
+    VSwitchId: Ids = ()
+    SecurityGroupId: Ids = ()
+    SecurityGroupIds: Ids = ()
+    KeyPairName: str = ""
+    SpotStrategy: Literal["NoSpot", "SpotAsPriceGo", "SpotWithPriceLimit"] = "NoSpot"
+    SpotPriceLimit: PositiveNumber | None = None
+    InternetMaxBandwidthOut: Count = 0
+    InstanceChargeType: Literal["PostPaid"] = "PostPaid"  # a subscription cannot be released
+    UserData: str = Field("", repr=False)
+    Tag: tuple[UserTag, ...] = ()
+
+    @property
+    def security_groups(self) -> tuple[str, ...]:
+        return self.SecurityGroupId + self.SecurityGroupIds
+
+
+def provider_options(settings: Settings) -> ProviderOptions:
+    return parse_options(ProviderOptions, settings.provider.options, "provider")
+
+
+def node_config(node_type: NodeTypeSettings) -> NodeConfig:
+    return parse_options(NodeConfig, node_type.node_config, node_config_key(node_type.name))
+
+
+def check(settings: Settings) -> Findings:
+    node_types = settings.available_node_types.values()
+    findings = combine(
+        [
+            check_options(ProviderOptions, settings.provider.options, "provider"),
+            *(
+                check_options(NodeConfig, t.node_config, node_config_key(t.name))
+                for t in node_types
+            ),
+        ]
+    )
+    if findings.problems:
+        return findings
+    options = provider_options(settings)
+    return combine(
+        [
+            findings,
+            Findings(tuple(_unfit_names(settings))),
+            _check_credentials(options),
+            *(_check_type(node_type, options, settings) for node_type in node_types),
+        ]
+    )
+
+
+def _unfit_names(settings: Settings) -> Iterator[Problem]:
+    names = {f"available_node_types.{name}": name for name in settings.available_node_types}
+    for key, name in {"cluster_name": f"ray-{settings.cluster_name}-worker", **names}.items():
+        try:
+            _tag_value(name)
+        except ValueError as error:
+            yield Problem(key, str(error))
+
+
+def _check_credentials(options: ProviderOptions) -> Findings:
+    if bool(options.access_key) != bool(options.access_key_secret):
+        missing = "access_key_secret" if options.access_key else "access_key"
+        return Findings((Problem(f"provider.{missing}", "is required with the other half"),))
+    if options.access_key:
+        return Findings()
+    source = "from the environment, else from this machine's RAM role"
+    return Findings(lookups=(Problem("provider.access_key", source),))
+
+
+def _check_type(
+    node_type: NodeTypeSettings, options: ProviderOptions, settings: Settings
+) -> Findings:
+    config, written = node_config(node_type), node_type.node_config
+    problems = {
+        name: "is set by the autoscaler; remove it" for name in _SET_BY_US if name in written
+    }
+    if len(config.Tag) > _MOST_USER_TAGS:
+        problems["Tag"] = f"may hold {_MOST_USER_TAGS} tags at most; the autoscaler needs the rest"
+    if config.UserData and settings.autoscalerd.worker_setup == "cloud-init":
+        problems["UserData"] = "cannot be used with cloud-init set-up; use initialization_commands"
+    warnings = {name: f"is not used; {hint}" for name, hint in EC2_KEYS.items() if name in written}
+    lookups = {}
+    if node_type.max_workers:
+        lookups["InstanceType"] = "its CPUs, memory and GPUs"
+        if not config.VSwitchId and not options.v_switch_id:
+            lookups["VSwitchId"] = "that of the head's instance"
+        if not config.security_groups and not options.security_group_id:
+            lookups["SecurityGroupIds"] = "those of the head's instance"
+
+    def keyed(messages: dict[str, str]) -> tuple[Problem, ...]:
+        key = node_config_key(node_type.name)
+        return tuple(Problem(f"{key}.{name}", message) for name, message in messages.items())
+
+    return Findings(keyed(problems), keyed(warnings), keyed(lookups))

@@ -1,0 +1,274 @@
+"""Alibaba Cloud ECS on loopback. Methods with capitals are its actions."""
+
+import base64
+import json
+import re
+from datetime import UTC, datetime
+
+from aiohttp import web
+
+from tests.support.fake_aliyun_gateway import (
+    ACCESS_KEY,
+    SECRET,
+    Gateway,
+    needed,
+    page_by_token,
+    unflatten,
+)
+from tests.support.fake_aliyun_network import VPC_ACTIONS, Network
+from tests.support.fake_vm_cloud import ApiError, FakeVmCloud, require
+
+REGION = "cn-hangzhou"
+IMAGE = "ubuntu_22_04_x64_20G_alibase_20240926.vhd"
+TYPES = {
+    "ecs.n4.large": {"CpuCoreCount": 2, "MemorySize": 4.0},
+    "ecs.n4.2xlarge": {"CpuCoreCount": 8, "MemorySize": 16.0},
+    "ecs.g7.large": {"CpuCoreCount": 2, "MemorySize": 8.0},
+    "ecs.i3.xlarge": {"CpuCoreCount": 4, "MemorySize": 32.0, "LocalStorageAmount": 1},
+    "ecs.gn6i-c4g1.xlarge": {
+        "CpuCoreCount": 4,
+        "MemorySize": 15.0,
+        "GPUAmount": 1,
+        "GPUSpec": "NVIDIA T4",
+    },
+}
+NETWORK = {"VSwitchId": "vsw-1", "SecurityGroupId": "sg-1"}
+
+
+class FakeAliyun(FakeVmCloud):
+    RUNNING, STOPPED = "Running", "Stopped"
+
+    def __init__(self, **behaviour):
+        super().__init__(**behaviour)
+        self.gateway, self.network = Gateway(), Network()
+        self.stock = {}  # by (zone, instance type); unlimited where absent
+        self.requests = []  # (action, parameters)
+        self._launches = {}  # by client token
+
+    @property
+    def provider(self):
+        """A cluster file's `provider` section for this cloud."""
+        keys = {"access_key": ACCESS_KEY, "access_key_secret": SECRET}
+        network = {"v_switch_id": "vsw-1", "security_group_id": "sg-1"}
+        urls = {"endpoint": self.url, "metadata_endpoint": self.url}
+        return {"type": "aliyun", "region": REGION, **urls, **keys, **network}
+
+    @property
+    def write_calls(self):
+        return sum(n for action, n in self.calls.items() if not action.startswith(("Desc", "List")))
+
+    def add_instance(self, tags, ip=None, **launch):
+        """A running instance that the driver did not launch. No callback sees it."""
+        launch = {"InstanceType": "ecs.n4.large", **NETWORK, **launch}
+        return self.create_vm("i-{:017x}", "Running", tags, launch, ip)
+
+    def reclaim(self, instance_id):
+        """Give a spot instance its notice."""
+        self.vms[instance_id].locks.append("Recycling")
+        self.publish(self.vms[instance_id])
+
+    def answer(self, request, body):
+        if request.path.startswith("/latest/"):
+            return self.gateway.metadata(request)
+        self.gateway.verify(request, body)
+        action, parameters = request.headers["x-acs-action"], unflatten(request.query)
+        version = "2016-04-28" if action in VPC_ACTIONS else "2014-05-26"
+        require(request.headers["x-acs-version"] == version, 400, "InvalidVersion")
+        handler = getattr(self, action, None) or getattr(self.network, action, None)
+        require(handler and action[0].isupper(), 404, "InvalidAction.NotFound")
+        if action != "DescribeInstanceTypes":
+            require(parameters.get("RegionId") == REGION, 404, "InvalidRegionId.NotFound")
+        self.requests.append((action, parameters))
+        reply = self.perform(action, lambda: handler(parameters))
+        return web.json_response({"RequestId": "1", **reply})
+
+    def render_error(self, error):
+        return {"Code": error.code, "Message": error.message, "RequestId": "1"}
+
+    def render(self, vm):
+        v_switch = self.network.v_switches[vm.launch["VSwitchId"]]
+        record = {
+            "InstanceId": vm.id,
+            "Status": vm.state,
+            "InstanceType": vm.launch["InstanceType"],
+            "InstanceChargeType": vm.launch.get("InstanceChargeType", "PostPaid"),
+            "ZoneId": v_switch["ZoneId"],
+            "CreationTime": f"{datetime.fromtimestamp(vm.created_at, UTC):%Y-%m-%dT%H:%MZ}",
+            "SpotStrategy": vm.launch.get("SpotStrategy", "NoSpot"),
+            "StoppedMode": vm.stopped_mode or "Not-applicable",
+            "SecurityGroupIds": {"SecurityGroupId": security_groups(vm.launch)},
+            "VpcAttributes": {
+                "VpcId": v_switch["VpcId"],
+                "VSwitchId": v_switch["VSwitchId"],
+                "PrivateIpAddress": {"IpAddress": [] if vm.state == "Pending" else [vm.ip]},
+            },
+            "OperationLocks": {"LockReason": [{"LockReason": lock} for lock in vm.locks]},
+        }
+        if disks := TYPES[vm.launch["InstanceType"]].get("LocalStorageAmount"):
+            record["LocalStorageAmount"] = disks
+        if vm.tags:
+            record["Tags"] = {"Tag": [{"TagKey": k, "TagValue": v} for k, v in vm.tags.items()]}
+        return record
+
+    def DescribeInstances(self, p):
+        found = self._tagged(p)[:1000] if "Tag" in p else list(self.listed.values())
+        if "InstanceIds" in p:
+            ids = json.loads(p["InstanceIds"])
+            require(0 < len(ids) <= 100, 400, "InvalidInstanceIds.Malformed")
+            found = [r for r in found if r["InstanceId"] in ids]
+        if "PrivateIpAddresses" in p:
+            ips = set(json.loads(p["PrivateIpAddresses"]))
+            found = [
+                r for r in found if ips & {*r["VpcAttributes"]["PrivateIpAddress"]["IpAddress"]}
+            ]
+        return page_by_token(p, "Instance", found)
+
+    def ListTagResources(self, p):
+        needed(p, "ResourceType", "Tag")
+        rows = [
+            {"ResourceId": record["InstanceId"], "TagKey": key, "TagValue": value}
+            for record in self._tagged(p)
+            for key, value in read_tags(p).items()
+        ]
+        return page_by_token(p, "TagResource", rows, size=50)
+
+    def DescribeInstanceTypes(self, p):
+        names = p.get("InstanceTypes", TYPES)
+        require(len(names) <= 10, 400, "InvalidParameter")
+        found = [{"InstanceTypeId": name, **TYPES[name]} for name in names if name in TYPES]
+        return {"InstanceTypes": {"InstanceType": found}}
+
+    def RunInstances(self, p):
+        token = p.get("ClientToken", "")
+        require(len(token) <= 64, 400, "InvalidClientToken.ValueNotSupported")
+        first, ids = self._launches.get(token) or (p, self._launch(p))
+        require(first == p, 403, "IdempotentParameterMismatch")
+        if token:
+            self._launches[token] = (first, ids)
+        return {"InstanceIdSets": {"InstanceIdSet": ids}}
+
+    def StartInstances(self, p):
+        def start(vm):
+            if vm.stopped_mode == "StopCharging":
+                self._take_stock(vm.launch, 1, 1)
+            vm.stopped_mode = ""
+            self.set_state(vm, "Starting", (self.boot_time(vm), "Running"))
+
+        return self._change_each(p, "Stopped", start)
+
+    def StopInstances(self, p):
+        def stop(vm):
+            frees = "LocalStorageAmount" not in TYPES[vm.launch["InstanceType"]]
+            vm.stopped_mode = (frees and p.get("StoppedMode")) or "KeepCharging"
+            self.set_state(vm, "Stopping", (self.stop_s, "Stopped"))
+
+        return self._change_each(p, "Running", stop)
+
+    def DeleteInstances(self, p):
+        vms = [self._vm(instance_id) for instance_id in batch(p, "InstanceId", 100)]
+        for vm in vms:
+            booting = vm.state in ("Pending", "Starting")
+            require(not booting, 403, "IncorrectInstanceStatus.Initializing")
+            forced = p.get("Force", "").lower() == "true"
+            require(forced or vm.state == "Stopped", 403, "IncorrectInstanceStatus")
+            protected = vm.launch.get("DeletionProtection", "").lower() == "true"
+            require(not protected, 403, "InvalidOperation.DeletionProtection")
+        for vm in vms:
+            self.set_state(vm, "Stopping", (self.stop_s, self.GONE))
+        return {}
+
+    def TagResources(self, p):
+        needed(p, "ResourceType", "Tag")
+        tags = read_tags(p)
+        vms = [self._vm(i, "InvalidResourceId.NotFound") for i in batch(p, "ResourceId", 50)]
+        require(all(len(vm.tags | tags) <= 20 for vm in vms), 403, "QuotaExceed.Tags")
+        for vm in vms:
+            vm.tags |= tags
+            self.publish(vm)
+        return {}
+
+    def _launch(self, p):
+        _, instance_type, v_switch_id = needed(p, "ImageId", "InstanceType", "VSwitchId")
+        require(instance_type in TYPES, 400, "InvalidInstanceType.ValueNotSupported")
+        v_switch = self.network.v_switches.get(v_switch_id)
+        require(v_switch, 404, "InvalidVSwitchId.NotFound")
+        require(("SecurityGroupId" in p) != ("SecurityGroupIds" in p), 400, "InvalidParameter")
+        for group in map(self.network.groups.get, security_groups(p)):
+            require(group, 404, "InvalidSecurityGroupId.NotFound")
+            require(group["VpcId"] == v_switch["VpcId"], 400, "InvalidParameter.Mismatch")
+        known_key = "KeyPairName" not in p or p["KeyPairName"] in self.network.key_pairs
+        require(known_key, 404, "InvalidKeyPairName.NotFound")
+        user_data = base64.b64decode(p.get("UserData", ""), validate=True)
+        require(len(user_data) <= 32 * 1024, 400, "InvalidUserData.SizeExceeded")
+        tags, amount = read_tags(p), int(p.get("Amount", 1))
+        require(1 <= amount <= 100, 403, "InvalidParam.Amount")
+        vms = [
+            self.create_vm("i-{:017x}", "Pending", tags, p, user_data=user_data.decode())
+            for _ in range(self._take_stock(p, amount, int(p.get("MinAmount", amount))))
+        ]
+        for vm in vms:
+            boot_s = self.boot_time(vm)
+            self.set_state(vm, "Pending", (boot_s / 2, "Starting"), (boot_s, "Running"))
+        return [vm.id for vm in vms]
+
+    def _take_stock(self, launch, most, least):
+        key = (self.network.v_switches[launch["VSwitchId"]]["ZoneId"], launch["InstanceType"])
+        granted = min(most, self.stock.get(key, most))
+        require(granted >= least, 403, "OperationDenied.NoStock", "The resource is out of stock.")
+        if key in self.stock:
+            self.stock[key] -= granted
+        return granted
+
+    def _change_each(self, p, needed_state, change):
+        def eligible(instance_id):
+            vm = self._vm(instance_id)
+            require(vm.state == needed_state, 403, "IncorrectInstanceStatus")
+            require(not vm.locks, 403, "InstanceLockedForSecurity")
+            return vm
+
+        ids, rows = batch(p, "InstanceId", 100), []
+        if p.get("BatchOptimization") != "SuccessFirst":
+            list(map(eligible, ids))
+        for instance_id in ids:
+            row = {"InstanceId": instance_id, "Code": "200", "Message": "success"}
+            try:
+                change(vm := eligible(instance_id))
+                rows.append(row | {"PreviousStatus": needed_state, "CurrentStatus": vm.state})
+            except ApiError as error:
+                rows.append(row | {"Code": error.code, "Message": error.message})
+        return {"InstanceResponses": {"InstanceResponse": rows}}
+
+    def _vm(self, instance_id, code="InvalidInstanceId.NotFound"):
+        require(instance_id in self.vms, 404, code)
+        return self.vms[instance_id]
+
+    def _tagged(self, p):
+        wanted = [{"TagKey": key, "TagValue": value} for key, value in read_tags(p).items()]
+        return [
+            record
+            for record in self.listed.values()
+            if all(tag in record.get("Tags", {}).get("Tag", ()) for tag in wanted)
+        ]
+
+
+def security_groups(launch):
+    return launch.get("SecurityGroupIds") or [launch["SecurityGroupId"]]
+
+
+def batch(p, name, most):
+    (ids,) = needed(p, name)
+    require(len(ids) <= most, 400, f"NumberExceed.{name}s")
+    return ids
+
+
+def read_tags(p):
+    given = p.get("Tag", [])
+    tags = {tag["Key"]: tag.get("Value", "") for tag in given}
+    require(len(given) <= 20, 400, "NumberExceed.Tags")
+    require(len(given) == len(tags), 400, "Duplicate.TagKey")
+    for key, value in tags.items():
+        bad_key = len(key) > 128 or re.search(r"^aliyun|^acs:|https?://", key)
+        require(not bad_key, 400, "InvalidTagKey.Malformed")
+        bad_value = len(value) > 128 or re.search(r"^acs:|https?://", value)
+        require(not bad_value, 400, "InvalidTagValue.Malformed")
+    return tags
