@@ -1,5 +1,6 @@
 """The daemon's HTTP server."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -7,7 +8,9 @@ from aiohttp import web
 
 from autoscalerd.model.status import StatusSource
 from autoscalerd.telemetry.metrics import CONTENT_TYPE, Metrics
+from autoscalerd.web.page import page_routes
 from autoscalerd.web.replies import json_reply, number, status_reply
+from autoscalerd.web.timeline import Timeline
 
 MAX_EVENTS = 1000
 _SHUTDOWN_S = 1.0
@@ -21,15 +24,18 @@ _HEADERS = {
 @asynccontextmanager
 async def serve(source: StatusSource, metrics: Metrics, host: str, port: int) -> AsyncIterator[int]:
     """Yields the bound port. Raises OSError if it cannot bind."""
-    app = web.Application()
+    app, timeline = web.Application(), Timeline()
     app.add_routes(_routes(source, metrics))
+    app.add_routes(page_routes(source, timeline))
     app.on_response_prepare.append(_add_headers)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SHUTDOWN_S)
     await runner.setup()
+    sampling = asyncio.create_task(timeline.follow(source), name="sample the status")
     try:
         await web.TCPSite(runner, host, port).start()
         yield runner.addresses[0][1]
     finally:
+        sampling.cancel()
         await runner.cleanup()
 
 

@@ -1,0 +1,76 @@
+"""Asks a running daemon over HTTP, for the commands that take `--daemon`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from http.client import HTTPException
+from typing import TypeVar
+from urllib.error import HTTPError, URLError
+from urllib.parse import urlsplit
+from urllib.request import ProxyHandler, build_opener
+
+from pydantic import TypeAdapter, ValidationError
+
+from autoscalerd.model.problems import UserError
+from autoscalerd.model.status import Event, Status
+
+EVENTS_PER_CALL = 1000
+_TIMEOUT_S = 10.0
+
+T = TypeVar("T")
+
+
+class DaemonUnreachable(UserError):
+    """It may answer later."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Events:
+    events: list[Event]
+
+
+class DaemonClient:
+    """Its methods raise UserError."""
+
+    def __init__(self, url: str) -> None:
+        self.url = _checked(url if "://" in url else f"http://{url}")
+        # A daemon is on this machine or its private network, where a proxy does not reach.
+        self._opener = build_opener(ProxyHandler({}))
+
+    def status(self) -> Status:
+        return self._get("/api/v1/status", Status)
+
+    def events(self, after: int | None, limit: int = EVENTS_PER_CALL) -> Sequence[Event]:
+        """Oldest first: the first `limit` past id `after`, or without it the latest `limit`."""
+        query = f"limit={limit}" if after is None else f"limit={limit}&after={after}"
+        return self._get(f"/api/v1/events?{query}", _Events).events
+
+    def _get(self, path: str, kind: type[T]) -> T:
+        try:
+            with self._opener.open(self.url + path, timeout=_TIMEOUT_S) as reply:
+                return TypeAdapter(kind).validate_json(reply.read())
+        except HTTPError as error:
+            failure = DaemonUnreachable if error.code >= 500 else UserError
+            raise failure(f"{self.url} answered {error.code}. Is it an autoscalerd?") from None
+        except (OSError, HTTPException) as error:
+            cause = error.reason if isinstance(error, URLError) else error
+            raise DaemonUnreachable(
+                f"no daemon answers at {self.url} ({getattr(cause, 'strerror', None) or cause}). "
+                "Start `autoscalerd run`, or give its --listen address with --daemon."
+            ) from None
+        except ValidationError:
+            raise UserError(
+                f"cannot read the answer from {self.url}. Is it an autoscalerd of this version?"
+            ) from None
+
+
+def _checked(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        is_sound = parts.scheme in ("http", "https") and parts.port != 0 and url.isascii()
+        is_sound = is_sound and bool((parts.hostname or "").encode("idna"))
+    except ValueError:
+        is_sound = False
+    # The URL is not repeated, since it may hold a password.
+    if not is_sound or any(sign in url for sign in "@?# "):
+        raise UserError("--daemon must be a plain URL, such as http://127.0.0.1:44217")
+    return url.rstrip("/")

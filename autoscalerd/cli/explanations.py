@@ -1,0 +1,134 @@
+"""Puts a daemon's status into words. Every reason here is the planner's or the fleet's own."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from autoscalerd.cli.phrases import deadline, duration, plural, price, words
+from autoscalerd.model.plan import Unmet
+from autoscalerd.model.reasons import Code
+from autoscalerd.model.resources import describe_quantity
+from autoscalerd.model.status import Mode, NodeStatus, Stage, Status, Waiting
+
+_LISTED = 5
+_MODES = {
+    Mode.STARTING: "it has no complete view of the cluster yet",
+    Mode.STANDBY: "another autoscalerd is in charge, so ask that one",
+    Mode.HELD_BACK: "nothing below is carried out while Ray's own autoscaler runs",
+    Mode.DRY_RUN: "nothing below is carried out",
+    Mode.READ_ONLY: "it launches and removes nothing",
+}
+
+
+class Explainer:
+    def __init__(self, status: Status) -> None:
+        self._status = status
+        self._now = status.time
+        self._nodes = {node.id: node for node in status.nodes}
+        self._backoffs = {t.name: t.backoff for t in status.node_types if t.backoff}
+
+    def caveats(self) -> Iterator[str]:
+        """What may make any answer out of date, or keep it from coming true."""
+        health = self._status.health
+        if health.mode in _MODES:
+            yield f"The daemon's mode is {words(health.mode)}: {_MODES[health.mode]}."
+        if not health.live:
+            yield "The daemon's loop has stalled."
+        yield from (f"Problem: {problem.detail}" for problem in health.problems)
+        if not health.ready and health.last_view_at and self._now - health.last_view_at > 5:
+            yield f"The cluster was last read {duration(self._now - health.last_view_at)} ago."
+
+    def demand(self, entry: Waiting) -> Iterator[str]:
+        amount = "" if entry.key.startswith("gang/") else f"{entry.count:,} x "
+        yield f"{amount}{entry.description}, waiting {duration(entry.waiting_s)}  [{entry.key}]"
+        if entry.on_live_nodes:
+            yield f"  Live nodes have room for {entry.on_live_nodes:,}."
+        if entry.on_the_way:
+            yield f"  {plural(len(entry.on_the_way), 'node')} on the way:"
+            yield from (f"    {line}" for line in self._coming(entry.on_the_way))
+        if entry.to_launch:
+            launches = ", ".join(f"{count:,} x {name}" for name, count in entry.to_launch.items())
+            yield f"  To be launched: {launches}"
+        if entry.unmet:
+            yield from self._blockage(entry, entry.unmet)
+
+    def _coming(self, ids: Sequence[str]) -> Iterator[str]:
+        nodes = [self._nodes[node_id] for node_id in ids if node_id in self._nodes]
+        if len(nodes) <= _LISTED:
+            yield from map(self._headline, nodes)
+            return
+        for (name, stage), count in Counter((n.node_type, n.stage) for n in nodes).items():
+            yield f"{count:,} x {name}: {words(stage)}"
+
+    def _blockage(self, entry: Waiting, unmet: Unmet) -> Iterator[str]:
+        is_part = unmet.count < entry.count and not entry.key.startswith("gang/")
+        share = f" for {unmet.count:,} of them" if is_part else ""
+        yield f"  Blocked{share}: {unmet.reason.detail}"
+        for name, reason in unmet.turned_down.items():
+            verdict = words(reason.code)
+            if reason.code is Code.BACKED_OFF and (backoff := self._backoffs.get(name)):
+                verdict += f" until {deadline(backoff.until, self._now)}"
+                yield f"    {name}: {verdict}: {backoff.cause.detail}"
+            else:
+                yield f"    {name}: {verdict}: {reason.detail}"
+        if unmet.advice:
+            yield f"  What to change: {unmet.advice}"
+
+    def node(self, node: NodeStatus) -> Iterator[str]:
+        yield self._headline(node)
+        where = (node.ip, node.zone, node.spot and "spot", node.outdated and "outdated")
+        is_held = node.stage in (Stage.RUNNING, Stage.HEAD, Stage.UNMANAGED)
+        facts = {
+            "Machine": ", ".join(part for part in where if part),
+            "Ray node": node.ray_node_id if node.ray_node_id != node.id else "",
+            "In use": _usage(node) if node.alive else "",
+            "Bought": node.bought and node.bought.detail,
+            "Cost": _cost(node),
+            "Held" if is_held else "Why": node.held and node.held.detail,
+            "Goes": self._leaving(node),
+        }
+        yield from (f"  {name + ':':<10}{fact}" for name, fact in facts.items() if fact)
+
+    def _headline(self, node: NodeStatus) -> str:
+        name = f"{node.id} ({node.node_type})" if node.node_type else node.id
+        detail = f": {node.detail}" if node.detail else ""
+        return f"{name}, {words(node.stage)} for {duration(self._now - node.since)}{detail}"
+
+    def _leaving(self, node: NodeStatus) -> str:
+        if node.leaves_at is None:
+            return "not while that holds" if node.stage is Stage.RUNNING and node.held else ""
+        if node.leaves_at - self._now < 1:
+            return "now"
+        return f"{deadline(node.leaves_at, self._now)}, if nothing changes"
+
+    def fleet(self) -> Iterator[str]:
+        """All nodes, in groups that are here for the same reason."""
+        groups: defaultdict[tuple[str, str, str], list[NodeStatus]] = defaultdict(list)
+        for node in self._status.nodes:
+            groups[node.node_type, node.stage, node.held.code if node.held else ""].append(node)
+        for (name, stage, _), nodes in sorted(groups.items()):
+            first = min(nodes, key=lambda node: (node.leaves_at or float("inf"), node.id))
+            yield f"{len(nodes):,} x {name or 'node'}, {words(stage)}"
+            why = "; ".join(
+                part for part in (first.held and first.held.detail, first.detail) if part
+            )
+            goes = f"; goes {self._leaving(first)}" if first.leaves_at is not None else ""
+            yield f"  {first.id}{why and ': '}{why}{goes}"
+            if others := [node.id for node in nodes if node is not first]:
+                more = f" and {len(others) - _LISTED:,} more" if len(others) > _LISTED else ""
+                yield f"  also {', '.join(others[:_LISTED])}{more}"
+
+
+def _usage(node: NodeStatus) -> str:
+    used = {name: total - node.available.get(name, 0.0) for name, total in node.total.items()}
+    parts = (
+        f"{describe_quantity(name, amount)} of {describe_quantity(name, node.total[name])} {name}"
+        for name, amount in used.items()
+        if amount > 0
+    )
+    return ", ".join(parts) or "nothing"
+
+
+def _cost(node: NodeStatus) -> str:
+    if node.price_per_hour is None:
+        return ""
+    return f"{price(node.cost or 0.0)} so far, at {price(node.price_per_hour)} an hour"

@@ -1,0 +1,44 @@
+"""The routes of the status page."""
+
+from importlib.resources import files
+from pathlib import PurePath
+
+from aiohttp import web
+
+from autoscalerd.model.status import StatusSource
+from autoscalerd.web.replies import bad_request, json_reply, number
+from autoscalerd.web.timeline import SPANS_S, Timeline
+from autoscalerd.web.view import Choices, build_view
+
+_RECENT_EVENTS = 30
+_MAX_SEARCH = 100
+_CONTENT_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+
+
+def page_routes(source: StatusSource, timeline: Timeline) -> list[web.RouteDef]:
+    async def view(request: web.Request) -> web.Response:
+        span_s = number(request, "span", SPANS_S[0])
+        if span_s not in SPANS_S:
+            raise bad_request(f"span must be one of {SPANS_S}")
+        resource, search = request.query.get("resource", "CPU"), request.query.get("search", "")
+        choices = Choices(span_s, resource, search[:_MAX_SEARCH], number(request, "page", 0))
+        events = source.events(None, _RECENT_EVENTS)
+        return json_reply({**build_view(source.status(), timeline, choices), "events": events})
+
+    names = (entry.name for entry in (files(__package__) / "static").iterdir())
+    assets = [_asset(f"/page/{n}", n) for n in names if PurePath(n).suffix in _CONTENT_TYPES]
+    return [_asset("/", "index.html"), web.get("/page/view", view), *assets]
+
+
+def _asset(path: str, name: str) -> web.RouteDef:
+    async def handler(request: web.Request) -> web.Response:
+        body = (files(__package__) / "static" / name).read_bytes()
+        content_type = _CONTENT_TYPES[PurePath(name).suffix]
+        return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+    return web.get(path, handler)

@@ -1,0 +1,48 @@
+// Builds elements. A string is only ever appended as text, so no label or error becomes markup.
+
+const SVG = "http://www.w3.org/2000/svg";
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+/** `el("td.number", ...)` is a `td` of class `number`. Falsy children are left out. */
+export function el(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const attributes = classes.length ? { class: classes.join(" ") } : {};
+  return fill(document.createElement(tag), attributes, children);
+}
+
+export function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS(SVG, tag), attributes, children);
+}
+
+/** `columns` maps each title to the class of its cells; a row is a list of cell contents. */
+export function table(columns, rows, whenEmpty) {
+  if (!rows.length) return el("p.quiet", whenEmpty);
+  const kinds = Object.values(columns);
+  const titles = Object.keys(columns).map((title, i) => el(`th.${kinds[i]}`, title));
+  const body = rows.map((row) => el("tr", row.map((cell, i) => el(`td.${kinds[i]}`, cell))));
+  return el("table", el("thead", el("tr", titles)), el("tbody", body));
+}
+
+/** Changes only what differs, so that a selection or a scroll position outlives an update. */
+export function show(target, ...children) {
+  patchChildren(target, el("div", children));
+}
+
+function patchChildren(target, wanted) {
+  const [old, fresh] = [[...target.childNodes], [...wanted.childNodes]];
+  fresh.forEach((node, i) => {
+    if (!old[i]) target.append(node);
+    else if (!old[i].isEqualNode(node)) patch(old[i], node);
+  });
+  old.slice(fresh.length).forEach((node) => node.remove());
+}
+
+function patch(old, fresh) {
+  if (old.cloneNode().isEqualNode(fresh.cloneNode())) patchChildren(old, fresh);
+  else old.replaceWith(fresh);
+}

@@ -1,0 +1,37 @@
+// Numbers and times, for people.
+
+const GIB = 2 ** 30;
+
+export const count = (n) => n.toLocaleString("en", { maximumFractionDigits: n < 100 ? 2 : 0 });
+export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const words = (code) => code.replaceAll("_", " ");
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export function price(amount) {
+  if (amount == null) return "–";
+  const digits = amount > 0 && amount < 0.1 ? 3 : 2;
+  return amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits });
+}
+
+/** Ray counts memory in bytes. */
+export const unitOf = (resource) => (resource.endsWith("memory") ? GIB : 1);
+
+export function quantity(resource, amount) {
+  return unitOf(resource) === GIB ? `${count(amount / GIB)} GiB` : count(amount);
+}
+
+export function duration(seconds) {
+  const s = Math.max(0, Math.round(seconds));
+  if (s < 120) return `${s} s`;
+  if (s < 7200) return `${Math.floor(s / 60)} min`;
+  if (s < 172800) return `${Math.floor(s / 3600)} h ${Math.floor((s % 3600) / 60)} min`;
+  return `${Math.floor(s / 86400)} days`;
+}
+
+export const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
+
+/** With the date, unless it is on the same day as `now`. */
+export function moment(time, now) {
+  const day = (t) => new Date(t * 1000).toLocaleDateString("en-GB", { dateStyle: "medium" });
+  return day(time) === day(now) ? clock(time) : `${day(time)} ${clock(time)}`;
+}

@@ -1,0 +1,180 @@
+// The page's tables, each from one part of the view.
+
+import { el, svg, table } from "./dom.js";
+import { count, duration, moment, plural, price, quantity, words } from "./format.js";
+import { ON_THE_WAY } from "./summary.js";
+
+const RESOURCES_SHOWN = 4;
+const TONES = {
+  ...Object.fromEntries(ON_THE_WAY.map((stage) => [stage, "busy"])),
+  // Stages.
+  running: "good",
+  idle: "warn",
+  preempted: "bad",
+  lost: "bad",
+  // Kinds of event.
+  launch: "busy",
+  reuse: "busy",
+  would_launch: "busy",
+  join: "good",
+  drain_refused: "warn",
+  notice: "warn",
+  launch_failed: "bad",
+};
+
+function pill(code, amount) {
+  const text = amount ? `${count(amount)} ${words(code)}` : words(code);
+  return el(`span.pill.${TONES[code] ?? "plain"}`, text);
+}
+
+const note = (text) => text && el("div.quiet", text);
+const typeName = (name) => name || "(no type)";
+
+/** Work seldom reserves memory, and memory that none has reserved may be full all the same. */
+function worthShowing(total, free) {
+  const names = Object.keys(total).filter((name) => {
+    if (name === "memory") return free.memory !== total.memory;
+    return name !== "object_store_memory" && !name.startsWith("accelerator_type:");
+  });
+  const rank = (name) => ["memory", "GPU", "CPU"].indexOf(name);
+  return names.sort((a, b) => rank(b) - rank(a) || a.localeCompare(b)).slice(0, RESOURCES_SHOWN);
+}
+
+export function waiting({ waiting: { rows, entries } }) {
+  const columns = { "Asks for": "prose", Bundles: "number", Waited: "number", Why: "prose" };
+  const cells = rows.map(({ entry, coming }) => [
+    el("code", entry.description),
+    count(entry.count),
+    duration(entry.waiting_s),
+    [progress(entry, coming), entry.unmet && blockage(entry.unmet)],
+  ]);
+  const hidden = entries - rows.length;
+  return [
+    table(columns, cells, "Nothing is waiting."),
+    hidden && el("p.quiet", `And ${count(hidden)} more: autoscalerd explain lists them.`),
+  ];
+}
+
+function progress(entry, coming) {
+  const launches = Object.entries(entry.to_launch).map(([type, n]) => `${count(n)} × ${type}`);
+  const stages = Object.entries(coming).map(([stage, n]) => pill(stage, n));
+  return [
+    stages.length && el("div", "Nodes on their way: ", stages),
+    launches.length && el("div", `To be launched: ${launches.join(", ")}`),
+    entry.on_live_nodes && note(`Live nodes have room for ${count(entry.on_live_nodes)}.`),
+  ];
+}
+
+function blockage({ reason, turned_down: turnedDown, advice }) {
+  const types = Object.entries(turnedDown).map(([type, { detail }]) => {
+    return el("li", el("b", type), `: ${detail}`);
+  });
+  return [
+    el("div", el("span.pill.bad", words(reason.code)), reason.detail),
+    types.length && el("ul.quiet", types),
+    advice && el("div", el("b", "What to change: "), advice),
+  ];
+}
+
+export function types({ types, status }) {
+  const columns = { Type: "text", Nodes: "prose", Wanted: "number", "Min–max": "number", "Price/h": "number" };
+  const cells = types.map(({ name, config, totals }) => [
+    [el("b", typeName(name)), note(config?.instance_type)],
+    [stagePills(totals), config?.backoff && backoff(config.backoff, status.time)],
+    config?.max_workers ? count(config.desired) : "–",
+    config?.max_workers ? `${count(config.min_workers)}–${count(config.max_workers)}` : "–",
+    config?.price_per_hour == null || !config.max_workers
+      ? "–"
+      : [price(totals.price_per_hour), note(`${price(config.price_per_hour)} each`)],
+  ]);
+  return table(columns, cells, "No nodes are known yet.");
+}
+
+function stagePills({ stages, idle }) {
+  const pills = Object.entries({ ...stages, running: stages.running - idle, idle })
+    .filter(([, amount]) => amount > 0)
+    .map(([stage, amount]) => pill(stage, amount));
+  return pills.length ? pills : el("span.quiet", "none");
+}
+
+function backoff({ until, cause }, now) {
+  const title = el("span.toned.bad", `Backed off for ${duration(until - now)} more: `);
+  return el("div.quiet", title, cause.detail);
+}
+
+export function unused({ types }) {
+  const columns = { Type: "text", Unused: "prose", "Price/h": "number" };
+  const cells = types
+    .filter(({ totals }) => Object.keys(totals.paid_for).length)
+    .sort((a, b) => b.totals.unused_price_per_hour - a.totals.unused_price_per_hour)
+    .map(({ name, config, totals }) => [
+      [el("b", typeName(name)), note(`${count(totals.idle)} of ${count(totals.alive)} idle`)],
+      worthShowing(totals.paid_for, totals.unused).map((resource) => share(resource, totals)),
+      price(config?.price_per_hour == null ? null : totals.unused_price_per_hour),
+    ]);
+  return table(columns, cells, "No worker of ours is running.");
+}
+
+function share(resource, totals) {
+  const [part, whole] = [totals.unused[resource], totals.paid_for[resource]];
+  const bar = svg("rect", { width: `${Math.round((100 * part) / whole) || 0}%`, height: "100%" });
+  return el(
+    "div",
+    svg("svg", { class: "share", "aria-hidden": true }, bar),
+    `${quantity(resource, part)} `,
+    el("span.quiet", `of ${quantity(resource, whole)} ${resource}`),
+  );
+}
+
+export function events({ events, status }) {
+  const columns = { Time: "tight", Decision: "tight", Nodes: "text", Why: "prose", "Price/h": "number" };
+  const cells = events.toReversed().map((event) => [
+    el("span.quiet", moment(event.time, status.time)),
+    pill(event.kind),
+    event.instance_id
+      ? [el("code", event.instance_id), el("span.quiet", ` ${event.node_type}`)]
+      : event.node_type && `${count(event.count)} × ${event.node_type}`,
+    event.reason.detail,
+    event.price_per_hour !== null && price(event.price_per_hour),
+  ]);
+  return table(columns, cells, "Nothing has been decided yet.");
+}
+
+export function nodes({ nodes: { rows, total }, status: { time: now } }) {
+  const columns = { Node: "text", Type: "text", Stage: "tight", "In use": "text", "Why it is here": "prose", Cost: "number" };
+  const cells = rows.map((node) => [
+    [el("code", shortId(node)), note([node.ip, node.zone].filter(Boolean).join(" · "))],
+    [typeName(node.node_type), note([node.spot && "spot", node.outdated && "outdated"].filter(Boolean).join(", "))],
+    stage(node, now),
+    node.alive && usage(node),
+    story(node, now),
+    price(node.cost),
+  ]);
+  return table(columns, cells, total ? "No node matches." : "No nodes are known yet.");
+}
+
+const shortId = (node) => (node.id === node.ray_node_id ? node.id.slice(0, 12) : node.id);
+
+function stage(node, now) {
+  const isIdle = node.stage === "running" && node.idle_s !== null;
+  const lasted = isIdle ? node.idle_s : now - node.since;
+  return [pill(isIdle ? "idle" : node.stage), note(`for ${duration(lasted)}`)];
+}
+
+function usage({ total, available }) {
+  return worthShowing(total, available).slice(0, 2).map((name) => {
+    const used = quantity(name, total[name] - (available[name] ?? 0));
+    return el("div", `${used} `, el("span.quiet", `of ${quantity(name, total[name])} ${name}`));
+  });
+}
+
+function story({ held, detail, leaves_at: leavesAt, bought }, now) {
+  const leaving = leavesAt !== null && `goes in ${duration(leavesAt - now)}`;
+  const present = [held?.detail, detail, leaving].filter(Boolean).join("; ");
+  return [present && el("div", present), bought && note(`bought: ${bought.detail}`)];
+}
+
+export function shown({ nodes: { start, rows, found } }) {
+  if (rows.length === found) return plural(found, "node");
+  return `${count(start + 1)}–${count(start + rows.length)} of ${count(found)}`;
+}

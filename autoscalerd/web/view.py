@@ -1,0 +1,121 @@
+"""What the status page shows, cut to a size that does not grow with the cluster."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from autoscalerd.model.status import NodeStatus, Stage, Status, Waiting
+from autoscalerd.telemetry.totals import Totals, TypeTotals, add_up
+from autoscalerd.web.timeline import (
+    MAIN_RESOURCES,
+    MAX_RESOURCES,
+    Load,
+    Sample,
+    Timeline,
+    charted_resources,
+    is_current,
+    take_sample,
+)
+
+NODES_PER_PAGE = 25
+MAX_WAITING = 20
+MAX_TYPES = 200
+# The nodes that an operator is most likely to be looking for come first.
+_LATE_STAGES = {Stage.RUNNING: 1, Stage.HEAD: 2, Stage.UNMANAGED: 3, Stage.STOPPED: 4}
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    span_s: int
+    resource: str
+    search: str
+    page: int
+
+
+def build_view(status: Status, timeline: Timeline, choices: Choices) -> dict[str, object]:
+    totals = add_up(status)
+    samples = [*timeline.read(choices.span_s, status.time), take_sample(status, totals)]
+    bare = replace(
+        status,
+        node_types=(),
+        nodes=(),
+        waiting=(),
+        failures=(),
+        planned_launches=(),
+        planned_removals=(),
+    )
+    return {
+        "status": bare,
+        "is_current": is_current(status),
+        "stages": sum((of_type.stages for of_type in totals.types.values()), Counter[Stage]()),
+        "idle": sum(of_type.idle for of_type in totals.types.values()),
+        "unused_price_per_hour": totals.unused_price_per_hour,
+        "types": _types(status, totals),
+        "resources": charted_resources(status, totals),
+        "samples": [_point(sample, choices.resource) for sample in samples],
+        "waiting": _waiting(status),
+        "nodes": _nodes(status.nodes, choices),
+    }
+
+
+def _types(status: Status, totals: Totals) -> list[dict[str, object]]:
+    configured = {node_type.name: node_type for node_type in status.node_types}
+    return [
+        {"name": name, "config": configured.get(name), "totals": _cut(totals.types[name])}
+        for name in list(dict.fromkeys([*configured, *totals.types]))[:MAX_TYPES]
+    ]
+
+
+def _cut(totals: TypeTotals) -> TypeTotals:
+    """Each node may have a resource of its own."""
+    names = sorted(totals.paid_for, key=lambda name: name not in MAIN_RESOURCES)[:MAX_RESOURCES]
+    return replace(
+        totals,
+        paid_for=defaultdict(float, {name: totals.paid_for[name] for name in names}),
+        unused=defaultdict(float, {name: totals.unused[name] for name in names}),
+    )
+
+
+def _point(sample: Sample, resource: str) -> dict[str, float | None]:
+    if sample.loads is None:
+        return {"time": sample.time}
+    return {
+        "time": sample.time,
+        "price": sample.price_per_hour,
+        "unused": sample.unused_price_per_hour,
+        **sample.loads.get(resource, Load())._asdict(),
+    }
+
+
+def _waiting(status: Status) -> dict[str, object]:
+    worst = sorted(status.waiting, key=lambda entry: (not entry.unmet, -entry.waiting_s))
+    stages = {node.id: node.stage for node in status.nodes} if worst else {}
+
+    def row(entry: Waiting) -> dict[str, object]:
+        coming = Counter(stages.get(node_id, Stage.REQUESTED) for node_id in entry.on_the_way)
+        return {"entry": replace(entry, on_the_way=()), "coming": coming}
+
+    return {
+        "entries": len(worst),
+        "bundles": sum(entry.count for entry in worst),
+        "blocked": sum(entry.unmet is not None for entry in worst),
+        "longest_s": max((entry.waiting_s for entry in worst), default=0.0),
+        "rows": [row(entry) for entry in worst[:MAX_WAITING]],
+    }
+
+
+def _nodes(nodes: Sequence[NodeStatus], choices: Choices) -> dict[str, object]:
+    found = list(nodes)
+    for word in choices.search.lower().split():
+        found = [node for node in found if word in _searchable(node)]
+    found.sort(key=lambda node: (_LATE_STAGES.get(node.stage, 0), node.idle_s is None, node.id))
+    page = min(choices.page, max(0, len(found) - 1) // NODES_PER_PAGE)
+    start = page * NODES_PER_PAGE
+    rows = found[start : start + NODES_PER_PAGE]
+    return {"total": len(nodes), "found": len(found), "page": page, "start": start, "rows": rows}
+
+
+def _searchable(node: NodeStatus) -> str:
+    idle, spot = "" if node.idle_s is None else "idle", "spot" if node.spot else ""
+    words = (node.id, node.ray_node_id, node.node_type, node.stage, node.ip, node.zone, idle, spot)
+    return " ".join(words).lower()

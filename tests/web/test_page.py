@@ -1,0 +1,182 @@
+"""The status page in a real browser."""
+
+import re
+from dataclasses import replace
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import expect
+
+from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.model.snapshot import Backoff
+from autoscalerd.model.status import EventKind, Health, Mode, Status
+from tests.support.programs import free_port
+from tests.web.browser import chromium
+from tests.web.sample import Source, sample_status
+from tests.web.serving import serving
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+expect.set_options(timeout=30_000)
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    async with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def source():
+    return Source()
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def url(source):
+    async with serving(source) as address:
+        yield address
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(browser):
+    faults = []
+    opened = await browser.new_page()
+    opened.on("pageerror", lambda error: faults.append(error))
+    opened.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
+    yield opened
+    await opened.close()
+    assert not faults
+
+
+async def test_it_shows_the_cluster_and_loads_nothing_from_outside(page, url, source):
+    source.record(count=3, price_per_hour=2.4)
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    await page.goto(url)
+    for part, texts in {
+        "#identity": ["research", "Active"],
+        "#tiles": ["1 on the way", "3.20", "budget 20.00", "1 idle worker"],
+        "#waiting": ["{GPU: 4}", "it has no GPU", "add another type with GPUs", "1 booting"],
+        "#types": ["2 running", "1 idle", "Backed off for 90 s more: InsufficientInstance"],
+        "#unused": ["24 of 48 CPU", "1.20"],
+        "#events": ["3 \N{MULTIPLICATION SIGN} cpu", "120 x {CPU: 1} were waiting"],
+        "#nodes": ["idle for 100 s of 300 s; goes in 3 min"],
+        "#load-chart": ["Used 24", "Waiting 40", "On the way 16", "Capacity 50"],
+        "#price-chart": ["Unused 1.20", "Price 3.20"],
+    }.items():
+        for text in texts:
+            await expect(page.locator(part)).to_contain_text(text)
+    await expect(page.locator("#stale")).to_be_empty()
+    assert [request for request in requests if not request.startswith(url + "/")] == []
+
+
+async def test_it_updates_itself_and_keeps_what_is_selected(page, url, source):
+    await page.goto(url)
+    await page.get_by_text("i-00003").select_text()
+    source.change(waiting=[])
+    await expect(page.locator("#waiting")).to_have_text("Nothing is waiting.")
+    assert await page.evaluate("getSelection().toString()") == "i-00003"
+
+
+async def test_it_says_when_the_daemon_or_its_view_is_stale(page, source):
+    port, stale = free_port(), page.locator("#stale")
+    async with serving(source, port) as url:
+        await page.goto(url)
+        await expect(page.locator("h1")).to_have_text("research")
+    await expect(stale).to_contain_text("The daemon does not answer")
+    await expect(page.locator("#nodes")).to_contain_text("i-00003")
+
+    source.change_health(ready=False, problems=[Reason(Code.GCS_UNREACHABLE, "the head is silent")])
+    async with serving(source, port):
+        await expect(stale).to_contain_text("The daemon last read the cluster at")
+        await expect(page.locator("#problems")).to_have_text("GCS unreachable: the head is silent")
+        source.change_health(ready=True, problems=[])
+        await expect(stale).to_be_empty()
+
+
+async def test_a_daemon_that_has_seen_nothing_yet_has_a_page(page, url, source):
+    source.current = Status(1e9, Health(True, False, Mode.STARTING), "1", "new", "aws", "head:1")
+    await page.goto(url)
+    await expect(page.locator("#stale")).to_contain_text("has not read the cluster yet")
+    await expect(page.locator("#price-chart")).to_contain_text("needs a price_per_hour")
+    assert not re.search("NaN|undefined|null", await page.locator("main").inner_html())
+
+
+async def test_labels_and_errors_stay_text(page, url, source):
+    text = '<b id="markup">bold</b> & "quoted"'
+    reason, status = Reason(Code.NO_CAPACITY, text), source.current
+    blocked = status.waiting[1]
+    unmet = replace(blocked.unmet, reason=reason, turned_down={text: reason}, advice=text)
+    source.change(
+        cluster_name=text,
+        waiting=[replace(blocked, description=text, unmet=unmet)],
+        nodes=[replace(status.nodes[1], id=text, node_type=text, detail=text, total={text: 1.0})],
+        node_types=[replace(status.node_types[1], name=text, backoff=Backoff(0, reason))],
+    )
+    source.change_health(problems=[reason])
+    source.record(EventKind.LAUNCH_FAILED, reason, text)
+    await page.goto(url)
+    for part in (
+        "h1",
+        "#problems",
+        "#resource",
+        "#waiting",
+        "#types",
+        "#unused",
+        "#events",
+        "#nodes",
+    ):
+        await expect(page.locator(part)).to_contain_text(text)
+    await expect(page.locator("#markup")).to_have_count(0)
+
+
+async def test_ten_thousand_nodes_are_paged_and_searched_by_keyboard(page, url, source):
+    source.current = sample_status(9997)
+    await page.goto(url)
+    shown = page.locator("#shown")
+    await expect(shown).to_have_text("1\N{EN DASH}25 of 10,000")
+    assert await page.locator("*").count() < 1500
+
+    for key in ("/", "Tab", "Tab", "Enter"):
+        await page.keyboard.press(key)
+    await expect(shown).to_have_text("26\N{EN DASH}50 of 10,000")
+    await expect(page.locator("#next")).to_be_focused()
+
+    await page.keyboard.press("/")
+    await page.keyboard.type("cpu i-07777")
+    await expect(shown).to_have_text("1 node")
+    await expect(page.locator("#nodes")).to_contain_text("10.0.31.27")
+
+
+async def test_the_charts_have_a_past_that_the_keyboard_reaches(page, url, source):
+    source.current = sample_status(5, source.current.time + 60)
+    await page.goto(url)
+    chart = page.locator("#load-chart")
+    await expect(chart).to_contain_text("Capacity 98")
+    await chart.press("Home")
+    await expect(chart).to_contain_text("Capacity 50")
+    await page.locator("#resource").select_option("GPU")
+    await expect(chart).to_contain_text("Waiting 8")
+
+
+def luminance(colour):
+    channels = [int(colour[at : at + 2], 16) / 255 for at in (1, 3, 5)]
+    linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+async def test_it_is_legible_in_light_and_dark_and_fits_a_phone(page, url, scheme):
+    async def shade(name):
+        script = "name => getComputedStyle(document.body).getPropertyValue(name)"
+        return luminance(await page.evaluate(script, f"--{name}")) + 0.05
+
+    await page.emulate_media(color_scheme=scheme)
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await page.goto(url)
+    await expect(page.locator("#nodes")).to_contain_text("i-00003")
+    card = await shade("card")
+    assert (card > 0.5) == (scheme == "light")
+    for name in ("text", "quiet", "blue", "green", "amber", "red"):
+        ink = await shade(name)
+        assert max(ink, card) / min(ink, card) >= 4.5, name
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 390

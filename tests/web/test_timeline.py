@@ -1,0 +1,49 @@
+from dataclasses import replace
+
+from autoscalerd.telemetry.totals import add_up
+from autoscalerd.web.replies import encode
+from autoscalerd.web.timeline import (
+    MAX_RESOURCES,
+    SAMPLES_PER_SPAN,
+    SPANS_S,
+    Sample,
+    Timeline,
+    take_sample,
+)
+from autoscalerd.web.view import Choices, build_view
+from tests.web.sample import sample_status
+
+
+def test_each_span_is_covered_by_a_bounded_number_of_samples():
+    timeline, now = Timeline(), 2 * SPANS_S[-1]
+    for time in range(0, now, 2):
+        timeline.add(Sample(time))
+    for span_s in SPANS_S:
+        samples = timeline.read(span_s, now)
+        assert len(samples) <= SAMPLES_PER_SPAN
+        assert now - span_s <= samples[0].time < now - 0.99 * span_s
+
+
+def test_sampling_goes_on_after_the_clock_is_set_back():
+    timeline = Timeline()
+    for time in (100, 5000, 200, 300):
+        timeline.add(Sample(time))
+    assert [sample.time for sample in timeline.read(900, 400)] == [100, 200, 300]
+
+
+def test_an_old_view_leaves_a_gap_and_not_a_flat_line():
+    status = sample_status()
+    assert take_sample(status, add_up(status)).loads
+    later = replace(status, time=status.time + 60)
+    assert take_sample(later, add_up(later)).loads is None
+
+
+def test_the_view_does_not_grow_with_the_cluster():
+    status = sample_status(5000)
+    for node in status.nodes:
+        node.total = {**node.total, f"own-{node.id}": 1.0}
+    status = replace(status, waiting=status.waiting * 1000)
+    view = build_view(status, Timeline(), Choices(900, "CPU", "", page=10**9))
+    assert len(view["resources"]) == MAX_RESOURCES
+    assert view["nodes"]["rows"], "a page past the end gives the last"
+    assert len(encode(view)) < 50_000
