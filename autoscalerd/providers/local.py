@@ -1,0 +1,191 @@
+"""A fixed list of hosts. To launch is to claim one, and to terminate is to let it go."""
+
+import asyncio
+import socket
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from autoscalerd.config.defaults import LOCAL_TYPE
+from autoscalerd.config.options import check_options, combine, parse_options
+from autoscalerd.config.settings import Settings
+from autoscalerd.config.values import Name
+from autoscalerd.model import tags as tag
+from autoscalerd.model.problems import Findings, Problem
+from autoscalerd.providers.driver import (
+    Capabilities,
+    Driver,
+    DriverContext,
+    Failures,
+    Instance,
+    InstanceState,
+    LaunchRequest,
+)
+from autoscalerd.providers.errors import Gone, Misconfigured, NoCapacity
+
+_COORDINATOR = (
+    "ray.autoscaler._private.local.coordinator_node_provider.CoordinatorSenderNodeProvider"
+)
+
+
+class LocalOptions(BaseModel):
+    model_config = ConfigDict(extra="ignore")
+
+    head_ip: Name
+    worker_ips: list[Name]
+    external_head_ip: str | None = None  # only `ray up` uses it
+
+
+class _Claim(BaseModel):
+    ip: str
+    tags: dict[str, str]
+    claimed_at: float | None = None
+    released: bool = False  # kept until its raylet has left
+
+
+class _ClaimsFile(BaseModel):
+    version: Literal[1] = 1
+    hosts: dict[str, _Claim] = {}
+
+
+class LocalDriver(Driver):
+    """No method awaits between reading the claims and writing them, so they need no lock."""
+
+    capabilities = Capabilities(
+        launch_batch=1000, terminate_batch=1000, tag_batch=1000, list_interval_s=1, listing_lag_s=0
+    )
+
+    def __init__(self, context: DriverContext) -> None:
+        super().__init__(context)
+        self._options = parse_options(LocalOptions, context.settings.provider.options, "provider")
+        self._path = context.state_dir / "local-hosts.json"
+        self._uses: Counter[str] = Counter()
+
+    @classmethod
+    def check(cls, settings: Settings) -> Findings:
+        options = settings.provider.options
+        if options.get("coordinator_address"):
+            fix = f"list worker_ips, or use `type: external` with `module: {_COORDINATOR}`"
+            return Findings((Problem("provider.coordinator_address", f"is not supported; {fix}"),))
+        findings = check_options(LocalOptions, options, "provider")
+        if findings.problems:
+            return findings
+        return combine([findings, Findings(warnings=tuple(_warnings(settings)))])
+
+    async def list_instances(self) -> Sequence[Instance]:
+        addresses = await self._resolve()
+        claims = self._claims(addresses)
+        head_tags = self._tags_of(tag.KIND_HEAD)
+        head = _Claim(ip=self.context.head_ip(), tags=head_tags)
+        return [_instance(*pair) for pair in {**claims, self._options.head_ip: head}.items()]
+
+    async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
+        addresses = await self._resolve()
+        claims = self._claims(addresses)
+        mine = [h for h, c in claims.items() if c.tags.get(tag.LAUNCH_TOKEN) == request.token]
+        if not mine:
+            taken = {claim.ip for claim in claims.values()}
+            free = [host for host, ips in addresses.items() if taken.isdisjoint(ips)]
+            # Hosts take turns, so that a broken one does not use up every attempt.
+            mine = sorted(free, key=self._uses.__getitem__)[: request.count]
+            if not mine:
+                raise NoCapacity("every host in worker_ips is in use, or its name does not resolve")
+            self._uses.update(mine)
+            for host in mine:
+                ip = addresses[host][0]
+                claims[host] = _Claim(ip=ip, tags=dict(request.tags), claimed_at=time.time())
+            self._write(claims)
+        return [_instance(host, claims[host]) for host in mine]
+
+    async def terminate(self, ids: Sequence[str]) -> Failures:
+        """Nothing is run on the host: a raylet that has been drained ends by itself."""
+        claims = self._claims(await self._resolve())
+        live = self.context.live_ips()
+        for host in claims.keys() & ids:
+            claims[host].released = True
+        self._write({h: c for h, c in claims.items() if not c.released or c.ip in live})
+        return {}
+
+    async def tag(self, ids: Sequence[str], tags: tag.Tags) -> Failures:
+        claims = self._claims(await self._resolve())
+        for host in claims.keys() & ids:
+            claims[host].tags.update(tags)
+        self._write(claims)
+        return {host: Gone(f"{host} is not in use") for host in ids if host not in claims}
+
+    def _claims(self, addresses: dict[str, list[str]]) -> dict[str, _Claim]:
+        """A host that runs Ray counts as claimed, whoever started it, so it is never set up."""
+        live = set(self.context.live_ips())
+        claims = {h: c for h, c in self._read().items() if not c.released or c.ip in live}
+        for host, ips in addresses.items():
+            if ip := next((ip for ip in ips if ip in live), None):
+                claims.setdefault(host, _Claim(ip=ip, tags=self._tags_of(tag.KIND_WORKER))).ip = ip
+        return claims
+
+    def _tags_of(self, kind: str) -> dict[str, str]:
+        name = self.context.settings.cluster_name
+        return {tag.CLUSTER_NAME: name, tag.NODE_KIND: kind, tag.NODE_TYPE: LOCAL_TYPE}
+
+    async def _resolve(self) -> dict[str, list[str]]:
+        """The addresses of each worker that resolves, leaving out the head and second names."""
+        hosts = [self._options.head_ip, *self._options.worker_ips]
+        head, *workers = await asyncio.gather(*map(_addresses_of, hosts))
+        seen, addresses = {self.context.head_ip(), *head}, {}
+        for host, ips in zip(self._options.worker_ips, workers, strict=True):
+            if ips and seen.isdisjoint(ips):
+                addresses[host] = ips
+                seen.update(ips)
+        return addresses
+
+    def _read(self) -> dict[str, _Claim]:
+        try:
+            return _ClaimsFile.model_validate_json(self._path.read_bytes()).hosts
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValidationError) as error:
+            fix = "delete it, and hosts that run Ray will be found again"
+            raise Misconfigured(f"this version cannot read {self._path}; {fix}") from error
+
+    def _write(self, claims: dict[str, _Claim]) -> None:
+        draft = self._path.with_suffix(".new")
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_text(_ClaimsFile(hosts=claims).model_dump_json(indent=1))
+            draft.replace(self._path)
+        except OSError as error:
+            raise Misconfigured(f"cannot write {self._path}: {error.strerror}") from error
+
+
+def _instance(host: str, claim: _Claim) -> Instance:
+    return Instance(
+        id=host,
+        state=InstanceState.TERMINATING if claim.released else InstanceState.RUNNING,
+        tags=claim.tags,
+        private_ip=claim.ip,
+        reusable=False,
+        launched_at=claim.claimed_at,
+    )
+
+
+async def _addresses_of(host: str) -> list[str]:
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return []
+    # IPv4 comes first, since that is what Ray reports where a host has both.
+    return [str(entry[4][0]) for entry in sorted(found, key=lambda e: e[0] != socket.AF_INET)]
+
+
+def _warnings(settings: Settings) -> Iterator[Problem]:
+    options = parse_options(LocalOptions, settings.provider.options, "provider")
+    hosts = Counter([options.head_ip, *options.worker_ips])
+    if repeated := [host for host, count in hosts.items() if count > 1]:
+        message = f"{repeated[0]} is the head or is listed twice, and gives no further worker"
+        yield Problem("provider.worker_ips", message)
+    hosts_type = settings.available_node_types.get(LOCAL_TYPE)
+    if hosts_type and hosts_type.min_workers < hosts_type.max_workers and not hosts_type.resources:
+        message = "is not set, so waiting work cannot tell us to add a host; say what each has"
+        yield Problem(f"available_node_types.{LOCAL_TYPE}.resources", message)
