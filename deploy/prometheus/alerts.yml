@@ -1,0 +1,64 @@
+# Each alert has an entry under its own name in docs/operations.md.
+
+groups:
+  - name: autoscalerd
+    rules:
+      - alert: AutoscalerdDown
+        expr: up{job="autoscalerd"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "autoscalerd at {{ $labels.instance }} does not answer."
+
+      - alert: AutoscalerdLoopStalled
+        expr: autoscalerd_live == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The loop of autoscalerd at {{ $labels.instance }} has stopped turning."
+
+      - alert: AutoscalerdGcsUnreachable
+        expr: autoscalerd_problem{reason="gcs_unreachable"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "autoscalerd at {{ $labels.instance }} cannot read the Ray head."
+
+      # Whatever else keeps it from working. A standby is unready by design.
+      - alert: AutoscalerdNotReady
+        expr: |
+          autoscalerd_ready == 0
+            unless autoscalerd_live == 0
+            unless ignoring (reason) autoscalerd_problem{reason="gcs_unreachable"} == 1
+            unless ignoring (mode) autoscalerd_mode{mode="standby"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "autoscalerd at {{ $labels.instance }} is running, and cannot scale."
+
+      # `for` is longer than the window, so that one failure is not enough.
+      - alert: AutoscalerdLaunchesFailing
+        expr: |
+          increase(autoscalerd_launch_failures_total[15m]) > 0
+            unless increase(autoscalerd_join_duration_seconds_count[15m]) > 0
+        for: 16m
+        labels: {severity: warning}
+        annotations:
+          summary: "Launches of {{ $labels.node_type }} keep failing, and no such node has joined."
+
+      # Summed, so that a change of reason does not start the wait again.
+      - alert: AutoscalerdDemandUnmet
+        expr: |
+          sum without (reason) (autoscalerd_unmet_demand) > 0
+            and ignoring (mode) autoscalerd_mode{mode="active"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Work has waited 15 minutes for nodes that {{ $labels.instance }} cannot buy."
+
+      - alert: AutoscalerdConfigRejected
+        expr: autoscalerd_problem{reason="config_rejected"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "autoscalerd at {{ $labels.instance }} has rejected its config."

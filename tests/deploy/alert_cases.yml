@@ -1,0 +1,108 @@
+# Cases for `promtool test rules`. Each alert is seen to wait, to fire and to end.
+
+rule_files:
+  - ../../deploy/prometheus/alerts.yml
+evaluation_interval: 1m
+
+tests:
+  - name: down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="autoscalerd", instance="a"}', values: 1 0x3 1}
+      - {series: 'up{job="another", instance="b"}', values: 0x5}
+    alert_rule_test:
+      - {alertname: AutoscalerdDown, eval_time: 2m}
+      - alertname: AutoscalerdDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: autoscalerd, instance: a}
+            exp_annotations: {summary: autoscalerd at a does not answer.}
+      - {alertname: AutoscalerdDown, eval_time: 5m}
+
+  - name: stalled loop
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_live{instance="a"}', values: 1 0 0 1}
+    alert_rule_test:
+      - {alertname: AutoscalerdLoopStalled, eval_time: 1m}
+      - alertname: AutoscalerdLoopStalled
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: The loop of autoscalerd at a has stopped turning.}
+      - {alertname: AutoscalerdLoopStalled, eval_time: 3m}
+
+  - name: unreachable GCS, then rejected config
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_problem{instance="a", reason="gcs_unreachable"}', values: 1x2 0x4}
+      - {series: 'autoscalerd_problem{instance="a", reason="config_rejected"}', values: 0x2 1x2 0}
+    alert_rule_test:
+      - {alertname: AutoscalerdGcsUnreachable, eval_time: 1m}
+      - alertname: AutoscalerdGcsUnreachable
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, reason: gcs_unreachable}
+            exp_annotations: {summary: autoscalerd at a cannot read the Ray head.}
+      - {alertname: AutoscalerdGcsUnreachable, eval_time: 5m}
+      - {alertname: AutoscalerdConfigRejected, eval_time: 4m}
+      - alertname: AutoscalerdConfigRejected
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: config_rejected}
+            exp_annotations: {summary: autoscalerd at a has rejected its config.}
+      - {alertname: AutoscalerdConfigRejected, eval_time: 6m}
+
+  - name: not ready, but for a standby and for what has its own alert
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_ready{instance="a"}', values: 0x5 1}
+      - {series: 'autoscalerd_mode{instance="a", mode="standby"}', values: 0x6}
+      - {series: 'autoscalerd_ready{instance="standby"}', values: 0x6}
+      - {series: 'autoscalerd_mode{instance="standby", mode="standby"}', values: 1x6}
+      - {series: 'autoscalerd_ready{instance="headless"}', values: 0x6}
+      - {series: 'autoscalerd_problem{instance="headless", reason="gcs_unreachable"}', values: 1x6}
+      - {series: 'autoscalerd_ready{instance="stalled"}', values: 0x6}
+      - {series: 'autoscalerd_live{instance="stalled"}', values: 0x6}
+    alert_rule_test:
+      - {alertname: AutoscalerdNotReady, eval_time: 4m}
+      - alertname: AutoscalerdNotReady
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "autoscalerd at a is running, and cannot scale."}
+      - {alertname: AutoscalerdNotReady, eval_time: 6m}
+
+  - name: failing launches, but for one failure and for a type that also succeeds
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_launch_failures_total{node_type="gpu"}', values: 0 1x9 2x30}
+      - {series: 'autoscalerd_join_duration_seconds_count{node_type="gpu"}', values: 0x41}
+      - {series: 'autoscalerd_launch_failures_total{node_type="once"}', values: 0 50x40}
+      - {series: 'autoscalerd_launch_failures_total{node_type="spot"}', values: 0+1x41}
+      - {series: 'autoscalerd_join_duration_seconds_count{node_type="spot"}', values: 0+1x41}
+    alert_rule_test:
+      - {alertname: AutoscalerdLaunchesFailing, eval_time: 16m}
+      - alertname: AutoscalerdLaunchesFailing
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, node_type: gpu}
+            exp_annotations: {summary: "Launches of gpu keep failing, and no such node has joined."}
+      - {alertname: AutoscalerdLaunchesFailing, eval_time: 30m}
+
+  - name: unmet demand whose reason changes, at the daemon in charge
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_unmet_demand{instance="a", reason="backed_off"}', values: 4x7 0x8}
+      - {series: 'autoscalerd_unmet_demand{instance="a", reason="max_workers"}', values: 0x7 4x7 0}
+      - {series: 'autoscalerd_mode{instance="a", mode="active"}', values: 1x16}
+      - {series: 'autoscalerd_unmet_demand{instance="b", reason="infeasible"}', values: 4x16}
+      - {series: 'autoscalerd_mode{instance="b", mode="active"}', values: 0x16}
+    alert_rule_test:
+      - {alertname: AutoscalerdDemandUnmet, eval_time: 14m}
+      - alertname: AutoscalerdDemandUnmet
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: Work has waited 15 minutes for nodes that a cannot buy.}
+      - {alertname: AutoscalerdDemandUnmet, eval_time: 16m}
