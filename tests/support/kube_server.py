@@ -9,11 +9,14 @@ import shutil
 import ssl
 import subprocess
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.kube_crds import CRDS
@@ -21,6 +24,7 @@ from tests.support.programs import free_port, require_program
 
 ADMIN_TOKEN = "admin-token"
 MERGE_PATCH = "application/merge-patch+json"
+_REUSE_S = 30  # the server drops a connection that has been idle for 90 s
 
 
 class Refused(Exception):
@@ -38,22 +42,24 @@ class Account:
 class KubeServer:
     """Its calls are an administrator's, and share no code with the client under test."""
 
-    def __init__(self, port, ca_file):
+    def __init__(self, port, folder):
         self.port = port
         self.url = f"https://127.0.0.1:{port}"
-        self.ca_file = ca_file
+        self.ca_file = folder / "certs" / "apiserver.crt"
+        self.admin_certificate, self.admin_key = folder / "client.crt", folder / "sa.key"
         self._serials = itertools.count()
+        self._lock = threading.Lock()
+        self._kept, self._kept_until = None, 0.0
 
     def call(self, method, path, body=None, content_type="application/json"):
-        context = ssl.create_default_context(cafile=self.ca_file)
-        connection = http.client.HTTPSConnection("127.0.0.1", self.port, context=context)
         headers = {"Authorization": f"Bearer {ADMIN_TOKEN}", "Content-Type": content_type}
-        try:
-            connection.request(method, path, None if body is None else json.dumps(body), headers)
+        data = None if body is None else json.dumps(body).encode()
+        with self._lock:
+            connection = self._connect()
+            connection.request(method, path, data, headers)
             response = connection.getresponse()
             text = response.read().decode()
-        finally:
-            connection.close()
+            self._kept, self._kept_until = connection, time.monotonic() + _REUSE_S
         if response.status >= 400:
             raise Refused(response.status, text)
         return json.loads(text) if text.startswith("{") else text
@@ -92,11 +98,27 @@ class KubeServer:
         path = f"/api/v1/namespaces/{account.namespace}/serviceaccounts/{account.name}/token"
         return self.create(path, {"spec": {}})["status"]["token"]
 
+    def kubeconfig(self, user, namespace=None):
+        cluster = {"server": self.url, "certificate-authority": str(self.ca_file)}
+        context = {"cluster": "ours", "user": "ours", "namespace": namespace}
+        entries = {"cluster": cluster, "context": context, "user": user}
+        lists = {f"{kind}s": [{"name": "ours", kind: entry}] for kind, entry in entries.items()}
+        return json.dumps({"current-context": "ours", **lists})
+
     def install(self, crd):
         self.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
         spec = crd["spec"]
         path = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
         _wait_until(lambda: self.get(path), f"{path} to be served")
+
+    def _connect(self):
+        kept, self._kept = self._kept, None
+        if kept and time.monotonic() < self._kept_until:
+            return kept
+        if kept:
+            kept.close()
+        context = ssl.create_default_context(cafile=self.ca_file)
+        return http.client.HTTPSConnection("127.0.0.1", self.port, context=context)
 
     def _is_granted(self, account, rule):
         attributes = {
@@ -125,7 +147,7 @@ def start_kube_server():
     folder = Path(tempfile.mkdtemp(prefix="kube-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     (folder / "tokens.csv").write_text(f"{ADMIN_TOKEN},admin,1,system:masters\n")
-    (folder / "sa.key").write_bytes(_signing_key())
+    _write_keys(folder)
     store, port = f"http://127.0.0.1:{free_port()}", free_port()
     _spawn(
         folder,
@@ -147,12 +169,13 @@ def start_kube_server():
         "--service-account-signing-key-file=sa.key",
         "--service-account-issuer=https://issuer.invalid",
         "--token-auth-file=tokens.csv",
+        "--client-ca-file=client.crt",
         "--authorization-mode=RBAC",
         "--disable-admission-plugins=ServiceAccount",
         "--endpoint-reconciler-type=none",
         "--watch-cache=false",
     )
-    server = KubeServer(port, folder / "certs" / "apiserver.crt")
+    server = KubeServer(port, folder)
     try:
         _wait_until(lambda: server.get("/readyz"), "kube-apiserver")
     except TimeoutError as error:
@@ -160,12 +183,15 @@ def start_kube_server():
     return server
 
 
-def _signing_key():
-    return ec.generate_private_key(ec.SECP256R1()).private_bytes(
-        serialization.Encoding.PEM,
-        serialization.PrivateFormat.TraditionalOpenSSL,
-        serialization.NoEncryption(),
-    )
+def _write_keys(folder):
+    """One key signs service accounts' tokens and an administrator's own certificate."""
+    key, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
+    plain = serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    (folder / "sa.key").write_bytes(key.private_bytes(pem, *plain))
+    name = x509.Name.from_rfc4514_string("CN=admin,O=system:masters")
+    now, day = datetime.now(UTC), timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    (folder / "client.crt").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
 
 
 def _spawn(folder, *command):

@@ -19,7 +19,7 @@ def kubeconfig_path() -> Path:
 
 
 def from_kubeconfig(path: Path) -> Access:
-    cluster, user = _current_context(path)
+    _, cluster, user = _current_context(path)
     if not cluster.get("server"):
         raise Misconfigured(f"the current context of {path} names no server")
     authority = cluster.get("certificate-authority-data")
@@ -35,20 +35,25 @@ def from_kubeconfig(path: Path) -> Access:
     return Access(cluster["server"], tls, lambda: _token(path))
 
 
+def current_namespace(path: Path) -> str:
+    return str(_current_context(path)[0].get("namespace") or "")
+
+
 def _token(path: Path) -> str:
     """Read afresh, since each login rewrites the file."""
-    _, user = _current_context(path)
+    *_, user = _current_context(path)
     if file := user.get("tokenFile"):
         return read_token(path.parent / file)
     return str(user.get("token") or "")
 
 
-def _current_context(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+def _current_context(path: Path) -> tuple[dict[str, Any], ...]:
+    """The context, its cluster and its user."""
     try:
         config = yaml.safe_load(path.read_bytes())
         context = _named(config, "context", config["current-context"])
         cluster = _named(config, "cluster", context["cluster"])
-        return cluster, _named(config, "user", context["user"])
+        return context, cluster, _named(config, "user", context["user"])
     except OSError as error:
         raise Misconfigured(f"cannot read the kubeconfig {path}: {error.strerror}") from None
     except (yaml.YAMLError, LookupError, TypeError, ValueError):

@@ -1,0 +1,146 @@
+import pytest
+import yaml
+
+from autoscalerd.config.loader import settings_from_document
+from autoscalerd.config.policy import build_policy
+from autoscalerd.model.problems import ConfigError
+from autoscalerd.providers import DriverContext, Misconfigured
+from autoscalerd.providers.kuberay.driver import KubeRayDriver
+from autoscalerd.providers.kuberay.node_types import (
+    PENDING_TIMEOUT,
+    PRICES,
+    facts_of,
+    settings_from,
+)
+from autoscalerd.providers.kuberay.resources import pod_resources
+from tests.support.kube_ray import KubeRayOperator, group, ray_cluster, template
+from tests.support.kube_server import kube_server
+from tests.support.programs import ROOT
+
+MANIFEST = yaml.safe_load((ROOT / "deploy/kuberay/raycluster.yaml").read_text())
+GPU_POD = template(cpu="1500m", memory="1Gi", **{"amd.com/gpu": "2"})
+TPU_POD = template(cpu="1", **{"google.com/tpu": "4"})
+TPU_POD["spec"]["nodeSelector"] = {
+    "cloud.google.com/gke-tpu-accelerator": "tpu-v4-podslice",
+    "cloud.google.com/gke-tpu-topology": "2x2x2",
+}
+MIXED_POD = template(memory="2G")
+MIXED_POD["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "3", "memory": "1G"}
+CUSTOM = r'"{\"licence\": 2}"'
+
+
+def written(**document):
+    return settings_from_document({"provider": {"type": "kuberay"}, **document})
+
+
+def types_of(settings):
+    facts = {name: facts_of(t) for name, t in settings.available_node_types.items()}
+    return {t.name: t for t in build_policy(settings, facts, 0).node_types}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"template": GPU_POD},
+        {"template": TPU_POD},
+        {"template": MIXED_POD},
+        {"template": GPU_POD, "rayStartParams": {"num-cpus": "0", "resources": CUSTOM}},
+        {"rayStartParams": {"num-gpus": "1", "memory": "1000"}},
+        {
+            "template": GPU_POD,
+            "rayStartParams": {"num-cpus": "7", "resources": CUSTOM},
+            "resources": {"CPU": "4", "memory": "2Gi", "disk": "1"},
+        },
+    ],
+)
+def test_a_group_has_the_resources_that_ray_gives_it(fields):
+    from ray.autoscaler._private.kuberay.autoscaling_config import (
+        _get_ray_resources_from_group_spec,
+    )
+
+    spec = group("any", **fields)
+    assert pod_resources(spec) == _get_ray_resources_from_group_spec(spec, is_head=False)
+
+
+def test_limits_labels_priorities_timeouts_and_prices_come_from_the_ray_cluster():
+    cluster = ray_cluster(
+        group("slice", numOfHosts=4, minReplicas=1, maxReplicas=3, idleTimeoutSeconds=0),
+        group("spot", maxReplicas=5, priority=2, labels={"market": "spot"}),
+        group("paused", minReplicas=1, suspend=True),
+        annotations={PRICES: '{"slice": 1.5, "spot": 0}'},
+        autoscalerOptions={"idleTimeoutSeconds": 30, "upscalingMode": "Conservative"},
+    )
+    settings = settings_from(cluster, written())
+    _, sliced, spot, paused = types_of(settings).values()
+    assert (settings.max_workers, settings.upscaling_speed) == (17, 1)
+    assert (sliced.hosts, sliced.min_workers, sliced.max_workers) == (4, 4, 12)
+    assert (sliced.idle_timeout_s, spot.idle_timeout_s) == (0, 30)
+    assert (sliced.price_per_hour, spot.price_per_hour) == (1.5, 0)
+    assert (spot.priority, spot.labels["market"]) == (2, "spot")
+    assert (paused.min_workers, paused.max_workers) == (0, 0)
+
+
+def test_a_file_may_add_to_a_group_but_not_invent_one():
+    extras = {"cpu": {"price_per_hour": 2, "join_timeout_s": 90}, "invented": {}}
+    settings = settings_from(ray_cluster(group("cpu")), written(available_node_types=extras))
+    assert list(settings.available_node_types) == ["headgroup", "cpu"]
+    cpu = settings.available_node_types["cpu"]
+    assert (cpu.price_per_hour, cpu.join_timeout_s, settings.upscaling_speed) == (2, 90, None)
+
+
+def test_every_problem_in_a_ray_cluster_is_named():
+    cluster = ray_cluster(
+        group("sizeless", template={}),
+        group("garbled", rayStartParams={"resources": "{licence"}),
+        group("wordy", resources={"CPU": "four"}),
+        group("headgroup"),
+        annotations={PRICES: '{"cpu": -1}', PENDING_TIMEOUT: "soon"},
+        enableInTreeAutoscaling=False,
+    )
+    with pytest.raises(ConfigError) as refusal:
+        settings_from(cluster, written())
+    assert [problem.key for problem in refusal.value.problems] == [
+        "spec.enableInTreeAutoscaling",
+        f"metadata.annotations[{PRICES}]",
+        f"metadata.annotations[{PENDING_TIMEOUT}]",
+        *(f"spec.workerGroupSpecs[{n}]" for n in ("sizeless", "garbled", "wordy", "headgroup")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("given", "missing"), [({}, "namespace"), ({"namespace": "a"}, "endpoint")]
+)
+async def test_outside_the_sidecar_the_missing_key_is_named(tmp_path, given, missing):
+    settings = written(provider={"type": "kuberay", **given})
+    driver = KubeRayDriver(DriverContext(settings=settings, gcs_address="", state_dir=tmp_path))
+    with pytest.raises(Misconfigured, match=f"set provider.{missing}"):
+        await driver.list_instances()
+
+
+async def test_the_manifest_is_accepted_and_can_be_read_from_outside_its_pod(tmp_path):
+    server = kube_server()
+    operator = KubeRayOperator(server, MANIFEST, tmp_path)
+    provider = {
+        "type": "kuberay",
+        "endpoint": server.url,
+        "namespace": operator.namespace,
+        "ca_cert": str(server.ca_file),
+        "token_file": str(operator.token_file),
+    }
+    settings = written(cluster_name=operator.name, provider=provider)
+    driver = KubeRayDriver(DriverContext(settings=settings, gcs_address="", state_dir=tmp_path))
+    types = types_of(await driver.adjust_settings(settings))
+    await driver.close()
+    assert [name for name, t in types.items() if t.price_per_hour] == ["small", "large", "gpu"]
+
+
+def test_the_manifest_makes_pods_that_are_accepted():
+    server, spec = kube_server(), MANIFEST["spec"]
+    pods = f"/api/v1/namespaces/{server.new_namespace()}/pods"
+    not_of_a_container = ("version", "idleTimeoutSeconds")
+    sidecar = {k: v for k, v in spec["autoscalerOptions"].items() if k not in not_of_a_container}
+    head = spec["headGroupSpec"]["template"]["spec"]
+    head = head | {"containers": [*head["containers"], {"name": "autoscaler", **sidecar}]}
+    for pod in (head, *(g["template"]["spec"] for g in spec["workerGroupSpecs"])):
+        server.create(pods, {"metadata": {"generateName": "pod-"}, "spec": pod})
+    assert len(server.get(pods)["items"]) == 4
