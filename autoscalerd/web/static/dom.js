@@ -22,10 +22,10 @@ export function svg(tag, attributes, ...children) {
 /** `columns` maps each title to the class of its cells; a row is a list of cell contents. */
 export function table(columns, rows, whenEmpty) {
   if (!rows.length) return el("p.quiet", whenEmpty);
-  const kinds = Object.values(columns);
-  const titles = Object.keys(columns).map((title, i) => el(`th.${kinds[i]}`, title));
-  const body = rows.map((row) => el("tr", row.map((cell, i) => el(`td.${kinds[i]}`, cell))));
-  return el("table", el("thead", el("tr", titles)), el("tbody", body));
+  const [titles, kinds] = [Object.keys(columns), Object.values(columns)];
+  const cell = (content, i) => fill(el(`td.${kinds[i]}`), { "data-title": titles[i] }, [content]);
+  const head = el("tr", titles.map((title, i) => el(`th.${kinds[i]}`, title)));
+  return el("table", el("thead", head), el("tbody", rows.map((row) => el("tr", row.map(cell)))));
 }
 
 /** Changes only what differs, so that a selection or a scroll position outlives an update. */

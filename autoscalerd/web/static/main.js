@@ -46,8 +46,9 @@ function refreshIn(milliseconds) {
 }
 
 function silence() {
-  const since = view ? ` This is how things stood at ${moment(view.status.time, Date.now() / 1000)}.` : "";
-  return `The daemon does not answer.${since}`;
+  if (!view) return "The daemon does not answer.";
+  const then = moment(view.status.time, Date.now() / 1000);
+  return `The daemon does not answer. This is how things stood at ${then}.`;
 }
 
 function staleness({ is_current: isCurrent, status: { health, time } }) {

@@ -27,7 +27,7 @@ function pill(code, amount) {
   return el(`span.pill.${TONES[code] ?? "plain"}`, text);
 }
 
-const note = (text) => text && el("div.quiet", text);
+const note = (...parts) => el("div.quiet", parts.filter(Boolean).join(" · "));
 const typeName = (name) => name || "(no type)";
 
 /** Work seldom reserves memory, and memory that none has reserved may be full all the same. */
@@ -77,7 +77,13 @@ function blockage({ reason, turned_down: turnedDown, advice }) {
 }
 
 export function types({ types, status }) {
-  const columns = { Type: "text", Nodes: "prose", Wanted: "number", "Min–max": "number", "Price/h": "number" };
+  const columns = {
+    Type: "text",
+    Nodes: "prose",
+    Wanted: "number",
+    "Min–max": "number",
+    "Price/h": "number",
+  };
   const cells = types.map(({ name, config, totals }) => [
     [el("b", typeName(name)), note(config?.instance_type)],
     [stagePills(totals), config?.backoff && backoff(config.backoff, status.time)],
@@ -127,7 +133,13 @@ function share(resource, totals) {
 }
 
 export function events({ events, status }) {
-  const columns = { Time: "tight", Decision: "tight", Nodes: "text", Why: "prose", "Price/h": "number" };
+  const columns = {
+    Time: "tight",
+    Decision: "tight",
+    Nodes: "text",
+    Why: "prose",
+    "Price/h": "number",
+  };
   const cells = events.toReversed().map((event) => [
     el("span.quiet", moment(event.time, status.time)),
     pill(event.kind),
@@ -141,10 +153,17 @@ export function events({ events, status }) {
 }
 
 export function nodes({ nodes: { rows, total }, status: { time: now } }) {
-  const columns = { Node: "text", Type: "text", Stage: "tight", "In use": "text", "Why it is here": "prose", Cost: "number" };
+  const columns = {
+    Node: "text",
+    Type: "text",
+    Stage: "tight",
+    "In use": "text",
+    "Why it is here": "prose",
+    Cost: "number",
+  };
   const cells = rows.map((node) => [
-    [el("code", shortId(node)), note([node.ip, node.zone].filter(Boolean).join(" · "))],
-    [typeName(node.node_type), note([node.spot && "spot", node.outdated && "outdated"].filter(Boolean).join(", "))],
+    [el("code", shortId(node)), note(node.ip, node.zone)],
+    [typeName(node.node_type), note(node.spot && "spot", node.outdated && "outdated")],
     stage(node, now),
     node.alive && usage(node),
     story(node, now),
