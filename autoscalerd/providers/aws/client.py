@@ -1,0 +1,110 @@
+"""Calls to AWS, which raise only our own errors."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from importlib import import_module
+from typing import Any
+
+from autoscalerd.providers.aws.errors import classify
+from autoscalerd.providers.aws.options import INSTALL_HINT, AwsOptions
+from autoscalerd.providers.errors import Misconfigured, OutcomeUnknown, ProviderError
+
+Json = dict[str, Any]
+
+
+class AwsClient:
+    """One service, in one region. Connects on first use."""
+
+    def __init__(
+        self,
+        service: str,
+        options: AwsOptions,
+        endpoint: str | None,
+        *,
+        region: str | None = None,
+        attempts: int = 1,  # the fleet does the retrying, and must see a lack of capacity at once
+    ) -> None:
+        self._service = service
+        self._arguments = options.aws_credentials.model_dump(exclude_none=True)
+        self._arguments["region_name"] = region or options.region
+        if endpoint:
+            self._arguments["endpoint_url"] = endpoint
+        self._retries = {"mode": "standard", "total_max_attempts": attempts}
+        self._opening = asyncio.Lock()
+        self._stack = AsyncExitStack()
+        self._client: Any = None
+
+    async def call(self, operation: str, **parameters: Any) -> Json:
+        try:
+            reply: Json = await getattr(await self._open(), operation)(**parameters)
+        except ImportError as error:
+            raise Misconfigured(f"the aws provider needs a package: {INSTALL_HINT}") from error
+        except Exception as error:
+            translated = _translate(error)
+            if isinstance(translated, _NoCredentials):
+                self._client = None  # a client looks for credentials only when it is made
+            raise translated from None
+        return reply
+
+    async def pages(self, operation: str, key: str, **parameters: Any) -> list[Any]:
+        """The items under `key` on every page."""
+        items = []
+        while True:
+            page = await self.call(operation, **parameters)
+            if key not in page:
+                raise OutcomeUnknown(f"the answer to {operation} has no {key}")
+            items += page[key]
+            if not page.get("NextToken"):
+                return items
+            parameters["NextToken"] = page["NextToken"]
+
+    async def close(self) -> None:
+        self._client = None
+        await self._stack.aclose()
+
+    async def _open(self) -> Any:
+        async with self._opening:
+            if self._client is None:
+                await self._stack.aclose()
+                session = await asyncio.to_thread(_prepare_session, self._service)
+                config = import_module("aiobotocore.config").AioConfig(
+                    retries=self._retries, connect_timeout=10, max_pool_connections=40
+                )
+                opening = session.create_client(self._service, config=config, **self._arguments)
+                self._client = await self._stack.enter_async_context(opening)
+            return self._client
+
+
+class _NoCredentials(Misconfigured):
+    pass
+
+
+def filters(wanted: dict[str, list[str]]) -> list[Json]:
+    return [{"Name": name, "Values": values} for name, values in wanted.items()]
+
+
+def _prepare_session(service: str) -> Any:
+    """Importing, and reading the service's model, would hold up the event loop."""
+    session = import_module("aiobotocore.session").get_session()
+    loader = session.get_component("data_loader")
+    loader.load_service_model(service, "service-2", api_version=None)
+    return session
+
+
+def _translate(error: Exception) -> ProviderError:
+    """botocore's own messages can hold URLs and parameters, so few of them are passed on."""
+    from botocore import exceptions as boto
+
+    if isinstance(error, boto.ClientError):
+        detail, status = error.response["Error"], error.response["ResponseMetadata"]
+        code = detail.get("Code") or "Error"
+        return classify(code, status["HTTPStatusCode"], detail.get("Message") or "")
+    if isinstance(error, boto.NoCredentialsError):
+        return _NoCredentials("no AWS credentials were found")
+    if isinstance(error, boto.ProfileNotFound | boto.PartialCredentialsError):
+        return Misconfigured(str(error))
+    if isinstance(error, boto.ParamValidationError):
+        return Misconfigured("node_config is not valid input for EC2; see `autoscalerd check`")
+    if isinstance(error, boto.SSLError):
+        return Misconfigured("the TLS certificate of the AWS endpoint is not trusted")
+    return OutcomeUnknown(f"no usable answer from AWS: {type(error).__name__}")

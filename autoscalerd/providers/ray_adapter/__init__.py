@@ -1,0 +1,1 @@
+"""Runs the provider classes that were written for Ray's own autoscaler."""

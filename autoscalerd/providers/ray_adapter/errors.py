@@ -1,0 +1,51 @@
+"""Ray's providers raise whatever their cloud's library does. This is our best reading of it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from autoscalerd.config.keys import walk
+from autoscalerd.providers.errors import (
+    Misconfigured,
+    NoCapacity,
+    OutcomeUnknown,
+    OverQuota,
+    ProviderError,
+)
+from autoscalerd.setup.redaction import Redactor
+
+_SECRET_NAME = re.compile(r"key|secret|token|password|credential", re.IGNORECASE)
+_LONGEST_MESSAGE = 500
+
+
+class Translator:
+    def __init__(self, provider: Mapping[str, Any]) -> None:
+        secrets = [
+            value
+            for path, value in walk(provider)
+            if isinstance(value, str) and any(_SECRET_NAME.search(str(name)) for name in path)
+        ]
+        self._redact = Redactor((), secrets)
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        try:
+            yield
+        except ProviderError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise self._translate(error) from None
+
+    def _translate(self, error: BaseException) -> ProviderError:
+        # Ray's NodeLaunchException is the one error that says a launch was refused.
+        if category := getattr(error, "category", None):
+            text = self._tidy(f"{category}: {getattr(error, 'description', '')}")
+            return (OverQuota if re.search("quota|limit", text, re.I) else NoCapacity)(text)
+        text = self._tidy(f"{type(error).__name__}: {error}")
+        if isinstance(error, ImportError):
+            return Misconfigured(f"the provider's class cannot be loaded: {text}")
+        return OutcomeUnknown(text)
+
+    def _tidy(self, text: str) -> str:
+        return self._redact(text)[:_LONGEST_MESSAGE]

@@ -1,0 +1,57 @@
+import pytest
+
+from autoscalerd.config.loader import settings_from_document
+from autoscalerd.providers.aws.driver import AwsDriver
+
+KEY = "available_node_types.cpu.node_config"
+
+
+def check(provider=None, **node_config):
+    document = {
+        "provider": {"type": "aws", "region": "us-west-2", **(provider or {})},
+        "head_node_type": "head",
+        "available_node_types": {
+            "head": {"node_config": {"InstanceType": "m5.large"}},
+            "cpu": {"node_config": {"InstanceType": "m5.large", **node_config}},
+        },
+    }
+    return AwsDriver.check(settings_from_document(document))
+
+
+def test_a_bare_file_is_usable_and_says_what_is_looked_up():
+    findings = check({"key_pair": {"key_name": "ray"}, "use_internal_ips": True}, KeyName="ray")
+    assert (findings.problems, findings.warnings) == ((), ())
+    looked_up = [lookup.key.rpartition(".")[2] for lookup in findings.lookups]
+    assert looked_up == ["ImageId", "SubnetIds", "SecurityGroupIds", "resources"]
+
+
+@pytest.mark.parametrize(
+    ("node_config", "key", "words"),
+    [
+        ({"ImageID": "ami-1"}, "ImageID", "did you mean ImageId?"),
+        ({"InstanceType": None}, "InstanceType", "is required"),
+        ({"SubnetIds": "subnet-1"}, "SubnetIds", "a list"),
+        ({"UserData": ["hunter2"]}, "UserData", "must be text"),
+        ({"InstanceMarketOptions": "spot"}, "InstanceMarketOptions", "a mapping"),
+        (
+            {"BlockDeviceMappings": [{"Ebs": {"VolumeSize": "big"}}]},
+            "BlockDeviceMappings[0].Ebs.VolumeSize",
+            "a whole number",
+        ),
+    ],
+)
+def test_a_mistake_is_named_by_its_key_and_not_its_value(node_config, key, words):
+    (problem,) = check(**node_config).problems
+    assert problem.key == f"{KEY}.{key}"
+    assert words in problem.message
+    assert "hunter2" not in problem.message
+
+
+def test_the_region_is_required():
+    assert [problem.key for problem in check({"region": None}).problems] == ["provider.region"]
+
+
+def test_a_persistent_spot_request_gets_a_warning():
+    market = {"MarketType": "spot", "SpotOptions": {"SpotInstanceType": "persistent"}}
+    (warning,) = check(InstanceMarketOptions=market).warnings
+    assert "one-time" in warning.message

@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from autoscalerd.config.policy import build_policy
+from autoscalerd.model.policy import TypeFacts
+from autoscalerd.model.problems import ConfigError
+from autoscalerd.model.resources import to_amounts
+from autoscalerd.setup.environment import ray_environment
+from autoscalerd.setup.factory import check_setup, create_setup
+from autoscalerd.setup.protocol import Head
+from autoscalerd.setup.redaction import Redactor
+
+HEAD = Head("127.0.0.1", 6379)
+KEY = {"auth": {"ssh_private_key": "~/key"}}
+
+
+@pytest.mark.parametrize(
+    "provider", [{"type": "process"}, {"type": "aws", "disable_node_updaters": True}]
+)
+def test_machines_that_start_ray_themselves_need_no_key(configure, provider):
+    settings = configure(provider=provider, **KEY)
+    setup = create_setup(settings, HEAD, None)
+    assert not setup.logs_in
+    assert check_setup(settings).warnings == ()
+    hashes = setup.launch_hashes(settings.available_node_types["cpu"], TypeFacts())
+    assert list(map(len, hashes)) == [52, 40]
+
+
+@pytest.mark.parametrize(
+    ("keys", "key"),
+    [(KEY, "auth.ssh_private_key"), ({"file_mounts": {"/app": "~/app"}}, "file_mounts./app")],
+)
+def test_a_missing_file_is_a_warning_for_check_and_an_error_for_the_daemon(configure, keys, key):
+    settings = configure(**keys)
+    assert [warning.key for warning in check_setup(settings).warnings] == [key]
+    with pytest.raises(ConfigError, match=key):
+        create_setup(settings, HEAD, None)
+
+
+def test_a_key_that_cannot_be_used_is_not_shown(configure, head_home):
+    text = "-----BEGIN PRIVATE KEY-----\nhunter2"
+    (head_home / "key").write_text(text)
+    for key in ("~/key", text):
+        with pytest.raises(ConfigError, match="ssh_private_key") as caught:
+            create_setup(configure(auth={"ssh_private_key": key}), HEAD, None)
+        assert "hunter2" not in str(caught.value)
+
+
+def test_cloud_init_needs_the_user_data_to_itself(configure):
+    settings = configure(
+        worker={"node_config": {"UserData": "#!/bin/sh"}},
+        autoscalerd={"worker_setup": "cloud-init"},
+    )
+    (problem,) = check_setup(settings).problems
+    assert problem.key == "available_node_types.cpu.node_config.UserData"
+
+
+def test_the_environment_gives_a_node_what_the_planner_expects(configure):
+    settings = configure(worker={"resources": {"CPU": 3}, "labels": {"team": "ml"}})
+    detected = {"CPU": 4.0, "GPU": 1.0, "accelerator_type:T4": 1.0}
+    facts = TypeFacts(detected, {"team": "other", "disk": "ssd"}, "g4dn.xlarge", spot=True)
+    found = ray_environment(settings.available_node_types["cpu"], facts, "i-1")
+    _, planned = build_policy(settings, {"cpu": facts}, 0).node_types
+    assert to_amounts(json.loads(found["RAY_OVERRIDE_RESOURCES"])) == planned.resources
+    assert planned.labels == json.loads(found["RAY_OVERRIDE_LABELS"]) | {
+        "ray.io/node-group": found["RAY_NODE_TYPE_NAME"],
+        "ray.io/market-type": found["RAY_NODE_MARKET_TYPE"],
+    }
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "export WANDB_API_KEY='hunter2 x'",
+        "pip install git+https://me:hunter2@example.com/app",
+        "docker login -u me -p hunter2 example.com",
+        "echo hunter2 | docker login --password-stdin",
+        "huggingface-cli login --token hunter2",
+        "aws configure set aws_secret_access_key hunter2",
+        "curl -H 'Authorization: Bearer hunter2' example.com",
+    ],
+)
+def test_a_secret_in_a_command_is_hidden(command):
+    assert "hunter2" not in Redactor([command], [])(command)
+
+
+def test_an_ordinary_command_is_shown_as_it_is():
+    command = "mkdir -p ~/keys && pip install tokenizers==0.2 && ray start --address=$RAY_HEAD_IP:1"
+    assert Redactor([command], [])(command) == command
