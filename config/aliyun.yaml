@@ -14,7 +14,7 @@ provider:
 
 auth:
   ssh_user: root
-  ssh_private_key: ~/.ssh/training
+  # ssh_private_key: ~/.ssh/training
 
 head_node_type: head
 available_node_types:

@@ -13,7 +13,7 @@ from autoscalerd.providers import (
     OverQuota,
     Throttled,
 )
-from tests.providers.contract import DriverContract
+from tests.providers.contract import DriverContract, in_state, nothing
 from tests.support.fake_aliyun import IMAGE, FakeAliyun
 from tests.support.fake_aliyun_gateway import ACCESS_KEY, SECRET
 from tests.support.vm_drivers import HEAD_IP, HEAD_TAGS, Drivers
@@ -322,3 +322,16 @@ class TestCheck:
     )
     def test_a_mistake_is_named_by_its_key(self, drivers, changes, key):
         assert [p.key.rpartition(".")[2] for p in drivers.check(**changes).problems] == [key]
+
+
+async def test_the_fake_boots_and_stops_machines_by_itself(tmp_path):
+    events = []
+    with FakeAliyun(boot_s=0.05, stop_s=0.05, lag_s=0.05, private_ip="127.0.0.1") as cloud:
+        cloud.on_boot = lambda vm: events.append(("boot", vm.ip))
+        cloud.on_stop = lambda vm: events.append(("stop", vm.ip))
+        drivers = Drivers(cloud, tmp_path, {"InstanceType": "ecs.g7.large", "ImageId": IMAGE})
+        rig = replace(drivers.rig(), settle=nothing)
+        await rig.driver.stop(list(await rig.running(1)))
+        await rig.until(lambda workers: in_state(workers, InstanceState.STOPPED))
+        await drivers.close()
+    assert events == [("boot", "127.0.0.1"), ("stop", "127.0.0.1")]

@@ -1,0 +1,89 @@
+"""Signed calls to OCI's Core and Identity APIs."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from autoscalerd.providers.http import HttpClient, Response
+from autoscalerd.providers.oci.credentials import Credentials
+from autoscalerd.providers.oci.errors import classify
+from autoscalerd.providers.oci.options import ProviderOptions
+
+Json = dict[str, Any]
+
+_VERSION = "20160918"
+_PAGE = 100
+_IDENTITY_COLLECTIONS = ("availabilityDomains", "compartments")
+_HOSTS = {"core": "iaas.{}.{}", "identity": "identity.{}.oci.{}", "auth": "auth.{}.{}"}
+
+
+def service_url(service: str, options: ProviderOptions) -> str:
+    return f"https://{_HOSTS[service].format(options.region, options.realm_domain)}"
+
+
+class Api:
+    """A path is given as its steps, which are quoted here."""
+
+    def __init__(self, options: ProviderOptions, endpoint: str | None) -> None:
+        self._urls = {name: (endpoint or service_url(name, options)).rstrip("/") for name in _HOSTS}
+        self._compartment = options.compartment
+        self._http = HttpClient()
+        self._credentials = Credentials(options, self._http, self._urls["auth"])
+
+    async def send(
+        self,
+        method: str,
+        *path: str,
+        query: Mapping[str, object] | None = None,
+        body: Json | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Response:
+        base = self._urls["identity" if path[0] in _IDENTITY_COLLECTIONS else "core"]
+        url = "/".join([base, _VERSION, *(quote(step, safe="") for step in path)])
+        if query:
+            url += f"?{urlencode(query, quote_via=quote)}"
+        data = b"" if body is None else json.dumps(body, sort_keys=True).encode()
+        signed = (await self._credentials.current()).headers(method, url, data)
+        reply = await self._http.send(
+            method, url, headers={**signed, **(headers or {})}, body=data or None
+        )
+        if reply.status == 401:  # a key may have been rotated, or a session renewed
+            self._credentials.forget()
+        if reply.status >= 300:
+            raise classify(f"{method} /{'/'.join(path)}", reply)
+        return reply
+
+    async def get(self, *path: str) -> Json:
+        found: Json = (await self.send("GET", *path)).json()
+        return found
+
+    async def list_all(self, collection: str, **filters: object) -> list[Json]:
+        """Within our compartment, unless `filters` names another."""
+        query = {"limit": _PAGE, **filters}
+        if "compartmentId" not in query:
+            query["compartmentId"] = await self.compartment()
+        items: list[Json] = []
+        while True:
+            reply = await self.send("GET", collection, query=query)
+            items += reply.json()
+            if not (page := reply.headers.get("opc-next-page")):  # an empty page is not the end
+                return items
+            query["page"] = page
+
+    async def compartment(self) -> str:
+        if not self._compartment:  # SkyPilot's file names none, and this is its rule
+            root = (await self._credentials.current()).tenancy
+            named = await self.list_all(
+                "compartments",
+                compartmentId=root,
+                compartmentIdInSubtree="true",
+                name="skypilot_compartment",
+                lifecycleState="ACTIVE",
+            )
+            self._compartment = named[0]["id"] if named else root
+        return self._compartment
+
+    async def close(self) -> None:
+        await self._http.close()
+        await self._credentials.close()

@@ -1,0 +1,85 @@
+"""What can be said of an OCI config with no network."""
+
+from autoscalerd.config.options import check_options, combine, node_config_key
+from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model.problems import Findings, Problem
+from autoscalerd.providers.oci import tagging
+from autoscalerd.providers.oci.options import (
+    NodeConfig,
+    ProviderOptions,
+    form_of,
+    node_config,
+    provider_options,
+)
+
+_SKYPILOT_NAMES = {
+    "shape": "InstanceType",
+    "image_id": "ImageId",
+    "availability_domain": "AvailabilityDomain",
+    "resource_version": "ResourceVersion",
+}
+
+
+def check(settings: Settings) -> Findings:
+    node_types = settings.available_node_types.values()
+    findings = combine(
+        [
+            check_options(ProviderOptions, settings.provider.options, "provider"),
+            *(
+                check_options(form_of(t), t.node_config, node_config_key(t.name))
+                for t in node_types
+            ),
+        ]
+    )
+    if findings.problems:
+        return findings
+    options = provider_options(settings)
+    types = (_check_type(node_type, options, settings) for node_type in node_types)
+    return combine([findings, _check_provider(options, settings), *types])
+
+
+def _check_provider(options: ProviderOptions, settings: Settings) -> Findings:
+    problems, warnings, lookups = {}, {}, {}
+    if not options.compartment and settings.provider.type == "oci":
+        problems["compartment_id"] = "is required"
+    elif not options.compartment:
+        lookups["compartment_id"] = "the one named skypilot_compartment, else the root"
+    if options.subnet_cidr and not options.subnet_cidr.subnet_of(options.vcn_cidr):
+        problems["subnet_cidr"] = "must lie within vcn_cidr"
+    if options.create_iam_resources:
+        warnings["create_iam_resources"] = "is not used; the head's policy must exist already"
+    return Findings(*(_keyed("provider", found) for found in (problems, warnings, lookups)))
+
+
+def _check_type(
+    node_type: NodeTypeSettings, options: ProviderOptions, settings: Settings
+) -> Findings:
+    config, problems, lookups = node_config(node_type), {}, {}
+    if fault := tagging.fault_in_user_tags(config.freeform_tags):
+        problems["freeform_tags"] = fault
+    if "user_data" in config.metadata and settings.autoscalerd.worker_setup == "cloud-init":
+        problems["metadata.user_data"] = (
+            "cannot be used with cloud-init set-up; use initialization_commands"
+        )
+    if config.app_catalog_listing_id and not config.resource_version:
+        problems["resource_version"] = "is required with a marketplace listing"
+    if config.app_catalog_listing_id and not config.image:
+        problems["image_id"] = "is required with a marketplace listing"
+    if node_type.node_config.get("compartment_id", options.compartment) != options.compartment:
+        problems["compartment_id"] = "must be the provider's, since only that one is listed"
+    if node_type.max_workers:
+        lookups["shape"] = "its CPUs, memory and GPUs"
+        if not config.image:
+            lookups["image_id"] = "the newest Ubuntu 22.04 for the shape"
+        if not config.subnet and not options.subnet:
+            lookups["subnet_id"] = "that of the head's instance"
+        if not config.availability_domain and not options.availability_domain:
+            lookups["availability_domain"] = "that of the head's instance, else each in the region"
+    names = {} if form_of(node_type) is NodeConfig else _SKYPILOT_NAMES
+    problems, lookups = ({names.get(k, k): v for k, v in m.items()} for m in (problems, lookups))
+    key = node_config_key(node_type.name)
+    return Findings(problems=_keyed(key, problems), lookups=_keyed(key, lookups))
+
+
+def _keyed(key: str, messages: dict[str, str]) -> tuple[Problem, ...]:
+    return tuple(Problem(f"{key}.{name}", message) for name, message in messages.items())

@@ -1,0 +1,125 @@
+"""Who we are to OCI: a profile of its config file, or this machine's instance principal."""
+
+import asyncio
+import base64
+import configparser
+import json
+import os
+import time
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from autoscalerd.providers.errors import Misconfigured, OutcomeUnknown, Throttled
+from autoscalerd.providers.http import HttpClient
+from autoscalerd.providers.oci.errors import classify
+from autoscalerd.providers.oci.options import ProviderOptions
+from autoscalerd.providers.oci.signing import Signer, load_key
+
+_METADATA_URL = "http://169.254.169.254/opc/v2"
+_METADATA_TIMEOUT_S = 10.0
+_RENEW_BEFORE_S = 240.0
+
+
+class Credentials:
+    def __init__(self, options: ProviderOptions, http: HttpClient, auth_url: str) -> None:
+        self._options = options
+        self._http = http
+        self._auth_url = auth_url
+        self._metadata = HttpClient(use_proxy=False)
+        self._renewal = asyncio.Lock()  # every call needs its result, so none waits in vain
+        self._signer: Signer | None = None
+
+    async def current(self) -> Signer:
+        async with self._renewal:
+            if self._signer is None or self._signer.expires_at - time.time() < _RENEW_BEFORE_S:
+                self._signer = await self._load()
+            return self._signer
+
+    def forget(self) -> None:
+        self._signer = None
+
+    async def close(self) -> None:
+        await self._metadata.close()
+
+    async def _load(self) -> Signer:
+        path = Path(self._options.oci_config_file).expanduser()
+        chosen = self._options.use_instance_principal
+        if chosen or (chosen is None and not path.exists()):
+            return await self._instance_principal()
+        return await asyncio.to_thread(_read_profile, path, self._options.oci_config_profile)
+
+    async def _instance_principal(self) -> Signer:
+        """Trade the machine's certificate for a short-lived token, bound to a key of our own."""
+        leaf = x509.load_pem_x509_certificate(await self._identity("cert.pem"))
+        issuer = x509.load_pem_x509_certificate(await self._identity("intermediate.pem"))
+        leaf_key = await asyncio.to_thread(load_key, await self._identity("key.pem"), "key.pem")
+        key = await asyncio.to_thread(rsa.generate_private_key, 65537, 2048)
+        public_key = key.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+        request = {
+            "certificate": _base64(leaf.public_bytes(Encoding.DER)),
+            "intermediateCertificates": [_base64(issuer.public_bytes(Encoding.DER))],
+            "publicKey": _base64(public_key),
+        }
+        tenancy, fingerprint = _tenancy(leaf), leaf.fingerprint(hashes.SHA1()).hex(":").upper()
+        machine = Signer(tenancy, f"{tenancy}/fed-x509/{fingerprint}", leaf_key)
+        url, body = f"{self._auth_url}/v1/x509", json.dumps(request).encode()
+        headers = machine.headers("POST", url, body, host=False)
+        reply = await self._http.send("POST", url, headers=headers, body=body)
+        if reply.status != 200:
+            raise classify("getting the instance principal's token", reply)
+        token = reply.json()["token"]
+        claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        return Signer(tenancy, f"ST${token}", key, claims["exp"])
+
+    async def _identity(self, name: str) -> bytes:
+        base = self._options.metadata_endpoint or os.environ.get("OCI_METADATA_BASE_URL")
+        url = f"{(base or _METADATA_URL).rstrip('/')}/identity/{name}"
+        hint = "outside OCI, use provider.oci_config_file, with use_instance_principal: false"
+        try:
+            async with asyncio.timeout(_METADATA_TIMEOUT_S):
+                reply = await self._metadata.send(
+                    "GET", url, headers={"Authorization": "Bearer Oracle"}
+                )
+        except (TimeoutError, OutcomeUnknown) as error:
+            raise Throttled(f"the metadata service did not answer; {hint}") from error
+        if reply.status != 200:
+            raise classify(f"reading this machine's certificate ({hint})", reply)
+        return reply.body
+
+
+def _read_profile(path: Path, name: str) -> Signer:
+    parser = configparser.ConfigParser(interpolation=None)
+    try:
+        parser.read_string(path.read_text())
+        if name not in parser:
+            raise Misconfigured(f"{path} has no profile {name}")
+        profile = parser[name]
+        key_file = Path(profile["key_file"]).expanduser()
+        key = load_key(key_file.read_bytes(), str(key_file), profile.get("pass_phrase", ""))
+        if token_file := profile.get("security_token_file"):
+            key_id = f"ST${Path(token_file).expanduser().read_text().strip()}"
+        else:
+            key_id = f"{profile['tenancy']}/{profile['user']}/{profile['fingerprint']}"
+        return Signer(profile["tenancy"], key_id, key)
+    except OSError as error:
+        raise Misconfigured(f"cannot read {error.filename}: {error.strerror}") from error
+    except (configparser.Error, UnicodeError):  # their messages quote lines, which may be secret
+        raise Misconfigured(f"{path} is not an OCI config file") from None
+    except KeyError as error:
+        raise Misconfigured(f"the profile {name} in {path} lacks {error.args[0]}") from error
+
+
+def _tenancy(certificate: x509.Certificate) -> str:
+    for attribute in certificate.subject:
+        kind, _, value = str(attribute.value).partition(":")
+        if kind in ("opc-tenant", "opc-identity"):
+            return value
+    raise Misconfigured("this machine's certificate names no tenancy")
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
