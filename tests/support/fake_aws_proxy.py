@@ -6,6 +6,7 @@ import json
 import re
 import threading
 from collections import Counter, defaultdict, deque
+from contextlib import suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode
@@ -192,10 +193,11 @@ class _Handler(BaseHTTPRequestHandler):
             if self.server.lost_replies[action]:
                 self.server.lost_replies[action] -= 1
                 return
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(reply.encode())))
-        self.end_headers()
-        self.wfile.write(reply.encode())
+        with suppress(ConnectionError):  # a daemon may exit in the middle of a call
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(reply.encode())))
+            self.end_headers()
+            self.wfile.write(reply.encode())
 
     def log_message(self, *_):
         pass
