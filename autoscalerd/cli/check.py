@@ -36,14 +36,11 @@ def command(config: ConfigOption = None, output: FormatOption = Format.TEXT) -> 
 
 
 def _judge(paths: Sequence[Path]) -> tuple["Settings | None", Findings]:
-    from autoscalerd.config.head_copy import find_head_copy
     from autoscalerd.config.loader import InvalidConfig
-    from autoscalerd.daemon.loading import load_checked
+    from autoscalerd.daemon.loading import load_checked, or_head_copy
 
-    if not paths and (head_copy := find_head_copy()):
-        paths = [head_copy]
     try:
-        loaded = load_checked(paths)
+        loaded = load_checked(or_head_copy(paths))
     except ConfigError as error:
         warnings = error.warnings if isinstance(error, InvalidConfig) else ()
         return None, Findings(error.problems, warnings)

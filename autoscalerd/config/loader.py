@@ -40,11 +40,17 @@ class InvalidConfig(ConfigError):
         self.warnings = tuple(warnings)
 
 
-def load_config(paths: Sequence[Path], check: Check | None = None) -> LoadedConfig:
-    """Merge later files over earlier ones. Raises ConfigError with every problem, `check`'s too."""
-    if not paths:
+def load_config(
+    paths: Sequence[Path], check: Check | None = None, provider: str | None = None
+) -> LoadedConfig:
+    """Merge later files over earlier ones. Raises ConfigError with every problem, `check`'s too.
+
+    `provider` stands for a first file that names only that provider type.
+    """
+    if not paths and not provider:
         raise ConfigError([Problem("", "no cluster file was given; name one with --config")])
-    layers, problems = [], list[Problem]()
+    layers = [Layer("--provider", {"provider": {"type": str(provider)}})] if provider else []
+    problems: list[Problem] = []
     for path in paths:
         try:
             layers.append(read_layer(path))

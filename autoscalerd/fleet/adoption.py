@@ -69,7 +69,9 @@ class Adopter:
             instance=instance,
             node_type=instance.tags.get(tag.NODE_TYPE, ""),
             owner=owner,
-            stage=_stage_of(instance, never_ran=bool(owner) and not we_stopped_it and not _ran(status)),
+            stage=_stage_of(
+                instance, never_ran=bool(owner) and not we_stopped_it and not _ran(status)
+            ),
             since=now,
             started_at=now,
             written_at=now,
@@ -82,7 +84,8 @@ class Adopter:
         if worker.stage is not Stage.BOOTING or (we_stopped_it and not _ran(status)):
             worker.past_raylets = ray.dead_raylets(instance.id)
         self._roster.add(worker)
-        if worker.stage is not Stage.TERMINATING and not capabilities.supplies_node_types:
+        is_expected = worker.bought is not FOUND or capabilities.supplies_node_types
+        if worker.stage is not Stage.TERMINATING and not is_expected:
             self._roster.record(EventKind.ADOPT, worker.bought, worker.node_type, worker.id)
 
     def _reason_for(self, instance: Instance) -> Reason:

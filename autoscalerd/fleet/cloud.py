@@ -143,7 +143,9 @@ class Cloud:
         lane, now = self._lanes[operation], self._clock.now()
         if lane.closed_until <= now:
             lane.throttles += 1
-            delay = jittered_delay(self._rng, lane.throttles, _FIRST_THROTTLE_S, _LONGEST_THROTTLE_S)
+            delay = jittered_delay(
+                self._rng, lane.throttles, _FIRST_THROTTLE_S, _LONGEST_THROTTLE_S
+            )
             lane.closed_until = now + max(delay, error.retry_after_s)
 
 

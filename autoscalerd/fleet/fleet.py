@@ -47,7 +47,7 @@ class Services:
 
 
 class Fleet:
-    """Holds nothing that a list and the journal cannot rebuild, so it may be dropped at any time."""
+    """Holds only what a list and the journal can rebuild, so it may be dropped at any time."""
 
     def __init__(self, catalog: Catalog, cloud: Cloud, tasks: Tasks, services: Services) -> None:
         clock, rng, journal = services.clock, services.rng, services.journal

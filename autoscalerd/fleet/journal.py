@@ -1,4 +1,4 @@
-"""Launches in flight and recent decisions, in SQLite. Losing it costs history, never an instance."""
+"""Launches in flight and recent decisions, in SQLite. Losing it costs only history."""
 
 import json
 import sqlite3

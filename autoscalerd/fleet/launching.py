@@ -164,7 +164,9 @@ class Launcher:
 
     def _new_hosts(self, node_type: str, count: int, reason: Reason, since: float) -> list[Wanted]:
         first, self._serial = self._serial, self._serial + count
-        return [Wanted(f"requested-{n}", node_type, reason, since) for n in range(first, self._serial)]
+        return [
+            Wanted(f"requested-{n}", node_type, reason, since) for n in range(first, self._serial)
+        ]
 
     def _cut_orders(self, slots: int) -> list[_Order]:
         """Types take turns, so that a long queue of one holds up no other."""

@@ -56,7 +56,9 @@ class Releaser:
                 if worker.to_stop:
                     room -= 1
                     self._mark_as_stopped(worker, stopped_at)
-            elif worker.failures >= _MOST_STOP_ATTEMPTS or now - worker.since > _LONGEST_STOP_WAIT_S:
+            elif (
+                worker.failures >= _MOST_STOP_ATTEMPTS or now - worker.since > _LONGEST_STOP_WAIT_S
+            ):
                 worker.to_stop = False
 
     def _is_worth_keeping(self, worker: Worker) -> bool:

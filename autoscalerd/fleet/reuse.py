@@ -116,10 +116,8 @@ class Pool:
                 continue
             if now - worker.since > _LONGEST_RESTART_WAIT_S:
                 self._give_up(worker, Reason(Code.JOIN_TIMEOUT, "it could not be started in time"))
-            elif worker.tagged and worker.instance.state is not InstanceState.STOPPING:
-                # A list from before our stop still shows it running.
-                if worker.instance.state is InstanceState.STOPPED or worker.failures:
-                    ready.append(worker)
+            elif worker.tagged and _may_be_started(worker):
+                ready.append(worker)
         # Tags go in smaller batches than starts, so waiting for the last of them saves calls.
         if ready and not any(w.busy and not w.tagged for w in self._roster.at(Stage.RESTARTING)):
             size = self._cloud.capabilities.start_batch
@@ -209,3 +207,10 @@ class Pool:
         if worker.stage is not Stage.CANCELLING:  # that one counts until it is gone
             worker.retry_at = self._clock.now() + _REST_AFTER_FAILED_START_S
             self._launcher.enqueue(worker.node_type, 1, worker.bought)
+
+
+def _may_be_started(worker: Worker) -> bool:
+    """Listed as running, it is either not yet seen to stop, or started by a call in doubt."""
+    state = worker.instance.state
+    is_repeat = worker.failures > 0 and state is not InstanceState.STOPPING
+    return state is InstanceState.STOPPED or is_repeat

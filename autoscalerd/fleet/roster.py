@@ -88,10 +88,17 @@ class Roster:
     ) -> None:
         if self.acting:
             price = self.catalog.prices.get(node_type)
-            self._history.record(kind, reason, node_type, instance_id, count=count, price_each=price)
+            self._history.record(
+                kind, reason, node_type, instance_id, count=count, price_each=price
+            )
 
     def record_failure(
-        self, reason: Reason, node_type: str, started_at: float, instance_id: str = "", count: int = 1
+        self,
+        reason: Reason,
+        node_type: str,
+        started_at: float,
+        instance_id: str = "",
+        count: int = 1,
     ) -> None:
         """A launch that gave no node. `started_at` is in Unix seconds."""
         if not self.acting:

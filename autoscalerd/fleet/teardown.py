@@ -40,7 +40,9 @@ async def terminate_all(cloud: Cloud, ids: Sequence[str], rng: Random) -> dict[s
     return failures
 
 
-async def _terminate_batch(cloud: Cloud, ids: Sequence[str], rng: Random) -> dict[str, ProviderError]:
+async def _terminate_batch(
+    cloud: Cloud, ids: Sequence[str], rng: Random
+) -> dict[str, ProviderError]:
     final: dict[str, ProviderError] = {}
     for attempt in range(_MOST_ATTEMPTS):
         if attempt:

@@ -174,7 +174,7 @@ class Tracker:
 
     def _see_down(self, worker: Worker) -> None:
         state, stage = worker.instance.state, worker.stage
-        detail = f"the cloud lists it as {state}"
+        detail = ": ".join(filter(None, [f"the cloud lists it as {state}", worker.instance.detail]))
         if stage in _LIVE:
             self._preempt(worker, Reason(Code.VANISHED, detail), None)
         elif stage in _STARTED:
@@ -217,7 +217,11 @@ class Tracker:
         if worker.stage in _STARTED and not worker.instance.placeholder and not worker.adopted:
             detail = "it was launched, and the cloud does not list it"
             self._roster.boot_failed(worker, Stage.CANCELLING, Code.VANISHED, detail)
-        if worker.leaving and worker.leaving.code in _REPLICA_FAULTS and worker.stage is not Stage.TERMINATING:
+        if (
+            worker.leaving
+            and worker.leaving.code in _REPLICA_FAULTS
+            and worker.stage is not Stage.TERMINATING
+        ):
             self._break_replica(worker, self._roster.replica_of(worker))
         self._roster.forget(worker)
 

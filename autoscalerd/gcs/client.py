@@ -72,7 +72,9 @@ class GcsClient:
 
     async def read(self) -> Reading:
         memory, started = self._memory, time.monotonic()
-        is_full = memory.fully_read_at is None or started - memory.fully_read_at >= _FULL_READ_EVERY_S
+        is_full = (
+            memory.fully_read_at is None or started - memory.fully_read_at >= _FULL_READ_EVERY_S
+        )
         method = "GetClusterStatus" if is_full else "GetClusterResourceState"
         raw = await self._connection.call_raw(AUTOSCALER + method, wire.Empty(), _READ_TIMEOUT_S)
         call_s = time.monotonic() - started
@@ -98,7 +100,9 @@ class GcsClient:
         memory, connection = self._memory, self._connection
         if memory.fully_read_at is None:
             await self.read()
-        memory.ray_status.see(await connection.kv_get(b"", "__autoscaling_status"), time.monotonic())
+        memory.ray_status.see(
+            await connection.kv_get(b"", "__autoscaling_status"), time.monotonic()
+        )
         exporter = await connection.kv_get(b"", _METRICS_KEY)
         if exporter and exporter != await self.kv_get(_METRICS_KEY):
             memory.ray_exporter.see(exporter, time.monotonic())

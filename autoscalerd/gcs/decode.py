@@ -10,7 +10,11 @@ from autoscalerd.model.demand import Demand, Gang, GangBundle, Request, Shape, T
 from autoscalerd.model.resources import UNIT
 from autoscalerd.model.selectors import LabelConstraint, Selector
 
-_STATUSES = {wire.DEAD: RayStatus.DEAD, wire.IDLE: RayStatus.IDLE, wire.DRAINING: RayStatus.DRAINING}
+_STATUSES = {
+    wire.DEAD: RayStatus.DEAD,
+    wire.IDLE: RayStatus.IDLE,
+    wire.DRAINING: RayStatus.DRAINING,
+}
 _NO_GROUPS = frozenset[str]()
 
 

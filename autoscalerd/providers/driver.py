@@ -84,6 +84,7 @@ class DriverContext:
     # The head's address as Ray reports it. It is known before any describe or launch.
     head_ip: Callable[[], str] = lambda: ""
     live_ips: Callable[[], Collection[str]] = tuple  # of Ray's live nodes, as of the last read
+    auth_token: Callable[[], str | None] = lambda: None  # the one that the head accepts
 
 
 class Driver(ABC):

@@ -17,7 +17,7 @@ _OTHER_HOLDER = Reason(Code.STANDBY, "another autoscalerd holds this cluster's l
 
 
 class Authority:
-    """For one Ray cluster. It runs beside the loop, which may poll more slowly than a lease lasts."""
+    """For one Ray cluster. Runs beside the loop, whose polls may outlast a lease."""
 
     def __init__(self, gcs: Gcs, services: Services, fixed_mode: Mode | None) -> None:
         self.mode = fixed_mode or Mode.STARTING

@@ -35,11 +35,17 @@ class DemandStatus:
         short_since, self._short_since = self._short_since, {}
         waiting = []
         for entry in _entries(outcome, now):
-            placement, count, waited_s = placements[entry.key], entry.bundles.total(), entry.waited_s
+            placement, count, waited_s = (
+                placements[entry.key],
+                entry.bundles.total(),
+                entry.waited_s,
+            )
             if waited_s is None:
                 if placement.on_live_nodes >= count:
                     continue
-                since = self._short_since[entry.description] = short_since.get(entry.description, now)
+                since = self._short_since[entry.description] = short_since.get(
+                    entry.description, now
+                )
                 waited_s = now - since
             waiting.append(
                 Waiting(

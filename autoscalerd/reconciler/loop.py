@@ -56,7 +56,7 @@ class Surroundings:
     run_planner: RunPlanner
     pause: Callable[[float], Awaitable[None]] = asyncio.sleep  # between rounds
     dry_run: bool = False
-    metrics_address: str | None = None  # given to Ray's service discovery
+    metrics_address: Callable[[], str | None] = lambda: None  # given to Ray's service discovery
 
 
 class Reconciler:
@@ -123,7 +123,9 @@ class Reconciler:
         if mode in _READY_MODES and not (session and session.outcome):
             mode = Mode.STARTING
         live = self.is_live()
-        ready = live and mode in _READY_MODES and not any(p.code in _UNREADY_CODES for p in problems)
+        ready = (
+            live and mode in _READY_MODES and not any(p.code in _UNREADY_CODES for p in problems)
+        )
         return Health(live, ready, mode, self._last_round_at, self._last_view_at, problems)
 
     def status(self) -> Status:
@@ -186,6 +188,7 @@ class Reconciler:
             replaced = Reason(Code.HEAD_REPLACED, "another Ray cluster now has the head's address")
             self._services.history.record(EventKind.NOTICE, replaced)
         self._heads.saw(head.cluster_id)
+        self._catalogs.reload(self._catalogs.wanted)  # this head may have another auth token
         log.info("connected", address=self._outside.gcs_address, ray_version=head.ray_version)
         outside = self._outside
         wiring = Wiring(

@@ -14,7 +14,9 @@ _UNBILLED = {Stage.STOPPING, Stage.STOPPED, Stage.TERMINATING}
 _HEAD = Reason(Code.UNMANAGED, "it is the head, which is never removed")
 _UNMANAGED = Reason(Code.UNMANAGED, "it is none of this provider's instances")
 _FOREIGN = Reason(Code.FOREIGN_WORKERS, "it has our cluster's name, and serves another Ray cluster")
-_SHARED = Reason(Code.BUSY, "several raylets run on its machine, and one drain cannot speak for all")
+_SHARED = Reason(
+    Code.BUSY, "several raylets run on its machine, and one drain cannot speak for all"
+)
 _UNLISTED = Reason(Code.UNMANAGED, "the cloud no longer lists it as ours")
 _NOT_OURS_TO_EXPIRE = Reason(Code.UNMANAGED, "someone else stopped it, so it never expires")
 _UNKNOWN_TYPE = NodeType("", {}, idle_timeout_s=0.0)
@@ -93,7 +95,9 @@ class _Describer:
             row.leaves_at = self._to_wall(worker.deadline)
         return row
 
-    def _explain_running(self, row: NodeStatus, worker: Worker, node: RayNode, kind: NodeType) -> None:
+    def _explain_running(
+        self, row: NodeStatus, worker: Worker, node: RayNode, kind: NodeType
+    ) -> None:
         row.idle_s = self._idle_s.get(worker.id)
         kept = self._outcome.plan.kept.get(worker.id)
         if refusal := self._outcome.observer.idleness.refusal(node):

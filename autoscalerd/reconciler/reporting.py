@@ -1,5 +1,6 @@
 """Tells the GCS what we are doing, so that `ray status` and Ray's libraries know."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from autoscalerd.fleet.clock import Clock
@@ -16,7 +17,7 @@ _REPEAT_S = 5.0
 class Reporter:
     """For one Ray cluster. Its methods raise GcsError."""
 
-    def __init__(self, gcs: Gcs, clock: Clock, metrics_address: str | None) -> None:
+    def __init__(self, gcs: Gcs, clock: Clock, metrics_address: Callable[[], str | None]) -> None:
         self._gcs = gcs
         self._clock = clock
         self._metrics_address = metrics_address
@@ -27,7 +28,7 @@ class Reporter:
 
     async def publish(self, fleet: Fleet, policy: Policy, plan: Plan) -> None:
         if not self._announced:
-            await self._gcs.announce(self._metrics_address)
+            await self._gcs.announce(self._metrics_address())
             self._announced = True
         report = _describe(fleet, policy)
         # Ray fails work on what we say cannot run, so say it only with every type known.

@@ -37,7 +37,7 @@ class Wiring:
     services: Services
     run_planner: RunPlanner
     fixed_mode: Mode | None  # a dry run or a read-only provider
-    metrics_address: str | None
+    metrics_address: Callable[[], str | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +75,9 @@ class Session:
         self._listing: Listing | None = None
         self._last_inputs: object = None
         self._rested_until = 0.0
-        self._watch: asyncio.Task[None] = wiring.tasks.spawn("lease", self.authority.run(loop_is_live))
+        self._watch: asyncio.Task[None] = wiring.tasks.spawn(
+            "lease", self.authority.run(loop_is_live)
+        )
 
     def may_act(self) -> bool:
         return self.authority.may_act and self._term == self.authority.term
@@ -122,7 +124,7 @@ class Session:
             problems.append(self._fleet.cleanup_alert)
             if foreign := len(self._fleet.foreign):
                 detail = (
-                    f"{foreign} workers have this cluster's name, and belong to another Ray cluster."
+                    f"{foreign} workers have this cluster's name, but serve another Ray cluster."
                     " They are left alone; `autoscalerd teardown` can remove them."
                 )
                 problems.append(Reason(Code.FOREIGN_WORKERS, detail))
@@ -138,9 +140,13 @@ class Session:
         """Reports never expire, and a standby need not wait for our lease to."""
         if self.authority.may_report:
             await self._wiring.gcs.report(Report())
-        await self.authority.resign(quiet=self.may_act() and self._fleet is not None and self._fleet.is_quiet)
+        await self.authority.resign(
+            quiet=self.may_act() and self._fleet is not None and self._fleet.is_quiet
+        )
 
-    def _inputs(self, state: ClusterState, catalog: Catalog, listing: Listing, revision: int) -> object:
+    def _inputs(
+        self, state: ClusterState, catalog: Catalog, listing: Listing, revision: int
+    ) -> object:
         authority = self.authority
         return id(catalog), listing.finished_at, revision, authority.mode, self.may_act(), state
 
@@ -149,7 +155,8 @@ class Session:
             self._fleet is not None
             and self._clock.now() < self._rested_until
             and self._observer.load_lag.is_settled
-            and self._last_inputs == self._inputs(state, catalog, listing, self._fleet.roster.revision)
+            and self._last_inputs
+            == self._inputs(state, catalog, listing, self._fleet.roster.revision)
         )
 
     def _observe(self, ray: RayIndex, catalog: Catalog, listing: Listing) -> tuple[Fleet, Remover]:

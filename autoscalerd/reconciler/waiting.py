@@ -44,7 +44,9 @@ class Waits:
                 self.counts[request.shape] += request.count
         known, self._waits = self._waits, {}
         for shape, count in self.counts.items():
-            wait = self._waits[shape] = known.get(shape) or _Wait(now, now, count, frozenset([shape]))
+            wait = self._waits[shape] = known.get(shape) or _Wait(
+                now, now, count, frozenset([shape])
+            )
             if count < wait.count:
                 wait.served_at, wait.counted_on_live_since = now, None
                 wait.shunned_unused_nodes = False

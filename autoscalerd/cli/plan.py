@@ -1,0 +1,52 @@
+"""`autoscalerd plan`: what the planner would do with a cluster's state. It changes nothing."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autoscalerd.cli.options import AddressOption, ConfigOption, Format, FormatOption
+from autoscalerd.model.problems import UserError
+
+
+def command(
+    config: ConfigOption = None,
+    state: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A ClusterResourceState in protobuf's JSON form."),
+    ] = None,
+    address: AddressOption = None,
+    record: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="What `run --record` kept. --config is then optional."),
+    ] = None,
+    decision: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Which recorded decision. Default: the latest."),
+    ] = None,
+    list_decisions: Annotated[
+        bool, typer.Option("--list", help="List the recorded decisions.")
+    ] = False,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Show what would be launched and removed, and why. Changes nothing."""
+    from autoscalerd.cli import plan_inputs, plan_output
+
+    if state and record:
+        raise UserError("give --state or --record, not both")
+    if not record and (list_decisions or decision is not None):
+        raise UserError("--list and --decision need --record")
+    if record and list_decisions:
+        plan_output.show_decisions(record, output)
+        return
+    if record:
+        planned = plan_inputs.replay(record, decision, config)
+    elif state:
+        planned = plan_inputs.plan_file(config or [], state)
+    else:
+        planned = plan_inputs.plan_live(config or [], address)
+    if output is Format.JSON:
+        typer.echo(json.dumps(plan_output.as_json(planned)))
+    else:
+        plan_output.show(planned)

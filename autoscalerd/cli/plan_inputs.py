@@ -1,0 +1,173 @@
+"""Runs the planner on a state file, on a live head, or on a recorded decision."""
+
+import asyncio
+import gc
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from operator import methodcaller
+from pathlib import Path
+
+from google.protobuf import json_format
+
+from autoscalerd.config.policy import build_policy
+from autoscalerd.config.settings import Settings
+from autoscalerd.daemon.loading import load_checked, or_head_copy
+from autoscalerd.gcs import wire_pb2 as wire
+from autoscalerd.gcs.decode import decode_state
+from autoscalerd.model.cluster import ClusterState, RayStatus
+from autoscalerd.model.plan import Plan
+from autoscalerd.model.policy import Policy, TypeFacts
+from autoscalerd.model.problems import ConfigError, Problem, UserError
+from autoscalerd.model.snapshot import Node, Phase, Snapshot
+from autoscalerd.planner import plan
+
+_LARGEST_STATE_BYTES = 512 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    snapshot: Snapshot
+    policy: Policy
+    plan: Plan
+    seconds: float
+    as_recorded: bool | None = None  # for a replay: whether it is the decision that was made
+
+
+def plan_file(config: Sequence[Path], path: Path) -> Planned:
+    settings = load_checked(or_head_copy(config)).settings
+    if blank := [
+        n for n, t in settings.available_node_types.items() if t.max_workers and not t.resources
+    ]:
+        message = "must be written out for `plan --state`, which looks nothing up"
+        raise ConfigError(Problem(f"available_node_types.{n}.resources", message) for n in blank)
+    return _plan(_read_state(path), settings, {})
+
+
+def plan_live(config: Sequence[Path], address: str | None) -> Planned:
+    settings = load_checked(or_head_copy(config)).settings
+    return _plan(*asyncio.run(_look_up(settings, address)))
+
+
+def replay(folder: Path, number: int | None, config: Sequence[Path] | None) -> Planned:
+    from autoscalerd.daemon.recording import fingerprint, read_decision
+
+    decision = read_decision(folder, number)
+    policy = decision.policy
+    if config:
+        policy = _under_other_config(load_checked(config).settings, policy, decision.now)
+    started = time.perf_counter()
+    result = plan(decision.snapshot, policy, decision.now)
+    seconds = time.perf_counter() - started
+    return Planned(decision.snapshot, policy, result, seconds, fingerprint(result) == decision.plan)
+
+
+def _under_other_config(settings: Settings, recorded: Policy, now: float) -> Policy:
+    """What the provider said of each type then stands in for a look-up."""
+    from autoscalerd.model.resources import to_quantities
+
+    facts = {
+        t.name: TypeFacts(
+            to_quantities(t.resources),
+            dict(t.labels),
+            t.instance_type,
+            t.price_per_hour,
+            hosts=t.hosts,
+        )
+        for t in recorded.node_types
+    }
+    return build_policy(settings, facts, now)
+
+
+def _plan(
+    message: wire.ClusterResourceState, settings: Settings, facts: Mapping[str, TypeFacts]
+) -> Planned:
+    import_module("autoscalerd.planner.relaxation")  # loading the solver is not planning
+    gc.freeze()  # nor is sweeping the libraries' objects, which the daemon also sets aside
+    started, now = time.perf_counter(), time.time()
+    policy = build_policy(settings, facts, now)
+    snapshot = _snapshot(decode_state(message), policy)
+    result = plan(snapshot, policy, now)
+    return Planned(snapshot, policy, result, time.perf_counter() - started)
+
+
+def _snapshot(state: ClusterState, policy: Policy) -> Snapshot:
+    """Nodes of a known type, the head aside, are our workers."""
+    known = {node_type.name for node_type in policy.node_types}
+    nodes = [
+        Node(
+            node.instance_id or node.node_id.hex() or f"node-{position}",
+            node.node_type,
+            Phase.LEAVING if node.status is RayStatus.DRAINING else Phase.LIVE,
+            node.total,
+            node.available,
+            node.labels,
+            node.node_type in known and not node.is_head,
+            node.group_labels,
+            node.idle_s if node.status is RayStatus.IDLE else None,
+        )
+        for position, node in enumerate(state.nodes)
+        if node.status is not RayStatus.DEAD
+    ]
+    return Snapshot(tuple(nodes), state.demand)
+
+
+def _read_state(path: Path) -> wire.ClusterResourceState:
+    try:
+        if path.stat().st_size > _LARGEST_STATE_BYTES:
+            raise UserError(f"{path} is larger than 512 MiB, the most that a GCS sends")
+        document = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
+        if not isinstance(document, dict):
+            raise ValueError("it must be a JSON object")
+        state = wire.ClusterResourceState()
+        fields = state.DESCRIPTOR
+        if document and not document.keys() & {
+            *fields.fields_by_name,
+            *fields.fields_by_camelcase_name,
+        }:
+            raise ValueError("it has none of its fields, such as node_states")
+        json_format.ParseDict(document, state, ignore_unknown_fields=True)
+        _check_amounts(state)
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}") from error
+    except (ValueError, RecursionError, json_format.ParseError) as error:
+        raise UserError(f"{path} is not a ClusterResourceState: {error}") from error
+    return state
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not an amount")
+
+
+def _check_amounts(state: wire.ClusterResourceState) -> None:
+    """A GCS never sends such amounts, but a file may hold anything."""
+    try:
+        decoded = decode_state(state)
+    except OverflowError:
+        raise ValueError("an amount is infinite") from None
+    demand = decoded.demand
+    shapes = [request.shape for request in (*demand.requests, *demand.floor)]
+    shapes += (bundle.shape for gang in demand.gangs for bundle in gang.bundles)
+    if any(amount < 0 for shape in shapes for _, amount in shape.resources):
+        raise ValueError("a request has a negative amount")
+
+
+async def _look_up(
+    settings: Settings, address: str | None
+) -> tuple[wire.ClusterResourceState, Settings, dict[str, TypeFacts]]:
+    from autoscalerd.daemon.providers import standalone_driver
+    from autoscalerd.gcs.credentials import resolve_address
+    from autoscalerd.sdk import get_cluster_resource_state
+
+    address = resolve_address(address)
+    state = await get_cluster_resource_state(address)
+    head_ip = next((node.ip for node in decode_state(state).nodes if node.is_head), "")
+    async with standalone_driver(settings, address, None, head_ip) as cloud:
+        settings = await cloud.read("settings", lambda driver: driver.adjust_settings(settings))
+        facts = {
+            name: await cloud.read("describe", methodcaller("describe", node_type))
+            for name, node_type in settings.available_node_types.items()
+        }
+    return state, settings, facts

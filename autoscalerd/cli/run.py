@@ -1,0 +1,72 @@
+"""`autoscalerd run`: the daemon."""
+
+import asyncio
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autoscalerd.cli.options import DEFAULT_LISTEN, AddressOption, ConfigOption, StateDirOption
+
+
+class Level(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+class FilelessProvider(StrEnum):
+    KUBERAY = "kuberay"
+    READONLY = "readonly"
+
+
+def command(
+    config: ConfigOption = None,
+    provider: Annotated[
+        FilelessProvider | None,
+        typer.Option(envvar="AUTOSCALERD_PROVIDER", help="Run it with no cluster file."),
+    ] = None,
+    address: AddressOption = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            envvar="AUTOSCALERD_LISTEN",
+            metavar="HOST:PORT",
+            help=f"For metrics, health and the status page. Default: {DEFAULT_LISTEN}.",
+        ),
+    ] = None,
+    state_dir: StateDirOption = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", envvar="AUTOSCALERD_DRY_RUN", help="Decide, and change nothing."),
+    ] = False,
+    record: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="AUTOSCALERD_RECORD", metavar="DIR", help="Keep decisions for `plan --record`."
+        ),
+    ] = None,
+    log_level: Annotated[Level, typer.Option(envvar="AUTOSCALERD_LOG_LEVEL")] = Level.INFO,
+) -> None:
+    """Scale the cluster until stopped. With no cluster file, only watch it."""
+    # gRPC's handlers would log at each fork, and no child of ours uses it.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    from autoscalerd.daemon.loading import or_head_copy
+    from autoscalerd.daemon.running import RunOptions, run_daemon
+    from autoscalerd.telemetry.logs import configure_logging
+
+    configure_logging(log_level)
+    paths = (config or []) if provider else or_head_copy(config)
+    options = RunOptions(
+        config=paths,
+        provider=provider or (None if paths else FilelessProvider.READONLY),
+        address=address,
+        listen=listen,
+        state_dir=state_dir,
+        dry_run=dry_run,
+        record=record,
+    )
+    asyncio.run(run_daemon(options))

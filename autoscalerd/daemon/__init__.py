@@ -1,0 +1,1 @@
+"""Wiring: builds the loop from real parts, and runs it as a well-mannered process."""

@@ -1,0 +1,42 @@
+"""Drivers for commands that run beside the daemon, or without one."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from random import Random
+from urllib.parse import quote
+
+from autoscalerd.config.settings import Settings
+from autoscalerd.fleet.clock import Clock
+from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.fleet.tasks import Tasks
+from autoscalerd.model.problems import UserError
+from autoscalerd.providers import DriverContext, ProviderError
+from autoscalerd.providers.registry import find_driver
+from autoscalerd.telemetry.meter import Meter
+
+
+def default_state_dir(settings: Settings) -> Path:
+    home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+    return home / "autoscalerd" / quote(settings.cluster_name, safe="")
+
+
+@asynccontextmanager
+async def standalone_driver(
+    settings: Settings, gcs_address: str, state_dir: Path | None, head_ip: str = ""
+) -> AsyncIterator[Cloud]:
+    """A provider's error leaves the block as a message for the user."""
+    context = DriverContext(
+        settings=settings,
+        gcs_address=gcs_address,
+        state_dir=state_dir or default_state_dir(settings),
+        head_ip=lambda: head_ip,
+    )
+    driver = find_driver(settings.provider)(context)
+    try:
+        yield Cloud(driver, Clock(), Random(), Meter(), Tasks())
+    except ProviderError as error:
+        raise UserError(f"{settings.provider.type}: {error}") from error
+    finally:
+        await driver.close()

@@ -1,0 +1,83 @@
+"""Reads the config again on SIGHUP or when a file changes. A bad edit changes nothing."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from autoscalerd.config.loader import LoadedConfig
+from autoscalerd.config.settings import Settings
+from autoscalerd.config.watch import FileWatch
+from autoscalerd.daemon import systemd
+from autoscalerd.daemon.loading import load_checked
+from autoscalerd.model.problems import ConfigError, Problem
+from autoscalerd.reconciler.loop import Reconciler
+
+log = structlog.get_logger()
+
+_LOOK_EVERY_S = 1.0
+_LET_WRITES_END_S = 0.2
+
+
+class ConfigSource:
+    def __init__(self, paths: Sequence[Path], provider: str | None) -> None:
+        """Raises ConfigError."""
+        self._paths = paths
+        self._provider = provider
+        self._watch = FileWatch(paths)
+        self._asked = asyncio.Event()
+        self.settings = self._load().settings
+
+    def ask_for_reload(self) -> None:
+        self._asked.set()
+
+    async def follow(self, reconciler: Reconciler) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_EVERY_S):
+                    await self._asked.wait()
+            if self._watch.changed() or self._asked.is_set():
+                self._asked.clear()
+                systemd.notify_reloading()
+                await self._reload(reconciler)
+                systemd.notify("READY=1")
+
+    async def _reload(self, reconciler: Reconciler) -> None:
+        # Half a file can be valid, and would retire the node types that it lacks.
+        await asyncio.sleep(_LET_WRITES_END_S)
+        while self._watch.changed():
+            await asyncio.sleep(_LET_WRITES_END_S)
+        try:
+            settings = (await asyncio.to_thread(self._load)).settings
+            _check_same_cluster(self.settings, settings)
+            reconciler.reconfigure(settings)
+        except ConfigError as error:
+            reconciler.reject_config(str(error))
+        except Exception as error:  # as from an installed driver's check
+            log.exception("the config could not be loaded")
+            reconciler.reject_config(f"loading it failed with {type(error).__name__}")
+        else:
+            self.settings = settings
+
+    def _load(self) -> LoadedConfig:
+        loaded = load_checked(self._paths, self._provider)
+        for warning in loaded.warnings:
+            log.warning("config", detail=str(warning))
+        return loaded
+
+
+def _check_same_cluster(before: Settings, after: Settings) -> None:
+    """A change to any of these would hide the running workers from us."""
+
+    def identity(settings: Settings) -> dict[str, object]:
+        return {
+            "cluster_name": settings.cluster_name,
+            "provider.type": settings.provider.type,
+            "provider.region": settings.provider.options.get("region"),
+        }
+
+    old, new = identity(before), identity(after)
+    if changed := [key for key in old if old[key] != new[key]]:
+        raise ConfigError(Problem(key, "cannot change without a restart") for key in changed)

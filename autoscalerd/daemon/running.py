@@ -1,0 +1,147 @@
+"""Builds the loop from real parts, and runs it until a signal says stop."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import aclosing, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+import structlog
+
+from autoscalerd import __version__
+from autoscalerd.config.settings import Settings
+from autoscalerd.daemon import systemd
+from autoscalerd.daemon.listening import Listener
+from autoscalerd.daemon.providers import default_state_dir
+from autoscalerd.daemon.reloading import ConfigSource
+from autoscalerd.fleet.clock import Clock
+from autoscalerd.fleet.fleet import Services
+from autoscalerd.fleet.history import History
+from autoscalerd.fleet.journal import Journal, JournalError, JournalTooNew
+from autoscalerd.gcs.client import GcsClient
+from autoscalerd.gcs.credentials import resolve_address, tls_credentials
+from autoscalerd.model.plan import Plan
+from autoscalerd.model.policy import Policy
+from autoscalerd.model.problems import ConfigError, Problem
+from autoscalerd.model.snapshot import Snapshot
+from autoscalerd.planner import plan
+from autoscalerd.providers import Driver, DriverContext
+from autoscalerd.providers.registry import find_driver
+from autoscalerd.reconciler.loop import Reconciler, Surroundings
+from autoscalerd.reconciler.planning import RunPlanner
+from autoscalerd.setup.factory import create_setup
+from autoscalerd.setup.protocol import Head, WorkerSetup
+from autoscalerd.telemetry.metrics import Metrics
+
+log = structlog.get_logger()
+
+JOURNAL_FILE = "journal.sqlite"
+# A read makes many objects that soon go, none in cycles. Python's defaults would sweep them often.
+_GC_THRESHOLDS = (50_000, 20, 100)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunOptions:
+    config: Sequence[Path] = ()
+    provider: str | None = None
+    address: str | None = None
+    listen: str | None = None
+    state_dir: Path | None = None
+    dry_run: bool = False
+    record: Path | None = None
+
+
+async def run_daemon(options: RunOptions) -> None:
+    """Raises UserError for what is wrong from the start."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    config = ConfigSource(options.config, options.provider)
+    loop.add_signal_handler(signal.SIGHUP, config.ask_for_reload)
+    settings, address = config.settings, resolve_address(options.address)
+    tls_credentials()  # a missing file is better said now
+    only_watching = options.dry_run or find_driver(settings.provider).capabilities.read_only
+    listener = Listener(options.listen, only_watching=only_watching)
+    state_dir = options.state_dir or default_state_dir(settings)
+    # One that only watches must not take the journal of the one that acts.
+    journal = Journal(None if only_watching else state_dir / JOURNAL_FILE)
+    gcs, metrics, clock = GcsClient(address), Metrics(), Clock()
+
+    def make_driver(settings: Settings) -> Driver:
+        context = DriverContext(
+            settings=settings,
+            gcs_address=address,
+            state_dir=state_dir,
+            head_ip=lambda: reconciler.head_ip,
+            live_ips=lambda: {node.ip for node in reconciler.live_nodes},
+            auth_token=lambda: gcs.token,
+        )
+        return find_driver(settings.provider)(context)
+
+    async def make_setup(settings: Settings, head: Head) -> WorkerSetup:
+        return await asyncio.to_thread(create_setup, settings, head, gcs.token)
+
+    reconciler: Reconciler = Reconciler(
+        settings,
+        Surroundings(
+            gcs=gcs,
+            gcs_address=address,
+            services=Services(clock, Random(), metrics, journal, History(journal, clock, metrics)),
+            make_driver=make_driver,
+            make_setup=make_setup,
+            run_planner=_planner(options.record),
+            dry_run=options.dry_run,
+            metrics_address=lambda: listener.public_address(reconciler.head_ip),
+        ),
+    )
+    with closing(journal):
+        _refuse_a_later_journal(journal)
+        async with aclosing(gcs), aclosing(listener):
+            log.info(
+                "starting", version=__version__, cluster=settings.cluster_name, address=address
+            )
+            await listener.open(reconciler, metrics)
+            gc.freeze()
+            gc.set_threshold(*_GC_THRESHOLDS)
+            async with asyncio.TaskGroup() as parts:
+                tasks = [
+                    parts.create_task(reconciler.run(), name="reconcile"),
+                    parts.create_task(config.follow(reconciler), name="reload"),
+                    parts.create_task(listener.keep_trying(reconciler, metrics), name="listen"),
+                    parts.create_task(systemd.keep_informed(reconciler.health), name="notify"),
+                ]
+                systemd.notify("READY=1")
+                await stop.wait()
+                systemd.notify("STOPPING=1")
+                log.info("stopping; the workers keep running")
+                for task in tasks:
+                    task.cancel()
+
+
+def _refuse_a_later_journal(journal: Journal) -> None:
+    """Any other trouble with it may pass, and leaves the daemon unready until then."""
+    with suppress(JournalError):
+        try:
+            journal.note("identity")
+        except JournalTooNew as error:
+            raise ConfigError([Problem("", str(error))]) from error
+
+
+def _planner(record: Path | None) -> RunPlanner:
+    see: Callable[[Snapshot, Policy, float, Plan], None] | None = None
+    if record:
+        from autoscalerd.daemon.recording import Recorder
+
+        see = Recorder(record).see
+
+    def decide(snapshot: Snapshot, policy: Policy, now: float) -> Plan:
+        result = plan(snapshot, policy, now)
+        if see:
+            see(snapshot, policy, now, result)
+        return result
+
+    # In a thread, so that a long plan holds up no health check.
+    return lambda snapshot, policy, now: asyncio.to_thread(decide, snapshot, policy, now)

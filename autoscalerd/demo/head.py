@@ -1,0 +1,80 @@
+"""A private Ray head on loopback, with no autoscaler of its own."""
+
+import os
+import secrets
+import site
+import socket
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from autoscalerd.model.problems import UserError
+from autoscalerd.providers.process.machines import Machine, Record
+
+# Ray swaps 127.0.0.1 for an address that others can reach, and leaves this one alone.
+LOOPBACK = "127.0.0.2" if sys.platform == "linux" else "127.0.0.1"
+_START_TIMEOUT_S = 120.0
+_STOP_TIMEOUT_S = 15.0
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """For everything that belongs to one throwaway cluster."""
+    # Without this file, a head asks cloud metadata addresses where it is.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    theirs = ("RAY_", "AUTOSCALERD_", "PYTHONDONTWRITEBYTECODE")
+    return {
+        **{name: value for name, value in os.environ.items() if not name.startswith(theirs)},
+        "HOME": str(home),
+        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or site.getuserbase(),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+        "RAY_enable_autoscaler_v2": "1",
+    }
+
+
+class LocalHead:
+    def __init__(self, ray: str, folder: Path, environment: Mapping[str, str]) -> None:
+        self.address = f"{LOOPBACK}:{free_port()}"
+        self._ray = ray
+        self._machine = Machine(folder)
+        self._environment = environment
+
+    def start(self, options: Sequence[str] = ("--no-monitor",)) -> None:
+        folder = self._machine.folder
+        command = [
+            *("/bin/sh", "-c", '"$@" && touch "$0"', str(folder / "started")),
+            *(self._ray, "start", "--head", "--num-cpus=0", "--num-gpus=0", *options),
+            f"--node-ip-address={LOOPBACK}",
+            f"--port={self.address.rpartition(':')[2]}",
+            f"--temp-dir={folder}",
+            f"--object-store-memory={100 * 2**20}",
+            *("--include-dashboard=false", "--disable-usage-stats"),
+            *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
+        ]
+        self._machine.boot(Record(LOOPBACK, time.time()), command, self._environment)
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while not (folder / "started").exists():
+            if (failure := self._machine.failure) is not None or time.monotonic() > deadline:
+                raise UserError(f"the Ray head did not start: {failure or 'it took too long'}")
+            time.sleep(0.1)
+
+    def stop(self) -> None:
+        end_machines([self._machine])
+
+
+def end_machines(machines: Sequence[Machine]) -> None:
+    for machine in machines:
+        machine.power_off()
+    deadline = time.monotonic() + _STOP_TIMEOUT_S
+    while any(machine.record() for machine in machines) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    time.sleep(0.2)  # each group's last signal comes just after its folder goes

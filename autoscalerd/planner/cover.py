@@ -1,0 +1,92 @@
+"""Covers items with whole nodes at the least cost: the bulk by a relaxation, the rest by search."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from autoscalerd.planner.market import Allowance
+from autoscalerd.planner.offers import Cut, Offer, Values
+from autoscalerd.planner.room import Counts, repeats, subtract
+from autoscalerd.planner.search import search
+
+_FEW_BUNDLES = 8  # the search alone does well on so few
+
+
+def cover(left: Counts, offers: Sequence[Offer], allowance: Allowance) -> list[Cut]:
+    """Where the limits do not allow all of it, covers as much as they do."""
+    worth = _worth(left, offers)
+    work = _Work({item: count for item, count in left.items() if item in worth}, allowance)
+    for_sale = [offer for offer in offers if offer.to_buy]
+    owned = [offer for offer in offers if not offer.to_buy]
+    floors = worth if len(work.left) == 1 else dict.fromkeys(worth, 0.0)
+    if len(work.left) == 1:
+        work.fill(owned)
+    if work.left and _needs_relaxation(work.left, for_sale, allowance):
+        # Loaded on use: a daemon that never meets such a problem is spared their memory.
+        from autoscalerd.planner.relaxation import relax
+
+        usable = [offer for offer in offers if work.used[offer] < offer.most]
+        shares, duals = relax(work.left, usable, allowance, worth)
+        work.round(shares)
+        floors = {item: min(value, worth[item]) for item, value in duals.items()}
+    work.fill(owned)
+    values = {item: max(floor, worth[item] / 2) for item, floor in floors.items()}
+    return [*work.cuts, *search(work.left, for_sale, work.allowance, values, floors)]
+
+
+def _worth(left: Counts, offers: Sequence[Offer]) -> Values:
+    """One that only our own nodes can hold is worth as much as the dearest node."""
+    dearest = max((offer.cost for offer in offers), default=0.0)
+    worth = {item: dearest for offer in offers for item in offer.items}
+    for offer in offers:
+        for item in offer.items if offer.to_buy else ():
+            worth[item] = min(worth[item], offer.cost / min(offer.room.fits(item), 2**31))
+    return worth
+
+
+def _needs_relaxation(left: Counts, for_sale: Sequence[Offer], allowance: Allowance) -> bool:
+    if len(left) > 1:
+        return sum(left.values()) > _FEW_BUNDLES
+    # For one kind of item the choice is plain, unless the node limit favours large nodes.
+    ((item, count),) = left.items()
+    cheapest = min(for_sale, key=lambda offer: offer.cost / offer.room.fits(item), default=None)
+    return (
+        len(for_sale) > 1
+        and cheapest is not None
+        and (
+            count > allowance.nodes * cheapest.room.fits(item)
+            or count > cheapest.most * cheapest.room.fits(item)
+        )
+    )
+
+
+class _Work:
+    def __init__(self, left: Counts, allowance: Allowance) -> None:
+        self.left = left
+        self.allowance = allowance
+        self.cuts: list[Cut] = []
+        self.used: Counter[Offer] = Counter()
+
+    def round(self, shares: list[tuple[Offer, Counts, float]]) -> None:
+        """Take the whole nodes of each share, then one more where it would be full."""
+        for offer, pattern, amount in shares:
+            self._use(offer, pattern, int(amount + 1e-6))
+        for offer, pattern, amount in sorted(shares, key=lambda share: -(share[2] % 1)):
+            if 0.5 <= amount % 1 < 1 - 1e-6:
+                self._use(offer, pattern, 1)
+
+    def fill(self, owned: Sequence[Offer]) -> None:
+        for offer in owned:
+            while self.used[offer] < offer.most and (
+                pattern := offer.room.copy().fill(offer.items, self.left)
+            ):
+                self._use(offer, pattern, offer.most)
+
+    def _use(self, offer: Offer, pattern: Counts, nodes: int) -> None:
+        most = self.allowance.most(offer.to_buy) if offer.to_buy else offer.most - self.used[offer]
+        nodes = min(nodes, most, repeats(pattern, self.left))
+        if nodes := nodes - nodes % offer.hosts:
+            subtract(self.left, pattern, nodes)
+            self.cuts.append(Cut(offer, pattern, nodes))
+            self.used[offer] += nodes
+            if offer.to_buy:
+                self.allowance = self.allowance.after(offer.to_buy, nodes)

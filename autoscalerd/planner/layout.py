@@ -1,0 +1,228 @@
+"""Places items on the nodes that we have, and buys nodes for the rest."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from autoscalerd.planner.cover import cover
+from autoscalerd.planner.lots import Lot, Tier, fill_order
+from autoscalerd.planner.market import Allowance, Market
+from autoscalerd.planner.offers import Offer
+from autoscalerd.planner.room import Counts, Item, Room, repeats, subtract
+
+_MOST_OWNED_OFFERS = 64
+
+
+@dataclass(slots=True, eq=False)
+class Bin:
+    """Some nodes of a lot, which all hold the same. Never changed, so that layouts can share it."""
+
+    lot: Lot
+    count: int
+    room: Room
+    holds: Counts
+
+    @property
+    def is_blank(self) -> bool:
+        return self.lot.as_new and not self.holds
+
+    def loaded(self, pattern: Counts, count: int) -> "Bin":
+        room, holds = self.room.copy(), self.holds.copy()
+        for item, copies in pattern.items():
+            room.take(item, copies)
+            holds[item] = holds.get(item, 0) + copies
+        return Bin(self.lot, count, room, holds)
+
+
+@dataclass(slots=True)
+class Workshop:
+    """What all the layouts of one plan share."""
+
+    market: Market
+    new_lots: dict[str, Lot] = field(init=False)
+    ideals: dict[object, tuple["Layout", Counts]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.new_lots = {
+            name: Lot(name, Tier.NEW, self.market.rooms[name], node_type.labels, as_new=True)
+            for name, node_type in self.market.types.items()
+        }
+
+
+@dataclass(slots=True)
+class Layout:
+    shop: Workshop
+    bins: list[Bin]
+    allowance: Allowance
+    bought: Counter[str] = field(default_factory=Counter)
+
+    def copy(self) -> "Layout":
+        return Layout(self.shop, self.bins.copy(), self.allowance, self.bought.copy())
+
+    def add_new(self, counts: Counter[str]) -> None:
+        """Add empty nodes that the allowance already counts."""
+        lots = sorted(
+            (self.shop.new_lots[name] for name in +counts),
+            key=lambda lot: fill_order(lot, self.shop.market),
+        )
+        self.bins += (Bin(lot, counts[lot.node_type], lot.room, {}) for lot in lots)
+
+    def place(self, counts: Counts) -> Counts:
+        """Returns what can be neither placed nor bought for."""
+        left = self.fill(counts, lambda bin: not bin.is_blank)
+        if not left:
+            return left
+        blanks = [bin for bin in self.bins if bin.is_blank]
+        market = self.shop.market
+        homeless = {
+            item: left.pop(item)
+            for item in list(left)
+            if not market.able(item) and not any(_fits(bin, item) for bin in blanks)
+        }
+        others = [bin for bin in self.bins if not bin.is_blank]
+        layout, left = self._place_on_blanks(left, blanks)
+        self.bins, self.allowance = others + layout.bins, layout.allowance
+        self.bought += layout.bought
+        return left | homeless
+
+    def fill(self, counts: Counts, usable: Callable[[Bin], bool] = lambda bin: True) -> Counts:
+        """Fill one node after another, hardest item first. Returns what is left."""
+        left = {item: counts[item] for item in self.shop.market.hardest_first(counts)}
+        bins: list[Bin] = []
+        for position, bin in enumerate(self.bins):
+            if not left:
+                bins += self.bins[position:]
+                break
+            count = bin.count
+            items = [item for item in left if _fits(bin, item)] if usable(bin) else None
+            while items and count and (pattern := bin.room.copy().fill(items, left)):
+                nodes = min(count, repeats(pattern, left))
+                subtract(left, pattern, nodes)
+                bins.append(bin.loaded(pattern, nodes))
+                count -= nodes
+            if count:
+                bins.append(bin if count == bin.count else replace(bin, count=count))
+        self.bins = bins
+        return left
+
+    def _place_on_blanks(self, counts: Counts, blanks: list[Bin]) -> tuple["Layout", Counts]:
+        """Empty nodes are often our own last purchase, so we must find as tight a packing again."""
+        simple = Layout(self.shop, blanks, self.allowance)
+        if not (left := simple.fill(counts)) or len(counts) == 1:
+            return simple, simple._buy(left)
+        ideal, left = self._ideal(counts, blanks)
+        if not blanks:
+            return ideal, left.copy()
+        owned: Counter[str] = Counter()
+        for bin in blanks:
+            owned[bin.lot.node_type] += bin.count
+        if ideal.bought <= owned and not any(self._could_serve(item, blanks) for item in left):
+            return Layout(self.shop, _transfer(ideal.bins, blanks), self.allowance), left.copy()
+        mixed = Layout(self.shop, blanks, self.allowance)
+        return mixed, mixed._buy(counts)
+
+    def _could_serve(self, item: Item, blanks: list[Bin]) -> bool:
+        market = self.shop.market
+        unsold = (
+            bin
+            for bin in blanks
+            if market.types[bin.lot.node_type] not in market.able(item)
+            or bin.lot.node_type in market.backoffs
+        )
+        return any(_fits(bin, item) for bin in unsold) or bool(market.best(item, self.allowance))
+
+    def _ideal(self, counts: Counts, blanks: list[Bin]) -> tuple["Layout", Counts]:
+        """What we would buy if we had none of the empty nodes."""
+        allowance = self.allowance
+        for bin in blanks:
+            allowance = allowance.after(self.shop.market.types[bin.lot.node_type], -bin.count)
+        key = (*counts.items(), *allowance.by_type.values(), allowance.nodes, allowance.money)
+        if key not in self.shop.ideals:
+            layout = Layout(self.shop, [], allowance)
+            self.shop.ideals[key] = layout, layout._buy(counts)
+        return self.shop.ideals[key]
+
+    def _buy(self, counts: Counts) -> Counts:
+        """Accelerator work is bought for alone. Other work then takes the room that it leaves."""
+        unmet: Counts = {}
+        for accelerated in (True, False):
+            left = {item: n for item, n in counts.items() if item.accelerated is accelerated}
+            # When a limit ends an item's first choice of types, another pass finds its next.
+            while left and self._buy_once(left):
+                pass
+            unmet |= left
+        return unmet
+
+    def _buy_once(self, left: Counts) -> bool:
+        market = self.shop.market
+        takers: dict[str, list[Item]] = {}
+        for item in left:
+            for node_type in market.best(item, self.allowance):
+                takers.setdefault(node_type.name, []).append(item)
+        owned = self._owned_offers(left)
+        for_sale = [
+            Offer(market.rooms[name], items, market.costs[name], self.allowance.most(kind), kind)
+            for name, kind in market.types.items()
+            if (items := [item for item in takers.get(name, ()) if item in left])
+        ]
+        cuts = cover(left, [*owned, *for_sale], self.allowance)
+        used: Counter[Bin] = Counter()
+        loaded: list[Bin] = []
+        for cut in cuts:
+            if kind := cut.offer.to_buy:
+                lot = self.shop.new_lots[kind.name]
+                source = Bin(lot, cut.nodes, lot.room, {})
+                self.allowance = self.allowance.after(kind, cut.nodes)
+                self.bought[kind.name] += cut.nodes
+            else:
+                source = owned[cut.offer]
+                used[source] += cut.nodes
+            loaded.append(source.loaded(cut.pattern, cut.nodes))
+            subtract(left, cut.pattern, cut.nodes)
+        rest = (replace(bin, count=bin.count - used[bin]) for bin in self.bins)
+        self.bins = loaded + [bin for bin in rest if bin.count]
+        return bool(cuts)
+
+    def _owned_offers(self, left: Counts) -> dict[Offer, Bin]:
+        """Past a number of kinds, the smaller ones are simply filled, which takes from `left`."""
+        useful = [bin for bin in self.bins if any(_fits(bin, item) for item in left)]
+        if len(useful) > _MOST_OWNED_OFFERS:
+            useful.sort(key=lambda bin: -bin.count)
+            minor, useful = set(useful[_MOST_OWNED_OFFERS:]), useful[:_MOST_OWNED_OFFERS]
+            rest = self.fill(left, minor.__contains__)
+            left.clear()
+            left.update(rest)
+        cost = self.shop.market.cost_of_a_node
+        offers = (
+            (Offer(bin.room, [item for item in left if _fits(bin, item)], cost, bin.count), bin)
+            for bin in useful
+        )
+        return {offer: bin for offer, bin in offers if offer.items}
+
+
+def start_layout(shop: Workshop, lots: Iterable[Lot], allowance: Allowance) -> Layout:
+    bins = [Bin(lot, len(lot.nodes), lot.room, {}) for lot in lots if lot.nodes]
+    return Layout(shop, bins, allowance)
+
+
+def _fits(bin: Bin, item: Item) -> bool:
+    return bin.room.fits(item) > 0 and bin.lot.allows(item)
+
+
+def _transfer(planned: Sequence[Bin], blanks: Sequence[Bin]) -> list[Bin]:
+    """Put what was planned for new nodes on the empty ones of the same types."""
+    spare: dict[str, list[Bin]] = {}
+    for bin in reversed(blanks):
+        spare.setdefault(bin.lot.node_type, []).append(bin)
+    bins = []
+    for wanted in planned:
+        count, stack = wanted.count, spare[wanted.lot.node_type]
+        while count:
+            blank = stack.pop()
+            nodes = min(count, blank.count)
+            # The planned room is kept, since a node's devices can be filled in several ways.
+            bins.append(Bin(blank.lot, nodes, wanted.room, wanted.holds))
+            count -= nodes
+            if blank.count > nodes:
+                stack.append(replace(blank, count=blank.count - nodes))
+    return bins + [bin for stack in spare.values() for bin in reversed(stack)]

@@ -1,0 +1,95 @@
+"""Finds valuable fillings of a node: a knapsack in several resources, for all offers at once.
+
+Many greedy fillings run side by side as rows of an array, each begun with another item. A step adds
+half of what fits of the item that gives most for the room left, so the mix keeps rebalancing.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from autoscalerd.model.resources import UNIT
+from autoscalerd.planner.offers import Offer
+from autoscalerd.planner.room import Counts, Item
+
+_CELLS = 12_000  # rows times items, which bounds a step's cost
+_MOST_STEPS = 24
+_SLACK = 1 + 1e-6  # for rounding; a real node checks each filling
+
+
+class Pricer:
+    def __init__(self, left: Counts, offers: Sequence[Offer]) -> None:
+        self._items = list(left)
+        self._offers = offers
+        names = sorted({name for item in left for name, _ in item.shape.resources})
+        needs = np.array([[_need(item, name) for name in names] for item in left], dtype=float)
+        scale = needs.max(axis=0)
+        self._needs = needs / scale
+        self._rooms = np.array([[_space(o, name) for name in names] for o in offers]) / scale
+        self._most = np.zeros((len(offers), len(left)))
+        columns = {item: column for column, item in enumerate(left)}
+        for row, offer in enumerate(offers):
+            for item in offer.items:
+                self._most[row, columns[item]] = min(offer.room.fits(item), left[item])
+        self._starts = max(2, min(2 * len(left), _CELLS // (len(offers) * len(left))))
+        self._round = 0
+
+    def price(self, values: np.ndarray, hurdles: np.ndarray) -> Iterator[tuple[int, Counts]]:
+        """For each offer, the best filling found, if it clears the offer's hurdle."""
+        counts = self._fill(values).reshape(len(self._offers), self._starts, -1)
+        totals = counts @ values
+        best = totals.argmax(axis=1)
+        for index in np.flatnonzero(totals.max(axis=1) > hurdles * (1 + 1e-9)).tolist():
+            row = counts[index, best[index]]
+            wanted = {self._items[column]: int(row[column]) for column in row.nonzero()[0].tolist()}
+            offer, room = self._offers[index], self._offers[index].room.copy()
+            pattern = room.fill(wanted, wanted)
+            if any(item.fractions for item in pattern):  # unlike fractions may share a device
+                spare = {
+                    i: int(n) - pattern.get(i, 0)
+                    for i, n in zip(self._items, self._most[index], strict=True)
+                }
+                for item, count in room.fill(offer.items, spare).items():
+                    pattern[item] = pattern.get(item, 0) + count
+            if pattern:
+                yield index, pattern
+
+    def _fill(self, values: np.ndarray) -> np.ndarray:
+        needs, starts = self._needs, self._starts
+        allowed = np.repeat(self._most, starts, axis=0)
+        free = np.repeat(self._rooms, starts, axis=0) * _SLACK
+        rows = np.arange(len(free))
+        # Each offer's most promising items begin its rows, and later rounds try the others.
+        ranked = np.argsort(-self._most * values, axis=1, kind="stable")
+        useful = np.maximum(1, np.count_nonzero(self._most * values, axis=1))[:, None]
+        turns = (np.arange(starts) // 2 + self._round * (starts // 2)) % useful
+        self._round += 1
+        chosen = np.take_along_axis(ranked, turns, axis=1).ravel()
+        added = np.ceil(allowed[rows, chosen] / (1 + rows % 2 * 2))
+        rest = allowed.copy()
+        for _ in range(_MOST_STEPS):
+            rest[rows, chosen] -= added
+            free -= needs[chosen] * added[:, None]
+            scarcity = 1 / np.maximum(free, 1e-12)
+            peak = np.full(rest.shape, 1e-12)
+            for resource in range(needs.shape[1]):
+                np.maximum(peak, scarcity[:, resource, None] * needs[:, resource], out=peak)
+            scores = values / (scarcity @ needs.T + peak) * ((peak <= 1) & (rest > 0))
+            chosen = scores.argmax(axis=1)
+            fitting = np.minimum(np.floor(1 / peak[rows, chosen]), rest[rows, chosen])
+            added = np.ceil(fitting / 2) * (scores[rows, chosen] > 0)
+            if not added.any():
+                break
+        filled: np.ndarray = allowed - rest
+        return filled
+
+
+def _need(item: Item, name: str) -> float:
+    """A fraction counts as its share of a device that is filled with its like."""
+    if fraction := dict(item.fractions).get(name):
+        return UNIT / (UNIT // fraction)
+    return dict(item.sums).get(name, 0)
+
+
+def _space(offer: Offer, name: str) -> float:
+    return float(offer.room.free.get(name, 0) + sum((offer.room.slivers or {}).get(name, ())))

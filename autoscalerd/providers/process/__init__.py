@@ -1,0 +1,1 @@
+"""Workers that are real raylets on this machine."""

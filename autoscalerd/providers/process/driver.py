@@ -1,0 +1,145 @@
+"""Makes each instance a real `ray start` on this machine."""
+
+import asyncio
+import os
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from autoscalerd.config.options import check_options, parse_options
+from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model import tags as tag
+from autoscalerd.model.policy import TypeFacts
+from autoscalerd.model.problems import Findings, Problem
+from autoscalerd.providers.driver import (
+    Capabilities,
+    Driver,
+    DriverContext,
+    Failures,
+    Instance,
+    InstanceState,
+    LaunchRequest,
+)
+from autoscalerd.providers.errors import Gone, Misconfigured
+from autoscalerd.providers.process.machines import Machine, Machines, Record
+from autoscalerd.setup.environment import ray_environment
+
+_OBJECT_STORE_BYTES = 100 * 2**20
+_FACTS = TypeFacts(instance_type="process")
+
+
+class Options(BaseModel):
+    directory: str | None = None
+
+
+def find_ray() -> str | None:
+    return shutil.which("ray") or shutil.which("ray", path=Path(sys.executable).parent)
+
+
+class ProcessDriver(Driver):
+    capabilities = Capabilities(
+        launch_batch=16,
+        terminate_batch=100,
+        tag_batch=100,
+        list_interval_s=0.5,
+        listing_lag_s=0.0,
+        starts_ray=True,
+    )
+
+    def __init__(self, context: DriverContext) -> None:
+        super().__init__(context)
+        options = parse_options(Options, context.settings.provider.options, "provider")
+        self._machines = Machines(options.directory)
+
+    @classmethod
+    def check(cls, settings: Settings) -> Findings:
+        found = check_options(Options, settings.provider.options, "provider")
+        blank = (
+            Problem(f"available_node_types.{name}.resources", "is required, such as {CPU: 2}")
+            for name, node_type in settings.available_node_types.items()
+            if node_type.max_workers and not node_type.resources
+        )
+        return Findings((*found.problems, *blank), found.warnings)
+
+    async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
+        return _FACTS
+
+    async def list_instances(self) -> Sequence[Instance]:
+        name = self.context.settings.cluster_name
+        found = filter(None, map(_instance, self._machines))
+        return [instance for instance in found if instance.tags.get(tag.CLUSTER_NAME) == name]
+
+    async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
+        ray = find_ray()
+        if ray is None:
+            raise Misconfigured("there is no `ray` on PATH; install autoscalerd with its ray extra")
+        launched: list[Instance] = []
+        for index in range(request.count):
+            machine = self._machines.get(f"p-{request.token[:8]}{index:x}")
+            record = Record(self.context.head_ip(), time.time(), request.tags)
+            command = self._command(ray, machine)
+            machine.boot(record, command, self._environment(request.node_type, machine))
+            launched += filter(None, [_instance(machine)])
+            await asyncio.sleep(0)
+        return launched
+
+    async def terminate(self, ids: Sequence[str]) -> Failures:
+        for instance_id in ids:
+            self._machines.get(instance_id).power_off()
+        return {}
+
+    async def tag(self, ids: Sequence[str], tags: tag.Tags) -> Failures:
+        return {i: Gone(f"{i} has ended") for i in ids if not self._machines.get(i).tag(tags)}
+
+    def _command(self, ray: str, machine: Machine) -> list[str]:
+        return [
+            ray,
+            "start",
+            f"--address={self.context.gcs_address}",
+            f"--temp-dir={machine.folder}",
+            # The type's resources override these. What it leaves out is not the whole machine's.
+            "--num-cpus=0",
+            "--num-gpus=0",
+            f"--object-store-memory={_OBJECT_STORE_BYTES}",
+            # Raylets on one machine must not ask for the same ports.
+            "--min-worker-port=0",
+            "--max-worker-port=0",
+            "--dashboard-agent-listen-port=0",
+            "--disable-usage-stats",
+        ]
+
+    def _environment(self, node_type: NodeTypeSettings, machine: Machine) -> dict[str, str]:
+        token = self.context.auth_token()
+        inherited = {
+            k: v for k, v in os.environ.items() if k not in ("NOTIFY_SOCKET", "RAY_ADDRESS")
+        }
+        return {
+            "RAY_enable_worker_prestart": "0",  # a 64-CPU type would start 64 Pythons
+            "RAY_prestart_worker_first_driver": "0",
+            **inherited,
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+            "RAY_AUTH_MODE": "token" if token else "disabled",
+            **({"RAY_AUTH_TOKEN": token} if token else {}),
+            **ray_environment(node_type, _FACTS, machine.id),
+        }
+
+
+def _instance(machine: Machine) -> Instance | None:
+    record = machine.record()
+    if record is None:
+        return None
+    failure = machine.failure
+    state = InstanceState.RUNNING if failure is None else InstanceState.STOPPED
+    return Instance(
+        id=machine.id,
+        state=state if machine.has_power else InstanceState.TERMINATING,
+        tags=record.tags,
+        private_ip=record.ip,
+        reusable=False,
+        launched_at=record.launched_at,
+        detail="" if failure is None else f"`ray start` failed: {failure}",
+    )

@@ -1,0 +1,134 @@
+"""Stands in for a cloud: each machine is a process group with a folder of its own.
+
+A shell leads the group and holds a lock for as long as it lives. It ends the group when its `power`
+file goes. No process id is ever stored, so a reused one cannot be signalled by mistake.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from autoscalerd.providers.errors import Misconfigured
+
+FORMAT = 1
+_OUTPUT_SHOWN = 400
+_LEADER = """
+folder=$1; shift
+("$@" || touch "$folder/failed") &
+while [ -e "$folder/power" ]; do sleep 0.3; done
+trap '' TERM
+kill -TERM 0
+sleep 1
+rm -rf "$folder"
+kill -KILL 0
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    ip: str
+    launched_at: float
+    tags: Mapping[str, str] = field(default_factory=dict)
+    format: int = FORMAT
+
+
+class Machine:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.id = folder.name
+
+    def boot(self, record: Record, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        """Does nothing if it is already up."""
+        self.folder.mkdir(exist_ok=True)
+        with (self.folder / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return
+            self._write(record)
+            (self.folder / "power").touch()
+            with (self.folder / "output").open("w") as output:
+                # The outer shell returns at once, so that the group is not our child.
+                subprocess.run(
+                    [
+                        "/bin/sh",
+                        "-c",
+                        '"$@" &',
+                        "sh",
+                        "/bin/sh",
+                        "-c",
+                        _LEADER,
+                        "sh",
+                        self.folder,
+                        *command,
+                    ],
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=[lock.fileno()],
+                    start_new_session=True,
+                    check=True,
+                )
+
+    def record(self) -> Record | None:
+        """None once it is gone."""
+        try:
+            with (self.folder / "lock").open() as lock:
+                fields = json.loads((self.folder / "record.json").read_bytes())
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return Record(**fields)
+        except FileNotFoundError:
+            return None
+        shutil.rmtree(self.folder, ignore_errors=True)  # its leader was killed
+        return None
+
+    @property
+    def has_power(self) -> bool:
+        return (self.folder / "power").exists()
+
+    @property
+    def failure(self) -> str | None:
+        with suppress(FileNotFoundError):
+            if (self.folder / "failed").exists():
+                return (self.folder / "output").read_text(errors="replace")[-_OUTPUT_SHOWN:].strip()
+        return None
+
+    def tag(self, tags: Mapping[str, str]) -> bool:
+        if record := self.record():
+            self._write(replace(record, tags={**record.tags, **tags}))
+        return record is not None
+
+    def power_off(self) -> None:
+        (self.folder / "power").unlink(missing_ok=True)
+
+    def _write(self, record: Record) -> None:
+        draft = self.folder / "record.new"
+        draft.write_text(json.dumps(asdict(record)))
+        draft.replace(self.folder / "record.json")
+
+
+class Machines:
+    def __init__(self, directory: str | None) -> None:
+        # Not the state directory, whose loss must not lose them; and short, for Ray's sockets.
+        self._root = Path(directory or f"/tmp/autoscalerd-{os.getuid()}").expanduser().absolute()
+
+    def get(self, machine_id: str) -> Machine:
+        return Machine(self._own_root() / machine_id)
+
+    def __iter__(self) -> Iterator[Machine]:
+        return map(Machine, sorted(self._own_root().glob("p-*")))
+
+    def _own_root(self) -> Path:
+        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._root.lstat().st_uid != os.getuid():
+            raise Misconfigured(f"{self._root} is another user's; set provider.directory")
+        return self._root

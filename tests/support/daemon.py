@@ -1,0 +1,107 @@
+"""The real daemon, as a process."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+
+import yaml
+
+from tests.support.programs import free_port
+from tests.support.waiting import wait_for
+
+COMMAND = [sys.executable, "-m", "autoscalerd"]
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Daemon:
+    """A context manager. `config` is a cluster file as a dict, or None for none."""
+
+    def __init__(self, folder, address, config, *arguments, env=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.address = folder, address
+        self.config_path, self.log_path = folder / "cluster.yaml", folder / "daemon.log"
+        self.url = f"http://127.0.0.1:{free_port()}"
+        self.env = {**os.environ, "HOME": str(folder), **(env or {})}
+        self.arguments = ["--address", address, "--listen", self.url.removeprefix("http://")]
+        self.arguments += ["--state-dir", str(folder / "state"), *map(str, arguments)]
+        self.process = None
+        if config is not None:
+            self.write_config(config)
+            self.arguments += ["--config", str(self.config_path)]
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *error):
+        self.stop()
+
+    def write_config(self, config):
+        draft = self.config_path.with_suffix(".new")
+        draft.write_text(config if isinstance(config, str) else yaml.safe_dump(config))
+        draft.replace(self.config_path)
+
+    def start(self):
+        with self.log_path.open("a") as log:
+            command = [*COMMAND, "run", *self.arguments]
+            self.process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log)
+        try:
+            self.wait_for(lambda: self.get("/healthz")[0], "the daemon to listen")
+        except BaseException:
+            self.stop(signal.SIGKILL)
+            raise
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(30)
+        finally:
+            self.process.kill()
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def get(self, path):
+        """The status code and the text; 0 while nothing listens."""
+        try:
+            with _DIRECT.open(self.url + path, timeout=30) as reply:
+                return reply.status, reply.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+        except OSError:
+            return 0, ""
+
+    def status(self):
+        return json.loads(self.get("/api/v1/status")[1])
+
+    def problems(self):
+        health = json.loads(self.get("/readyz")[1])
+        return {problem["code"]: problem["detail"] for problem in health["problems"]}
+
+    def nodes(self, *stages):
+        return [node for node in self.status()["nodes"] if node["stage"] in stages]
+
+    def events(self, *kinds):
+        events = json.loads(self.get("/api/v1/events?limit=1000")[1])["events"]
+        return [event for event in events if not kinds or event["kind"] in kinds]
+
+    def wait_for(self, condition, what="the condition", timeout_s=90):
+        def check():
+            assert self.process.poll() is None, f"the daemon has exited\n{self.log()[-4000:]}"
+            return condition()
+
+        return wait_for(check, what, timeout_s, lambda: self.log()[-4000:])
+
+    def wait_until_ready(self):
+        self.wait_for(lambda: self.get("/readyz")[0] == 200, "the daemon to be ready")
+        return self
+
+
+def run_cli(*arguments, env=None, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    env = {**os.environ, **(env or {})}
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=200, **options)

@@ -1,0 +1,162 @@
+"""A stand-in for the GCS on real gRPC, for what real Ray is too slow or too small for.
+
+It runs no work: a test says which nodes exist and what is waiting.
+"""
+
+import os
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+
+from autoscalerd.gcs import wire_pb2 as wire
+from autoscalerd.gcs.encode import encode_request
+from autoscalerd.model.demand import Request, Shape
+from autoscalerd.model.selectors import parse_selector
+
+WRITES = ("DrainNode", "InternalKVPut", "ReportAutoscalingState", "ReportClusterConfig")
+
+
+class FakeGcs(grpc.GenericRpcHandler):
+    """A context manager. It starts with a head that has no CPUs."""
+
+    def __init__(self, head_ip="127.0.0.1", head_instance_id="", token=None, port=0):
+        self.lock = threading.RLock()
+        self.state = wire.ClusterResourceState(cluster_session_name="session_fake")
+        self.cluster_id = os.urandom(28)
+        self.token = token
+        self.kv = {(b"session", b"session_name"): b"session_fake"}
+        self.report = None
+        self.calls = Counter()
+        self.busy_s = 0.0  # spent answering reads of the state
+        self.drains = []
+        self._nodes = {}
+        self.add_node(head_instance_id, "", {"node:__internal_head__": 1}, ip=head_ip)
+        options = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
+        self._server = grpc.server(ThreadPoolExecutor(4), [self], options=options)
+        self.address = f"127.0.0.1:{self._server.add_insecure_port(f'127.0.0.1:{port}')}"
+
+    def __enter__(self):
+        self._server.start()
+        return self
+
+    def __exit__(self, *error):
+        self._server.stop(0).wait()
+
+    def add_node(self, instance_id, node_type, resources, *, ip="", labels=None, busy=False):
+        with self.lock:
+            node = self._nodes[instance_id] = self.state.node_states.add(
+                node_id=os.urandom(28),
+                instance_id=instance_id,
+                ray_node_type_name=node_type,
+                node_ip_address=ip,
+                total_resources=resources,
+                labels=labels or {},
+            )
+            self.set_busy(instance_id, busy)
+            return node
+
+    def set_busy(self, instance_id, busy=True):
+        with self.lock:
+            node = self._nodes[instance_id]
+            node.status = wire.RUNNING if busy else wire.IDLE
+            node.available_resources.clear()
+            node.available_resources.update({} if busy else node.total_resources)
+
+    def kill_node(self, instance_id):
+        with self.lock:
+            _mark_dead(self._nodes[instance_id])
+
+    def live_ids(self):
+        with self.lock:
+            return {i for i, node in self._nodes.items() if i and node.status != wire.DEAD}
+
+    def set_demand(self, *requests):
+        """Each is `(resources, count)` or `(resources, count, label_selector)`."""
+        with self.lock:
+            del self.state.pending_resource_requests[:]
+            for resources, count, *selectors in requests:
+                shape = Shape.of(resources, map(parse_selector, selectors))
+                self.state.pending_resource_requests.append(encode_request(Request(shape, count)))
+
+    def service(self, call):
+        name, metadata = call.method.rpartition("/")[2], dict(call.invocation_metadata)
+
+        def handle(request, context):
+            if metadata.get("authorization") != (self.token and f"Bearer {self.token}"):
+                details = "InvalidAuthToken" if self.token else "authentication is disabled"
+                context.abort(grpc.StatusCode.UNAUTHENTICATED, details)
+            allowed = (None,) if name == "GetClusterId" else (None, self.cluster_id.hex())
+            if metadata.get("ray_cluster_id") not in allowed:
+                context.abort(grpc.StatusCode.UNAUTHENTICATED, "WrongClusterID")
+            with self.lock:
+                self.calls[name] += 1
+                started = time.perf_counter()
+                reply = getattr(self, name)(request).SerializeToString()
+                self.busy_s += time.perf_counter() - started
+                return reply
+
+        return grpc.unary_unary_rpc_method_handler(handle)
+
+    def GetClusterId(self, _):
+        return wire.GetClusterIdReply(cluster_id=self.cluster_id)
+
+    def CheckAlive(self, _):
+        return wire.CheckAliveReply(ray_version="2.61.0")
+
+    def GetClusterResourceState(self, _):
+        return wire.GetClusterResourceStateReply(cluster_resource_state=self.state)
+
+    def GetClusterStatus(self, _):
+        return wire.GetClusterStatusReply(
+            autoscaling_state=self.report, cluster_resource_state=self.state
+        )
+
+    def ReportAutoscalingState(self, raw):
+        report = wire.ReportAutoscalingStateRequest.FromString(raw).autoscaling_state
+        stored = self.report.autoscaler_state_version if self.report else 0
+        if report.autoscaler_state_version >= stored:
+            self.report = report
+        return wire.Empty()
+
+    def ReportClusterConfig(self, _):
+        return wire.Empty()
+
+    def RequestClusterResourceConstraint(self, raw):
+        request = wire.RequestClusterResourceConstraintRequest.FromString(raw)
+        del self.state.cluster_resource_constraints[:]
+        self.state.cluster_resource_constraints.append(request.cluster_resource_constraint)
+        return wire.Empty()
+
+    def DrainNode(self, raw):
+        request = wire.DrainNodeRequest.FromString(raw)
+        node = next(node for node in self.state.node_states if node.node_id == request.node_id)
+        self.drains.append((node.instance_id, request.reason))
+        if node.status != wire.RUNNING:
+            _mark_dead(node)
+        elif request.reason == wire.DRAIN_NODE_REASON_PREEMPTION:
+            node.status = wire.DRAINING
+        else:
+            return wire.DrainNodeReply(rejection_reason_message="the node is no longer idle")
+        return wire.DrainNodeReply(is_accepted=True)
+
+    def InternalKVGet(self, raw):
+        request = wire.InternalKVGetRequest.FromString(raw)
+        value = self.kv.get((request.namespace, request.key))
+        return wire.InternalKVGetReply(value=value, status={"code": 17 if value is None else 0})
+
+    def InternalKVPut(self, raw):
+        request = wire.InternalKVPutRequest.FromString(raw)
+        key = (request.namespace, request.key)
+        added = key not in self.kv
+        if added or request.overwrite:
+            self.kv[key] = request.value
+        return wire.InternalKVPutReply(added=added)
+
+
+def _mark_dead(node):
+    node.status = wire.DEAD
+    for name in ("total_resources", "available_resources", "labels"):
+        node.ClearField(name)

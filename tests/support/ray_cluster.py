@@ -1,0 +1,102 @@
+"""A real Ray head on loopback, with token auth on, and drivers that run a test's code."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+from autoscalerd.demo.head import LOOPBACK, LocalHead, end_machines, private_environment
+from autoscalerd.providers.process.machines import Machines
+
+# Point this at another environment's interpreter to test against the Ray that it has.
+PYTHON = Path(os.environ.get("AUTOSCALERD_TEST_RAY_PYTHON", sys.executable))
+RAY = str(PYTHON.parent / "ray")
+
+_DRIVER = """
+import sys, traceback, ray
+ray.init(address=sys.argv[1], _node_ip_address=sys.argv[2], log_to_driver=False)
+names = {"ray": ray}
+for line in sys.stdin:
+    try:
+        exec(eval(line), names)
+        print("\\nRESULT", repr(names.pop("result", None)), flush=True)
+    except BaseException:
+        print("\\nERROR", repr(traceback.format_exc()), flush=True)
+"""
+
+
+class RayCluster:
+    """A context manager. Give `env` to the daemon and to anything else that joins."""
+
+    def __init__(self, env=None, head_options=("--no-monitor",)):
+        self.folder = Path(tempfile.mkdtemp(prefix="t", dir="/tmp"))  # short, for Ray's sockets
+        self.env = private_environment(self.folder) | (env or {})
+        self.env["PATH"] = f"{PYTHON.parent}{os.pathsep}{self.env['PATH']}"
+        self.head = LocalHead(RAY, self.folder / "head", self.env)
+        self.address, self.ip = self.head.address, LOOPBACK
+        self.provider = {"type": "process", "directory": str(self.folder)}
+        self._head_options = head_options
+        self._drivers = []
+
+    def __enter__(self):
+        try:
+            self.head.start(self._head_options)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error):
+        for driver in self._drivers:
+            driver.close()
+        end_machines(self.machines())
+        self.head.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def restart_head(self):
+        self.head.stop()
+        self.head.start(self._head_options)
+
+    def machines(self):
+        """The `process` provider's instances."""
+        return [machine for machine in Machines(str(self.folder)) if machine.record()]
+
+    def driver(self):
+        self._drivers.append(Driver(self))
+        return self._drivers[-1]
+
+    def ray(self, *arguments):
+        done = subprocess.run([RAY, *arguments], env=self.env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+
+class Driver:
+    """A Ray job in a process of its own. Names that its code defines last between calls."""
+
+    def __init__(self, cluster):
+        self._process = subprocess.Popen(
+            [PYTHON, "-c", _DRIVER, cluster.address, cluster.ip],
+            env=cluster.env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def run(self, code):
+        """Returns what the code assigns to `result`, which must be a literal."""
+        print(repr(textwrap.dedent(code)), file=self._process.stdin, flush=True)
+        for line in self._process.stdout:
+            kind, _, value = line.partition(" ")
+            assert kind != "ERROR", ast.literal_eval(value)
+            if kind == "RESULT":
+                return ast.literal_eval(value)
+        raise AssertionError("the Ray driver has exited")
+
+    def close(self):
+        self._process.kill()
+        self._process.communicate()
