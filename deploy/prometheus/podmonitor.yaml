@@ -10,10 +10,16 @@ spec:
     matchLabels:
       ray.io/node-type: head
   podMetricsEndpoints:
-    - port: as-metrics    # the head's container declares it: see ../kuberay/raycluster.yaml
+    - path: /metrics
       interval: 15s
       relabelings:
-        # The alert AutoscalerdDown looks for this name.
+        # KubeRay adds the sidecar under this name, and declares no port for it.
+        - action: keep
+          sourceLabels: [__meta_kubernetes_pod_container_name]
+          regex: autoscaler
+        - sourceLabels: [__meta_kubernetes_pod_ip]
+          targetLabel: __address__
+          replacement: $1:44217
         - targetLabel: job
           replacement: autoscalerd
         # Ray's own dashboards filter on this label.
