@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -28,9 +28,10 @@ def console() -> Console:
     return found if found.is_terminal else Console(highlight=False, width=_WIDTH_IN_A_PIPE)
 
 
-def show(parts: Iterable[RenderableType]) -> None:
+def group(parts: Iterable[RenderableType]) -> Group:
     """Tables with no rows are left out."""
-    out = console()
-    for part in parts:
-        if not isinstance(part, Table) or part.row_count:
-            out.print(part)
+    return Group(*(part for part in parts if not isinstance(part, Table) or part.row_count))
+
+
+def show(parts: Iterable[RenderableType]) -> None:
+    console().print(group(parts))

@@ -45,11 +45,11 @@ class LocalHead:
     def __init__(self, ray: str, folder: Path, environment: Mapping[str, str]) -> None:
         self.address = f"{LOOPBACK}:{free_port()}"
         self._ray = ray
-        self._machine = Machine(folder)
+        self.machine = Machine(folder)
         self._environment = environment
 
     def start(self, options: Sequence[str] = ("--no-monitor",)) -> None:
-        folder = self._machine.folder
+        folder = self.machine.folder
         command = [
             *("/bin/sh", "-c", '"$@" && touch "$0"', str(folder / "started")),
             *(self._ray, "start", "--head", "--num-cpus=0", "--num-gpus=0", *options),
@@ -60,15 +60,15 @@ class LocalHead:
             *("--include-dashboard=false", "--disable-usage-stats"),
             *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
         ]
-        self._machine.boot(Record(LOOPBACK, time.time()), command, self._environment)
+        self.machine.boot(Record(LOOPBACK, time.time()), command, self._environment)
         deadline = time.monotonic() + _START_TIMEOUT_S
         while not (folder / "started").exists():
-            if (failure := self._machine.failure) is not None or time.monotonic() > deadline:
+            if (failure := self.machine.failure) is not None or time.monotonic() > deadline:
                 raise UserError(f"the Ray head did not start: {failure or 'it took too long'}")
             time.sleep(0.1)
 
     def stop(self) -> None:
-        end_machines([self._machine])
+        end_machines([self.machine])
 
 
 def end_machines(machines: Sequence[Machine]) -> None:

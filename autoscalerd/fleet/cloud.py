@@ -84,11 +84,15 @@ class Cloud:
 
         self._tasks.spawn(operation, work).add_done_callback(release)
 
-    async def read(self, operation: str, call: Callable[[Driver], Awaitable[T]]) -> T:
+    async def read(
+        self, operation: str, call: Callable[[Driver], Awaitable[T]], timeout_s: float | None = None
+    ) -> T:
         """Raises only ProviderError."""
         started = self._clock.now()
         try:
-            result = await self._translate_errors(operation, call)
+            result = await self._translate_errors(
+                operation, call, timeout_s or self.capabilities.call_timeout_s
+            )
         except ProviderError as error:
             self._finished(operation, started, error)
             raise
@@ -115,8 +119,9 @@ class Cloud:
         old, self.driver = self.driver, driver
         self._tasks.spawn("close the last driver", _close_after_its_calls(old))
 
-    async def _translate_errors(self, operation: str, call: Callable[[Driver], Awaitable[T]]) -> T:
-        timeout_s = self.capabilities.call_timeout_s
+    async def _translate_errors(
+        self, operation: str, call: Callable[[Driver], Awaitable[T]], timeout_s: float
+    ) -> T:
         try:
             async with asyncio.timeout(timeout_s):
                 return await call(self.driver)

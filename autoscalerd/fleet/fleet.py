@@ -33,6 +33,7 @@ from autoscalerd.telemetry.meter import Meter
 _FEWEST_PENDING_ALLOWED = 5
 _LAUNCHED = tuple(stage for stage in MOVES if stage in ON_THE_WAY)
 _IN_FLUX = tuple(stage for stage in MOVES if stage not in (Stage.RUNNING, Stage.STOPPED))
+_AWAITING_A_CALL = (Stage.RESTARTING, Stage.DRAINING, Stage.CANCELLING, Stage.RELEASING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +86,10 @@ class Fleet:
     @property
     def is_changing(self) -> bool:
         return not (self.is_quiet and self._tags.is_idle) or self.roster.count(*_IN_FLUX) > 0
+
+    @property
+    def has_calls_to_make(self) -> bool:
+        return self.roster.count(*_AWAITING_A_CALL) > 0 or any(self.wanted())
 
     def wanted(self) -> Iterator[Wanted]:
         return self._launcher.wanted()

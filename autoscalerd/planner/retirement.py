@@ -128,7 +128,7 @@ class Retirement:
                 loose[worker.node_type] += size > 1
             units.setdefault(key, []).append(worker)
         found = [_Unit(self._type(hosts[0].node_type), hosts) for hosts in units.values()]
-        return sorted(found[::-1], key=lambda u: (-min(map(tier_of, u.hosts)), -u.idle_s))
+        return sorted(found, key=lambda u: (min(map(tier_of, u.hosts)), u.idle_s))[::-1]
 
     def _must_go(self, unit: _Unit, left: Allowance, failing: Collection[str]) -> Reason | None:
         kind = unit.node_type

@@ -70,7 +70,7 @@ class Reconciler:
         self._tasks = Tasks()
         driver = surroundings.make_driver(settings)
         self._cloud = Cloud(driver, self._clock, services.rng, services.meter, self._tasks)
-        self._cloud.may_write = lambda: self._session is not None and self._session.may_act()
+        self._cloud.may_write = lambda: self.may_act
         self._lister = Lister(self._cloud, self._clock, services.rng)
         self._catalogs = CatalogKeeper(settings, self._cloud, self._clock, surroundings.make_setup)
         self._lister.on_listing = self._catalogs.listed
@@ -116,6 +116,15 @@ class Reconciler:
 
     def is_live(self) -> bool:
         return self._clock.now() - self._turned_at < self._pause_s + STALLED_AFTER_S
+
+    @property
+    def may_act(self) -> bool:
+        return self._session is not None and self._session.may_act()
+
+    @property
+    def is_at_ease(self) -> bool:
+        """Whether only Ray or a long timer can give it something to do."""
+        return self._session is not None and self._session.is_at_ease
 
     def health(self) -> Health:
         session, problems = self._session, self._problems()

@@ -82,6 +82,16 @@ class Session:
     def may_act(self) -> bool:
         return self.authority.may_act and self._term == self.authority.term
 
+    @property
+    def is_at_ease(self) -> bool:
+        return (
+            self.outcome is not None
+            and not (self.outcome.plan.launches or self.outcome.plan.removals)
+            and not self.outcome.view.snapshot.damped
+            and not self.outcome.fleet.has_calls_to_make
+            and self._observer.load_lag.is_settled
+        )
+
     async def round(
         self, state: ClusterState, catalog: Catalog, listing: Listing, longest_gap_s: float
     ) -> None:

@@ -1,0 +1,16 @@
+cluster_name: demo
+max_workers: 4
+idle_timeout_minutes: 0.05
+provider:
+  type: process
+available_node_types:
+  small:
+    resources: {CPU: 2}
+    price_per_hour: 0.10
+  large:
+    resources: {CPU: 8}
+    price_per_hour: 0.32
+  gpu:
+    resources: {CPU: 4, GPU: 1}
+    labels: {accelerator: t4}
+    price_per_hour: 0.55

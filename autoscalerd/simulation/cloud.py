@@ -1,0 +1,195 @@
+"""A simulated cloud: machines that boot into raylets, and lists that lag behind them."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from autoscalerd.config.policy import build_policy
+from autoscalerd.config.settings import Settings
+from autoscalerd.model import tags as tag
+from autoscalerd.model.policy import NodeType, TypeFacts
+from autoscalerd.providers import Instance, InstanceState, LaunchRequest, NoCapacity
+from autoscalerd.simulation.head import SimulatedHead
+from autoscalerd.simulation.raylet import Raylet
+from autoscalerd.simulation.virtual_time import VirtualClock
+
+_BILLED = (InstanceState.PENDING, InstanceState.RUNNING)
+_LONGEST_LAG_S = 300.0
+
+
+@dataclass(slots=True)
+class Conditions:
+    """How the cloud behaves. Anything here may be changed during a run."""
+
+    boot_s: Callable[[str], float] = lambda node_type: 60.0
+    restart_s: Callable[[str], float] = lambda node_type: 30.0
+    shutdown_s: float = 5.0
+    # How many more machines a type and zone can have.
+    stock: Callable[[str, str], float] = lambda node_type, zone: float("inf")
+    joins: Callable[["Machine"], bool] = lambda machine: True
+    facts: Callable[[str], TypeFacts] = lambda node_type: TypeFacts()
+    starts_ray: bool = True  # otherwise our set-up must
+
+
+@dataclass(slots=True, eq=False)
+class Machine:
+    node_type: NodeType
+    instance: Instance
+    token: str  # of its launch
+    raylet: Raylet | None = None
+    boots: int = 0
+    history: list[tuple[float, Instance | None]] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return self.instance.id
+
+    @property
+    def is_billed(self) -> bool:
+        return self.instance.state in _BILLED
+
+    @property
+    def is_in_ray(self) -> bool:
+        return self.raylet is not None and self.raylet.running
+
+
+class SimulatedCloud:
+    def __init__(self, head: SimulatedHead, clock: VirtualClock) -> None:
+        self.conditions = Conditions()
+        self.machines: dict[str, Machine] = {}  # without those that are gone
+        self.launched = 0
+        self._head = head
+        self._clock = clock
+        self._listed: dict[str, Machine] = {}
+        self._by_token: dict[str, list[Machine]] = {}
+
+    def billed(self) -> list[Machine]:
+        return [machine for machine in self.machines.values() if machine.is_billed]
+
+    def list_as_of(self, moment: float) -> list[Instance]:
+        found = []
+        for machine in list(self._listed.values()):
+            changed_at, instance = machine.history[-1]
+            if changed_at > moment:
+                position = bisect_right(machine.history, moment, key=lambda entry: entry[0])
+                instance = machine.history[position - 1][1] if position else None
+            elif instance is None and changed_at < self._clock.now() - _LONGEST_LAG_S:
+                del self._listed[machine.id]
+                self._by_token.pop(machine.token, None)
+            if instance:
+                found.append(instance)
+        return found
+
+    def launch(self, request: LaunchRequest, settings: Settings) -> list[Instance]:
+        if request.token not in self._by_token:
+            name = request.node_type.name
+            count = int(min(request.count, self.conditions.stock(name, request.zone)))
+            if count < 1:
+                raise NoCapacity(f"InsufficientInstanceCapacity: no {name} is left")
+            alone = settings.model_copy(
+                update={
+                    "available_node_types": {name: request.node_type},
+                    "max_price_per_hour": None,
+                }
+            )
+            facts = self.conditions.facts(name)
+            (node_type,) = build_policy(alone, {name: facts}, 0.0).node_types
+            self._by_token[request.token] = [
+                self.create(
+                    node_type,
+                    request.tags,
+                    request.zone,
+                    facts.spot,
+                    f"{request.token}/{n // facts.hosts}" * (facts.hosts > 1),
+                )
+                for n in range(count)
+            ]
+        return [machine.instance for machine in self._by_token[request.token]]
+
+    def create(
+        self,
+        node_type: NodeType,
+        tags: tag.Tags,
+        zone: str = "",
+        spot: bool = False,
+        replica: str = "",
+    ) -> Machine:
+        self.launched += 1
+        instance = Instance(
+            id=f"i-{self.launched:06}",
+            state=InstanceState.PENDING,
+            tags=tags,
+            private_ip="10." + ".".join(map(str, self.launched.to_bytes(3))),
+            zone=zone,
+            spot=spot,
+            reusable=not spot,
+            replica=replica,
+        )
+        machine = self.machines[instance.id] = self._listed[instance.id] = Machine(
+            node_type, instance, tags.get(tag.LAUNCH_TOKEN, "")
+        )
+        self._power_on(machine, self.conditions.boot_s(node_type.name))
+        return machine
+
+    def start(self, machine: Machine) -> None:
+        if machine.instance.state is InstanceState.STOPPED:
+            if self.conditions.stock(machine.node_type.name, machine.instance.zone) < 1:
+                raise NoCapacity("InsufficientInstanceCapacity: it cannot be started")
+            self._power_on(machine, self.conditions.restart_s(machine.node_type.name))
+
+    def stop(self, machine: Machine) -> None:
+        if machine.is_billed:
+            self._power_off(machine, InstanceState.STOPPING)
+
+    def terminate(self, machine: Machine) -> None:
+        if machine.instance.state is not InstanceState.TERMINATING:
+            self._power_off(machine, InstanceState.TERMINATING)
+
+    def preempt(self, machine: Machine, notice_s: float) -> None:
+        self.change(machine, notice_deadline=self._clock.wall() + notice_s)
+        self._clock.loop.call_later(notice_s, self.terminate, machine)
+
+    def start_ray(self, machine: Machine) -> None:
+        if machine.raylet:
+            self._head.crash(machine.raylet)
+        if self._head.is_up and machine.is_billed and self.conditions.joins(machine):
+            kind, ip = machine.node_type, machine.instance.private_ip
+            machine.raylet = self._head.join(machine.id, kind.name, ip, kind.resources, kind.labels)
+
+    def change(self, machine: Machine, **fields: Any) -> None:
+        machine.instance = replace(machine.instance, **fields)
+        self._record(machine, machine.instance)
+
+    def find(self, ids: Iterable[str]) -> list[Machine]:
+        return [self.machines[i] for i in ids if i in self.machines]
+
+    def _record(self, machine: Machine, instance: Instance | None) -> None:
+        history, now = machine.history, self._clock.now()
+        while len(history) > 1 and history[1][0] < now - _LONGEST_LAG_S:
+            del history[0]
+        history.append((now, instance))
+
+    def _power_on(self, machine: Machine, boot_s: float) -> None:
+        machine.boots += 1
+        self.change(machine, state=InstanceState.PENDING, launched_at=self._clock.wall())
+        self._clock.loop.call_later(boot_s, self._booted, machine, machine.boots)
+
+    def _booted(self, machine: Machine, boot: int) -> None:
+        if machine.boots == boot and machine.instance.state is InstanceState.PENDING:
+            self.change(machine, state=InstanceState.RUNNING)
+            if self.conditions.starts_ray:
+                self.start_ray(machine)
+
+    def _power_off(self, machine: Machine, state: InstanceState) -> None:
+        self.change(machine, state=state)
+        if machine.raylet:
+            self._head.crash(machine.raylet)
+        self._clock.loop.call_later(self.conditions.shutdown_s, self._shut_down, machine, state)
+
+    def _shut_down(self, machine: Machine, state: InstanceState) -> None:
+        if state is InstanceState.TERMINATING:
+            del self.machines[machine.id]
+            self._record(machine, None)
+        elif machine.instance.state is state:
+            self.change(machine, state=InstanceState.STOPPED)

@@ -1,0 +1,84 @@
+"""One daemon's connection to the simulated head. Implements `Gcs`."""
+
+import asyncio
+from collections.abc import Callable
+
+from autoscalerd.gcs.protocol import GcsUnreachable, HeadReplaced, Reading
+from autoscalerd.model.cluster import HeadIdentity, RayNode, Report
+from autoscalerd.model.policy import Policy
+from autoscalerd.simulation.head import SimulatedHead
+
+
+class SimulatedGcs:
+    def __init__(self, head: SimulatedHead) -> None:
+        self.is_cut_off = False
+        self.latency_s = 0.0
+        self.rival: str | None = None
+        self.read_at = float("-inf")
+        self.writes = 0
+        self.on_drain: Callable[[RayNode, bool], None] = lambda node, only_if_idle: None
+        self._head = head
+        self.cluster_id = ""
+
+    async def connect(self) -> HeadIdentity:
+        await self._reach()
+        self.cluster_id = self._head.cluster_id
+        return HeadIdentity(self.cluster_id, "simulated", "simulated")
+
+    async def read(self) -> Reading:
+        await self._call()
+        self.read_at = asyncio.get_running_loop().time()
+        self._head.changed.clear()
+        return Reading(self._head.state(), self.latency_s)
+
+    async def drain_idle(self, node: RayNode, message: str) -> str | None:
+        self.on_drain(node, True)
+        await self._write()
+        return None if self._head.drain(node.node_id, only_if_idle=True) else "it is not idle"
+
+    async def drain_preempted(self, node: RayNode, message: str, deadline: float) -> None:
+        self.on_drain(node, False)
+        await self._write()
+        self._head.drain(node.node_id, only_if_idle=False)
+
+    async def find_rival(self) -> str | None:
+        return self.rival
+
+    async def someone_else_reports(self) -> bool:
+        return self.rival is not None
+
+    async def announce(self, metrics_address: str | None) -> None:
+        await self._write()
+
+    async def report(self, report: Report) -> None:
+        await self._write()
+        self._head.report = report
+
+    async def report_config(self, policy: Policy) -> None:
+        await self._write()
+
+    async def kv_get(self, key: str) -> bytes | None:
+        await self._call()
+        return self._head.store.get(key)
+
+    async def kv_put(self, key: str, value: bytes, *, overwrite: bool) -> bool:
+        await self._write()
+        is_new = key not in self._head.store
+        if is_new or overwrite:
+            self._head.store[key] = value
+        return is_new
+
+    async def _write(self) -> None:
+        await self._call()
+        self.writes += 1
+
+    async def _call(self) -> None:
+        await self._reach()
+        if self.cluster_id != self._head.cluster_id:
+            raise HeadReplaced("another Ray cluster has the address")
+
+    async def _reach(self) -> None:
+        if self.latency_s:
+            await asyncio.sleep(self.latency_s)
+        if self.is_cut_off or not self._head.is_up:
+            raise GcsUnreachable("the simulated head does not answer")

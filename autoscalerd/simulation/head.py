@@ -1,0 +1,130 @@
+"""A simulated Ray head, with the GCS's delays: load shows a second late, a crash much later."""
+
+import asyncio
+from collections import deque
+from dataclasses import replace
+from math import floor
+from random import Random
+
+from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus, Report
+from autoscalerd.model.demand import Demand, Request
+from autoscalerd.model.resources import HEAD_RESOURCE, UNIT, Amounts
+from autoscalerd.model.selectors import Labels
+from autoscalerd.simulation.raylet import Raylet
+from autoscalerd.simulation.scheduler import Scheduler
+from autoscalerd.simulation.virtual_time import VirtualClock
+
+HEAD_IP = "10.255.255.254"
+LOAD_PERIOD_S = 1.0
+DEATH_NOTICED_AFTER_S = 14.0
+_DEAD_NODES_KEPT = 1000
+
+
+class SimulatedHead:
+    def __init__(self, clock: VirtualClock, rng: Random, resources: Amounts | None = None) -> None:
+        self.is_up = True
+        self.floor: tuple[Request, ...] = ()
+        self.demand_trails_s = 0.0  # raylets are polled one by one, so demand may trail use
+        self.changed = asyncio.Event()
+        self.work = Scheduler(clock, self._see_change)
+        self._clock = clock
+        self._rng = rng
+        self._resources = {**(resources or {}), HEAD_RESOURCE: UNIT}
+        self._shown: dict[bytes, RayNode] = {}
+        self._known: dict[bytes, Raylet] = {}
+        self._dead: deque[RayNode] = deque(maxlen=_DEAD_NODES_KEPT)
+        self._unreported: dict[Raylet, None] = {}
+        self._requests: tuple[Request, ...] = ()
+        self._poll_is_due = False
+        self._begin()
+
+    def restart(self) -> None:
+        """A new cluster takes the address. The old one's raylets and work end with it."""
+        for raylet in list(self._known.values()):
+            self._bury(raylet)
+        self.work.cancel_waiting()
+        self._dead.clear()
+        self.floor = self._requests = ()
+        self._begin()
+
+    def join(
+        self, instance_id: str, node_type: str, ip: str, total: Amounts, labels: Labels
+    ) -> Raylet:
+        node_id = self._rng.randbytes(28)
+        raylet = Raylet(node_id, instance_id, node_type, ip, total, labels, self._clock.now())
+        self._known[node_id] = raylet
+        self._shown[node_id] = replace(raylet.report(), status=RayStatus.RUNNING)
+        self._see_change(raylet)
+        self.work.add(raylet)
+        self.changed.set()
+        return raylet
+
+    def crash(self, raylet: Raylet) -> None:
+        if raylet.running:
+            raylet.running = False
+            self.work.remove(raylet)
+            self._clock.loop.call_later(DEATH_NOTICED_AFTER_S, self._bury, raylet)
+
+    def drain(self, node_id: bytes, *, only_if_idle: bool) -> bool:
+        raylet = self._known.get(node_id)
+        if raylet is None:
+            return True
+        if raylet.is_idle or not raylet.running:
+            self._bury(raylet)
+        elif only_if_idle:
+            return False
+        else:
+            raylet.draining = True
+            self._shown[node_id] = raylet.report()
+        return True
+
+    def state(self) -> ClusterState:
+        now = self._clock.now()
+        nodes = [
+            self._with_idle_time(node, now) if node.status is RayStatus.IDLE else node
+            for node in self._shown.values()
+        ]
+        demand = Demand(self._requests, self.work.gangs(), self.floor)
+        return ClusterState((*nodes, *self._dead), demand, "simulated")
+
+    def _with_idle_time(self, node: RayNode, now: float) -> RayNode:
+        node.idle_s = now - self._known[node.node_id].idle_since
+        return node
+
+    def _begin(self) -> None:
+        self.cluster_id = self._rng.randbytes(28).hex()
+        self.store: dict[str, bytes] = {}
+        self.report = Report()
+        self.join("", "", HEAD_IP, self._resources, {})
+
+    def _bury(self, raylet: Raylet) -> None:
+        if self._known.pop(raylet.node_id, None) is None:
+            return
+        if raylet.running:
+            raylet.running = False
+            self.work.remove(raylet)
+        last = self._shown.pop(raylet.node_id)
+        self._dead.append(replace(last, status=RayStatus.DEAD, total={}, available={}, labels={}))
+        self.changed.set()
+
+    def _see_change(self, raylet: Raylet | None) -> None:
+        if raylet:
+            self._unreported[raylet] = None
+        if not self._poll_is_due:
+            self._poll_is_due = True
+            due = (floor(self._clock.now() / LOAD_PERIOD_S + 1e-6) + 1) * LOAD_PERIOD_S
+            self._clock.loop.call_at(due, self._poll_raylets)
+
+    def _poll_raylets(self) -> None:
+        unreported, self._unreported, self._poll_is_due = self._unreported, {}, False
+        for raylet in unreported:
+            if raylet.running and raylet.draining and raylet.is_idle:
+                self._bury(raylet)
+            elif raylet.running:
+                self._shown[raylet.node_id] = raylet.report()
+        self._clock.loop.call_later(self.demand_trails_s, self._show_demand, self.work.requests())
+        self.changed.set()
+
+    def _show_demand(self, requests: tuple[Request, ...]) -> None:
+        self._requests = requests
+        self.changed.set()

@@ -1,0 +1,97 @@
+"""One simulated Ray node. It shares no code with the planner, so each can check the other."""
+
+from dataclasses import dataclass, field
+
+from autoscalerd.model.cluster import RayNode, RayStatus
+from autoscalerd.model.demand import Shape
+from autoscalerd.model.resources import UNIT, Amounts
+from autoscalerd.model.selectors import Labels
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """Equal bundles that began together on one node."""
+
+    shape: Shape
+    count: int
+    duration_s: float
+    group: str = ""
+    devices: list[int] = field(default_factory=list)  # the GPU of each fractional bundle
+
+
+@dataclass(slots=True, eq=False)
+class Raylet:
+    node_id: bytes
+    instance_id: str
+    node_type: str
+    ip: str
+    total: Amounts
+    labels: Labels
+    joined_at: float
+    idle_since: float = 0.0
+    runs: dict[Run, None] = field(default_factory=dict)
+    held: bool = False  # by something that uses no resources, such as an object
+    draining: bool = False
+    running: bool = True  # the GCS notices only later that it is not
+    free: dict[str, int] = field(init=False)
+    _shared_gpus: dict[int, int] = field(default_factory=dict)  # what is used of each
+
+    def __post_init__(self) -> None:
+        self.free, self.idle_since = dict(self.total), self.joined_at
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.runs and not self.held
+
+    def room_for(self, shape: Shape, most: int) -> int:
+        if self.draining or not self.running:
+            return 0
+        for name, need in shape.resources:
+            most = min(
+                most, self._gpu_room(need) if name == "GPU" else self.free.get(name, 0) // need
+            )
+            if not most:
+                return 0
+        return most if shape.allows(self.labels) else 0
+
+    def begin(self, run: Run) -> None:
+        self.runs[run] = None
+        for name, need in run.shape.resources:
+            self.free[name] -= need * run.count
+            for _ in range(run.count if name == "GPU" and need < UNIT else 0):
+                fitting = (gpu for gpu, used in self._shared_gpus.items() if used + need <= UNIT)
+                gpu = next(fitting, max(self._shared_gpus, default=0) + 1)
+                self._shared_gpus[gpu] = self._shared_gpus.get(gpu, 0) + need
+                run.devices.append(gpu)
+
+    def end(self, run: Run, now: float) -> None:
+        del self.runs[run]
+        self.idle_since = now
+        for name, need in run.shape.resources:
+            self.free[name] += need * run.count
+            for gpu in run.devices if name == "GPU" else ():
+                self._shared_gpus[gpu] -= need
+                if not self._shared_gpus[gpu]:
+                    del self._shared_gpus[gpu]
+
+    def report(self) -> RayNode:
+        status = RayStatus.IDLE if self.is_idle else RayStatus.RUNNING
+        return RayNode(
+            self.node_id,
+            RayStatus.DRAINING if self.draining else status,
+            self.instance_id,
+            self.node_type,
+            ip=self.ip,
+            total=self.total,
+            available={name: amount for name, amount in self.free.items() if amount},
+            labels=self.labels,
+            group_labels=frozenset(f"_PG_{run.group}" for run in self.runs if run.group),
+            activity=() if self.is_idle else ("Busy workers on node.",),
+        )
+
+    def _gpu_room(self, need: int) -> int:
+        slivers = [UNIT - used for used in self._shared_gpus.values()]
+        whole = (self.free.get("GPU", 0) - sum(slivers)) // UNIT
+        if need >= UNIT:
+            return whole * UNIT // need
+        return whole * (UNIT // need) + sum(sliver // need for sliver in slivers)

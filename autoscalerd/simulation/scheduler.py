@@ -1,0 +1,151 @@
+"""Places simulated work as Ray roughly does: first come, on the first node with room."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from math import inf
+
+from autoscalerd.model.demand import Gang, GangBundle, Request, Shape
+from autoscalerd.simulation.raylet import Raylet, Run
+from autoscalerd.simulation.virtual_time import VirtualClock
+
+
+@dataclass(slots=True)
+class _Batch:
+    count: int
+    duration_s: float
+    since: float
+
+
+@dataclass(slots=True)
+class _Group:
+    gang: Gang
+    duration_s: float
+    since: float
+
+
+class Scheduler:
+    def __init__(self, clock: VirtualClock, changed: Callable[[Raylet | None], None]) -> None:
+        self.raylets: dict[bytes, Raylet] = {}
+        self.waits: list[tuple[float, int]] = []  # of started work: seconds, and how many bundles
+        self.interrupted = 0  # bundles whose node went from under them
+        self._clock = clock
+        self._changed = changed
+        self._queues: dict[Shape, deque[_Batch]] = {}
+        self._counts: Counter[Shape] = Counter()
+        self._groups: dict[str, _Group] = {}
+        self._serial = 0
+
+    @property
+    def waiting(self) -> int:
+        return self._counts.total() + sum(len(g.gang.bundles) for g in self._groups.values())
+
+    @property
+    def running(self) -> int:
+        return sum(run.count for raylet in self.raylets.values() for run in raylet.runs)
+
+    def requests(self) -> tuple[Request, ...]:
+        return tuple(Request(shape, self._counts[shape]) for shape in self._queues)
+
+    def gangs(self) -> tuple[Gang, ...]:
+        return tuple(group.gang for group in self._groups.values())
+
+    def submit(self, shape: Shape, count: int, duration_s: float = inf) -> None:
+        is_first = shape not in self._queues
+        self._queues.setdefault(shape, deque()).append(_Batch(count, duration_s, self._clock.now()))
+        self._counts[shape] += count
+        self._changed(None)
+        for raylet in self.raylets.values() if is_first else ():  # else no node has room for it
+            if not self._serve(raylet, shape):
+                break
+
+    def submit_group(self, shapes: Iterable[Shape], strategy: str, duration_s: float = inf) -> None:
+        self._serial += 1
+        name = f"{self._serial:036x}"
+        together, apart = (
+            f"_PG_{name}" * (strategy == s) for s in ("STRICT_PACK", "STRICT_SPREAD")
+        )
+        bundles = tuple(GangBundle(shape, together, apart) for shape in shapes)
+        gang = Gang(f"{name}:{strategy}|PENDING", bundles)
+        self._groups[name] = _Group(gang, duration_s, self._clock.now())
+        self._changed(None)
+        self._serve_groups()
+
+    def cancel_waiting(self) -> None:
+        for waiting in (self._queues, self._counts, self._groups):
+            waiting.clear()
+        self._changed(None)
+
+    def finish_running(self) -> None:
+        for raylet in list(self.raylets.values()):
+            for run in list(raylet.runs):
+                self._finish(raylet, run)
+
+    def add(self, raylet: Raylet) -> None:
+        self.raylets[raylet.node_id] = raylet
+        self._offer(raylet)
+
+    def remove(self, raylet: Raylet) -> None:
+        """Its work starts over elsewhere."""
+        del self.raylets[raylet.node_id]
+        runs, raylet.runs = raylet.runs, {}
+        for run in runs:
+            self.interrupted += run.count
+            self.submit(run.shape, run.count, run.duration_s)
+
+    def _offer(self, raylet: Raylet) -> None:
+        self._serve_groups()
+        for shape in list(self._queues):
+            self._serve(raylet, shape)
+
+    def _serve(self, raylet: Raylet, shape: Shape) -> bool:
+        """Whether any of the shape is still waiting."""
+        queue = self._queues[shape]
+        while queue and (count := raylet.room_for(shape, queue[0].count)):
+            batch = queue[0]
+            run = Run(shape, count, batch.duration_s)
+            raylet.begin(run)
+            self._started(raylet, run, batch.since)
+            self._counts[shape] -= count
+            batch.count -= count
+            if not batch.count:
+                queue.popleft()
+        if not queue:
+            del self._queues[shape], self._counts[shape]
+        return bool(queue)
+
+    def _serve_groups(self) -> None:
+        for name, group in list(self._groups.items()):
+            raylets = list(self.raylets.values())
+            choices = ([r] for r in raylets) if group.gang.bundles[0].affinity else [raylets]
+            if placed := next(filter(None, (_reserve(name, group, c) for c in choices)), None):
+                del self._groups[name]
+                for raylet, run in placed:
+                    self._started(raylet, run, group.since)
+
+    def _started(self, raylet: Raylet, run: Run, since: float) -> None:
+        self.waits.append((self._clock.now() - since, run.count))
+        if run.duration_s < inf:
+            self._clock.loop.call_later(run.duration_s, self._finish, raylet, run)
+        self._changed(raylet)
+
+    def _finish(self, raylet: Raylet, run: Run) -> None:
+        if run in raylet.runs:
+            raylet.end(run, self._clock.now())
+            self._changed(raylet)
+            self._offer(raylet)
+
+
+def _reserve(name: str, group: _Group, raylets: list[Raylet]) -> list[tuple[Raylet, Run]]:
+    """All of the bundles, or none."""
+    placed: list[tuple[Raylet, Run]] = []
+    for bundle in group.gang.bundles:
+        taken = {raylet for raylet, _ in placed} if bundle.anti_affinity else ()
+        home = next((r for r in raylets if r not in taken and r.room_for(bundle.shape, 1)), None)
+        if home is None:
+            for raylet, run in placed:
+                raylet.end(run, raylet.idle_since)
+            return []
+        placed.append((home, Run(bundle.shape, 1, group.duration_s, name)))
+        home.begin(placed[-1][1])
+    return placed

@@ -1,0 +1,107 @@
+"""Puts a head, a cloud and any number of daemons together."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from random import Random
+
+from autoscalerd.config.settings import Settings
+from autoscalerd.fleet.fleet import Services
+from autoscalerd.fleet.history import History
+from autoscalerd.fleet.journal import Journal
+from autoscalerd.model.plan import Plan
+from autoscalerd.model.policy import Policy
+from autoscalerd.model.resources import Amounts
+from autoscalerd.model.snapshot import Snapshot
+from autoscalerd.planner import plan
+from autoscalerd.reconciler.loop import Reconciler, Surroundings
+from autoscalerd.setup.protocol import Head, WorkerSetup
+from autoscalerd.simulation.cloud import SimulatedCloud
+from autoscalerd.simulation.driver import Api, SimulatedDriver, SimulatedSetup, Wire
+from autoscalerd.simulation.gcs import SimulatedGcs
+from autoscalerd.simulation.head import HEAD_IP, SimulatedHead
+from autoscalerd.simulation.virtual_time import VirtualClock
+from autoscalerd.telemetry.meter import Meter
+
+
+class World:
+    """Make it on a virtual loop. One seed decides everything that happens in it."""
+
+    def __init__(self, settings: Settings, seed: object = 0, head: Amounts | None = None) -> None:
+        self.settings = settings
+        self.rng = Random(str(seed))
+        self.clock = VirtualClock()
+        self.head = SimulatedHead(self.clock, self.rng, head)
+        self.cloud = SimulatedCloud(self.head, self.clock)
+        self.api = Api()
+        self.daemons: list[SimulatedDaemon] = []
+        # To save rounds: the shortest pause between two, and how much longer when Ray is quiet.
+        self.step_s: Callable[[], float] = lambda: 0.0
+        self.doze_s = 0.0
+
+    def start_daemon(
+        self, journal: Journal | None = None, *, dry_run: bool = False
+    ) -> "SimulatedDaemon":
+        self.daemons.append(SimulatedDaemon(self, journal or Journal(None), dry_run))
+        return self.daemons[-1]
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.settings = settings
+        for daemon in self.daemons:
+            daemon.reconciler.reconfigure(settings)
+
+    async def aclose(self) -> None:
+        for daemon in list(self.daemons):
+            await daemon.stop()
+            daemon.journal.close()
+
+
+class SimulatedDaemon:
+    def __init__(self, world: World, journal: Journal, dry_run: bool) -> None:
+        self.journal = journal
+        self.gcs = SimulatedGcs(world.head)
+        self.wire = Wire()
+        self._world = world
+        clock, meter = world.clock, Meter()
+        rng = Random(world.rng.getrandbits(64))
+        surroundings = Surroundings(
+            gcs=self.gcs,
+            gcs_address=f"{HEAD_IP}:6379",
+            services=Services(clock, rng, meter, journal, History(journal, clock, meter)),
+            make_driver=lambda settings: SimulatedDriver(
+                settings, world.cloud, world.api, self.wire
+            ),
+            make_setup=self._make_setup,
+            run_planner=_run_planner,
+            pause=self._pause,
+            dry_run=dry_run,
+        )
+        self.reconciler = Reconciler(world.settings, surroundings)
+        self.task = asyncio.create_task(self.reconciler.run())
+
+    def kill(self) -> None:
+        """As with SIGKILL, nothing more of it reaches the head or the cloud."""
+        self.gcs.is_cut_off = self.wire.is_cut = True
+        self.task.cancel()
+        self._world.daemons.remove(self)
+
+    async def stop(self) -> None:
+        self._world.daemons.remove(self)
+        self.task.cancel()
+        with suppress(asyncio.CancelledError):
+            await self.task
+
+    async def _make_setup(self, settings: Settings, head: Head) -> WorkerSetup:
+        return SimulatedSetup(self._world.cloud, self._world.api, self.wire)
+
+    async def _pause(self, seconds: float) -> None:
+        world = self._world
+        await asyncio.sleep(max(seconds, world.step_s()))
+        if world.doze_s and self.reconciler.is_at_ease:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(world.doze_s):
+                    await world.head.changed.wait()
+
+
+async def _run_planner(snapshot: Snapshot, policy: Policy, now: float) -> Plan:
+    return plan(snapshot, policy, now)

@@ -1,0 +1,255 @@
+"""One seed picks a cluster, a workload and faults. Then the faults stop, and all must come right.
+
+python -m tests.simulation.chaos FIRST LAST   # prints the seeds that fail
+"""
+
+import asyncio
+import sys
+from dataclasses import replace
+from random import Random
+
+from autoscalerd.fleet.journal import Journal
+from autoscalerd.model import tags as tag
+from autoscalerd.model.demand import Request
+from autoscalerd.model.policy import NodeType, TypeFacts
+from autoscalerd.model.reasons import Code
+from autoscalerd.providers import OutcomeUnknown, Throttled
+from autoscalerd.simulation.driver import Api, Fate
+from tests.support.worlds import CheckedWorld, kind, settings_for, shape, virtual
+
+FAULTS_LAST_S = 150
+ALL_SERVED_WITHIN_S = 3600
+BACK_TO_MINIMUM_WITHIN_S = 1500
+LAG_S = 15
+SHAPES = (shape(CPU=1), shape(CPU=3), shape({"disk": "ssd"}, CPU=2), shape(CPU=1, GPU=0.5))
+
+
+class Chaos:
+    def __init__(self, seed):
+        self.rng = rng = Random(f"chaos {seed}")
+        self.options = {
+            "reuse": rng.random() < 0.6,
+            "tuning": {"stopped_expiry_s": 90, "max_stopped_nodes": rng.choice([1, 100])},
+            "upscaling_speed": rng.choice([None, 1]),
+        }
+        self.image = 0
+        types, limits = self._config()
+        self.world = world = CheckedWorld(types, seed=seed, **self.options, **limits)
+        world.step_s, world.doze_s = lambda: 0.7, 5.0
+        world.head.demand_trails_s = rng.choice([0, 0.9])
+        self.conditions = conditions = world.cloud.conditions
+        conditions.boot_s = conditions.restart_s = lambda name: rng.uniform(2, 25)
+        conditions.starts_ray = rng.random() < 0.5
+        conditions.facts = lambda name: TypeFacts(zones=("a", "b"), spot=name == "small")
+        batch = rng.choice([1, 3, 100])
+        repeatable = rng.random() < 0.8
+        world.api.capabilities = replace(
+            world.api.capabilities, launch_batch=batch, repeatable_launch=repeatable
+        )
+        self.sold_out = set()
+        self.journals = [Journal(None) for _ in range(rng.choice([1, 1, 2]))]
+        self.daemons = [None] * len(self.journals)
+        self.is_raging = True
+        # Each run has only some kinds of fault, so that no kind drowns the others.
+        self.faults = [fault for fault in self._faults() if rng.random() < 0.5] or [self.submit]
+        self._add_stranger()
+        self._make_the_api_unreliable()
+
+    async def run(self):
+        async with self.world as world:
+            for slot in range(len(self.daemons)):
+                self._start(slot)
+            while world.clock.now() < FAULTS_LAST_S:
+                (self.submit if self.rng.random() < 0.4 else self.rng.choice(self.faults))()
+                await asyncio.sleep(self.rng.expovariate(1 / 5))
+                self._check_the_loop()
+            self._heal()
+            await world.until(self._all_is_served, ALL_SERVED_WITHIN_S, step_s=5)
+            await world.until(self._is_at_minimum, BACK_TO_MINIMUM_WITHIN_S, step_s=5)
+        for journal in self.journals:
+            journal.close()
+
+    def submit(self):
+        rng, work = self.rng, self.world.work
+        duration_s = rng.choice([1, 10, 40])
+        if rng.random() < 0.25:
+            strategy = rng.choice(["PACK", "STRICT_PACK", "STRICT_SPREAD"])
+            work.submit_group([shape(CPU=rng.choice([1, 2]))] * 2, strategy, duration_s)
+        else:
+            work.submit(rng.choice(SHAPES), rng.randint(1, 8), duration_s)
+
+    def _faults(self):
+        world, rng = self.world, self.rng
+
+        def on_a_machine(act):
+            ours = [m for m in world.cloud.billed() if m.id not in world.rules.strangers]
+            return ours and act(rng.choice(ours))
+
+        def sell_out():
+            self.sold_out ^= {
+                (rng.choice(["small", "large", "gpu"]), zone) for zone in rng.choice(["a", "ab"])
+            }
+
+        def lose_the_head():
+            world.head.is_up = False
+            self._later(rng.uniform(1, 40), setattr, world.head, "is_up", True)
+
+        def cut_a_daemon_off():
+            gcs = rng.choice(world.daemons).gcs if world.daemons else None
+            if gcs:
+                gcs.is_cut_off = True
+                self._later(rng.uniform(1, 30), self._reconnect, gcs)
+
+        def edit_the_config():
+            self.image += rng.random() < 0.3
+            types, limits = self._config()
+            world.reconfigure(settings_for(types, **self.options, **limits))
+
+        def jump_the_clock():
+            world.clock.wall_offset += rng.choice([-3600, -30, 30, 86_400])
+
+        def set_the_floor():
+            world.head.floor = (Request(shape(CPU=1), rng.randint(1, 12)),)[: rng.randint(0, 1)]
+
+        return (
+            lambda: on_a_machine(lambda m: world.cloud.preempt(m, rng.choice([0.1, 30]))),
+            lambda: on_a_machine(world.cloud.terminate),
+            lambda: on_a_machine(lambda m: m.raylet and world.head.crash(m.raylet)),
+            lambda: self._kill(rng.randrange(len(self.daemons))),
+            lambda: self._kill(rng.randrange(len(self.daemons)), lose_journal=True),
+            self._restart_the_head,
+            sell_out,
+            lose_the_head,
+            cut_a_daemon_off,
+            edit_the_config,
+            jump_the_clock,
+            set_the_floor,
+            world.work.cancel_waiting,
+        )
+
+    def _config(self):
+        rng = self.rng
+        extra = {"join_timeout_s": 60, "idle_timeout_s": 15, "node_config": {"image": self.image}}
+        types = {
+            "small": kind(0.1, rng.randint(2, 6), rng.randint(0, 1), settings=extra, CPU=2),
+            "large": kind(0.3, rng.randint(2, 4), labels={"disk": "ssd"}, settings=extra, CPU=8),
+            "gpu": kind(0.9, rng.randint(1, 2), settings=extra, CPU=4, GPU=1),
+        }
+        limits = {"max_workers": rng.randint(4, 12), "max_price_per_hour": rng.choice([None, 1.5])}
+        return types, limits
+
+    def _add_stranger(self):
+        tags = tag.birth_tags("sim", "ff" * 28, "small", "", "theirs")
+        stranger = self.world.cloud.create(NodeType("small", {}), tags)
+        self.world.rules.strangers.add(stranger.id)
+        duds = self.rng.choice([0, 0.2])
+        self.conditions.joins = lambda m: m is not stranger and not self._happens(duds)
+        self.conditions.stock = lambda *place: (
+            self.rng.choice([0, 1]) if place in self.sold_out else 100
+        )
+
+    def _make_the_api_unreliable(self):
+        rng, api = self.rng, self.world.api
+        throttled, lost, slow, partial, fatal, failing = (rng.choice([0, 0.15]) for _ in range(6))
+
+        def fate(operation):
+            if operation != "list" and self._happens(fatal):  # killed with the call in flight
+                self._later(rng.choice([0, 0.3]), self._kill, rng.randrange(len(self.daemons)))
+            if self._happens(throttled):
+                return Fate(error=Throttled("RequestLimitExceeded"), lands=False)
+            if self._happens(lost):
+                return Fate(error=OutcomeUnknown("500"), lands=rng.random() < 0.7)
+            return Fate(rng.choice([20, 90]) if self._happens(slow / 3) else rng.uniform(0.05, 1))
+
+        def shows(instances):
+            hidden = (
+                {i.id for i in instances if rng.random() < 0.5} if self._happens(partial) else set()
+            )
+            self.world.rules.hidden |= hidden
+            return [instance for instance in instances if instance.id not in hidden]
+
+        api.fate, api.shows = fate, shows
+        api.lag_s = rng.choice([Api().lag_s, lambda: LAG_S, lambda: rng.uniform(0, LAG_S)])
+        api.setup_fails = lambda machine: self._happens(failing)
+
+    def _happens(self, chance):
+        return self.is_raging and self.rng.random() < chance
+
+    def _later(self, delay_s, act, *arguments):
+        self.world.clock.loop.call_later(delay_s, act, *arguments)
+
+    def _reconnect(self, gcs):
+        gcs.is_cut_off = all(daemon.gcs is not gcs for daemon in self.world.daemons)
+
+    def _start(self, slot):
+        if self.daemons[slot] is None:
+            self.daemons[slot] = self.world.start_daemon(self.journals[slot])
+            self.daemons[slot].gcs.latency_s = self.rng.choice([0, 0, 0.02])
+
+    def _kill(self, slot, lose_journal=False):
+        if self.daemons[slot] and self.is_raging:
+            self.daemons[slot].kill()
+            self.daemons[slot] = None
+            if lose_journal:
+                self.journals[slot] = Journal(None)
+            self._later(self.rng.choice([0.5, 5, 30]), self._start, slot)
+
+    def _restart_the_head(self):
+        self.world.head.restart()
+
+    def _heal(self):
+        self.is_raging = False
+        self.sold_out.clear()
+        self.world.head.floor = ()
+        self.world.head.is_up = True
+        for slot in range(len(self.daemons)):
+            self._start(slot)
+
+    def _check_the_loop(self):
+        for daemon in self.world.daemons:
+            health = daemon.reconciler.health()
+            assert not daemon.task.done(), "the daemon has crashed"
+            assert health.live, "the loop has stalled"
+            assert Code.ROUND_FAILED not in {p.code for p in health.problems}, health.problems
+
+    def _all_is_served(self):
+        self._check_the_loop()
+        return not self.world.work.waiting and not self.world.work.running
+
+    def _is_at_minimum(self):
+        """What is left over from a head that no journal saw replaced must be reported."""
+        self._check_the_loop()
+        world = self.world
+        active = [daemon for daemon in world.daemons if daemon.reconciler.may_act]
+        if not active:
+            return False
+        reported = {n.id for n in active[0].reconciler.status().nodes if n.stage == "foreign"}
+        left = [
+            machine
+            for machine in world.cloud.machines.values()
+            if machine.id not in reported
+            or tag.Owner.read(machine.instance.tags).cluster_id == world.head.cluster_id
+        ]
+        wanted = world.settings.available_node_types["small"].min_workers
+        return [(m.node_type.name, m.is_in_ray) for m in left] == [("small", True)] * wanted
+
+
+@virtual
+async def run_seed(seed):
+    failures = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: failures.append(context))
+    await Chaos(seed).run()
+    assert not failures, failures
+
+
+if __name__ == "__main__":
+    first, last = map(int, sys.argv[1:])
+    failed = 0
+    for seed in range(first, last + 1):
+        try:
+            run_seed(seed)
+        except Exception as error:
+            failed += 1
+            print(f"seed {seed}: {error!r}"[:1500], flush=True)
+    print(f"{failed} of {last - first + 1} seeds failed")
+    sys.exit(bool(failed))

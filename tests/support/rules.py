@@ -1,0 +1,134 @@
+"""The safety rules, checked from outside at every call that a simulated daemon makes."""
+
+from collections import Counter
+from functools import partial
+
+from autoscalerd.model import tags as tag
+from autoscalerd.model.status import Mode
+
+FRESH_S = 3.0  # a read of the GCS that is older than this is no view
+CONFIG_TAKES_S = 5.0
+
+
+class Rules:
+    def __init__(self, world):
+        self.broken = []
+        self.strangers = set()  # ids of machines that are not this cluster's
+        self.hidden = set()  # ids that some list has wrongly left out
+        self._world = world
+        self._shown = {}
+        self._tokens = set()
+        self._earlier_configs = []
+
+    def watch(self, daemon):
+        self._shown[daemon] = shown = set()
+        daemon.wire.on_answer = lambda instances: shown.update(i.id for i in instances)
+        daemon.wire.on_write = partial(self.check_write, daemon)
+        daemon.gcs.on_drain = partial(self.check_drain, daemon)
+
+    def config_changes(self):
+        self._earlier_configs.append((self._world.clock.now(), self._world.settings))
+
+    def check_write(self, daemon, operation, ids, request):
+        self._check_only_one_acts(daemon, operation)
+        machines = self._world.cloud.find(ids)
+        if touched := self.strangers.intersection(ids):
+            self._break("strangers are never touched", f"{operation} {touched}")
+        if operation in ("stop", "terminate", "start ray"):
+            for machine in machines:
+                self._check_no_work_is_lost(daemon, operation, machine)
+        if operation == "start":
+            stopped = [m.node_type.name for m in machines if not m.is_billed]
+            self._check_limits(daemon, Counter(stopped))
+        if request:
+            self._check_launch(daemon, request)
+
+    def check_drain(self, daemon, node, only_if_idle):
+        self._check_only_one_acts(daemon, "drain")
+        machine = self._world.cloud.machines.get(node.instance_id)
+        if node.is_head or node.instance_id in self.strangers:
+            self._break("strangers are never touched", f"drain {node.instance_id or 'the head'}")
+        elif not only_if_idle and machine and machine.is_in_ray and not self._is_doomed(machine):
+            self._break("work is never lost", f"forced drain of {machine.id}")
+
+    def _check_no_work_is_lost(self, daemon, operation, machine):
+        if self._is_doomed(machine) or not machine.is_billed:
+            return
+        # A node that joined after the daemon last looked is the one race that nothing can close.
+        if machine.is_in_ray and machine.raylet.joined_at < daemon.gcs.read_at:
+            self._break("work is never lost", f"{operation} {machine.id}, which Ray has")
+        blind_s = self._world.clock.now() - daemon.gcs.read_at
+        deadline_s = self._world.settings.autoscalerd.release_after_head_loss_s
+        if (
+            blind_s > FRESH_S
+            and operation != "start ray"
+            and (deadline_s is None or blind_s < deadline_s)
+        ):
+            self._break(
+                "no view, no removal", f"{operation} {machine.id}, blind for {blind_s:.0f} s"
+            )
+
+    def _is_doomed(self, machine):
+        deadline_s = self._world.settings.autoscalerd.release_after_head_loss_s
+        replica = machine.instance.replica
+        hosts = [
+            m
+            for m in self._world.cloud.machines.values()
+            if replica and m.instance.replica == replica
+        ]
+        return (
+            machine.instance.notice_deadline is not None
+            or (deadline_s is not None and not self._world.head.is_up)
+            or (
+                replica
+                and sum(m.is_in_ray and not m.raylet.draining for m in hosts)
+                < machine.node_type.hosts
+            )
+        )
+
+    def _check_launch(self, daemon, request):
+        owner = tag.Owner.read(request.tags)
+        if not owner or request.tags.get(tag.CLUSTER_NAME) != self._world.settings.cluster_name:
+            self._break("tagged at birth", request.token)
+        if request.token not in {intent.token for intent in daemon.journal.open_intents()}:
+            self._break("the token is stored first", request.token)
+        if request.token not in self._tokens:
+            self._tokens.add(request.token)
+            self._check_limits(daemon, Counter({request.node_type.name: request.count}))
+
+    def _check_limits(self, daemon, new):
+        # A daemon cannot count an instance that every list has kept from it.
+        unknowable = (self.hidden - self._shown[daemon]) | self.strangers
+        counts = new + Counter(
+            machine.node_type.name
+            for machine in self._world.cloud.billed()
+            if machine.instance.notice_deadline is None
+            and machine.id not in unknowable
+            and not (machine.instance.replica and self._is_doomed(machine) and machine.raylet)
+        )
+        recent = self._world.clock.now() - CONFIG_TAKES_S
+        configs = [self._world.settings, *(s for at, s in self._earlier_configs if at >= recent)]
+        if new and not any(_within_limits(counts, new, settings) for settings in configs):
+            self._break("never past a limit", f"{dict(new)} more makes {dict(counts)}")
+
+    def _check_only_one_acts(self, daemon, operation):
+        cluster_id = self._world.head.cluster_id
+        if daemon.gcs.rival and daemon.reconciler.health().mode is Mode.HELD_BACK:
+            self._break("one autoscaler acts", f"{operation} beside Ray's own")
+        others = [d for d in self._world.daemons if d is not daemon and d.reconciler.may_act]
+        # For some seconds after a head restart, each cluster has a lease of its own.
+        if any(other.gcs.cluster_id == daemon.gcs.cluster_id == cluster_id for other in others):
+            self._break("one autoscaler acts", f"{operation} while another holds the lease")
+
+    def _break(self, rule, detail):
+        self.broken.append(f"{rule}: {detail}, at {self._world.clock.now():.1f} s")
+
+
+def _within_limits(counts, new, settings):
+    types = settings.available_node_types
+    price = sum(types[name].price_per_hour * n for name, n in counts.items() if name in types)
+    return (
+        all(name in types and counts[name] <= types[name].max_workers for name in new)
+        and counts.total() <= settings.max_workers
+        and price <= (settings.max_price_per_hour or float("inf")) + 1e-9
+    )
