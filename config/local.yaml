@@ -12,6 +12,11 @@ min_workers: 1
 max_workers: 3
 idle_timeout_minutes: 10
 
+# What each host has, so that waiting work can tell how many to add.
+available_node_types:
+  local.cluster.node:
+    resources: {CPU: 16}
+
 auth:
   ssh_user: ray
   ssh_private_key: ~/.ssh/id_ed25519

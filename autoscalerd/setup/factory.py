@@ -34,7 +34,7 @@ class NoSetup:
 
 
 def check_setup(settings: Settings) -> Findings:
-    """A missing file is only a warning, since the check may run far from the daemon."""
+    """A missing file is no problem yet, since the check may run far from the daemon."""
     if not _we_start_ray(settings):
         return Findings()
     problems, warnings, lookups = list(_problems(settings)), list(_missing_mounts(settings)), []
@@ -48,7 +48,7 @@ def check_setup(settings: Settings) -> Findings:
         elif "PRIVATE KEY" in key:
             problems.append(Problem("auth.ssh_private_key", "must be a file's path, not the key"))
         elif not _exists(key):
-            warnings.append(Problem("auth.ssh_private_key", _not_here(key)))
+            lookups.append(Problem("auth.ssh_private_key", _not_here(key)))
     return Findings(tuple(problems), tuple(warnings), tuple(lookups))
 
 

@@ -10,7 +10,11 @@ import pytest
 from ray.autoscaler._private import util as ray_util
 from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 
+from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model import tags as tag
+from autoscalerd.providers import DriverContext
+from autoscalerd.providers.ray_adapter.driver import RayAdapterDriver
+from tests.providers.contract import Rig
 from tests.support import fake_aws
 from tests.support.daemon import Daemon
 from tests.support.fake_aws import CREDENTIALS, REGION, tags_of
@@ -134,6 +138,22 @@ def test_a_cluster_is_taken_over_and_handed_back(aws, sshd, tmp_path):
         "cpu",
         "ray-demo-worker",
     ]
+
+
+async def test_the_adapter_drives_rays_own_class(aws, sshd, tmp_path):
+    config = RayUp(aws, sshd).config
+    config["provider"] |= {
+        "type": "external",
+        "module": f"{AWSNodeProvider.__module__}.AWSNodeProvider",
+    }
+    settings = settings_from_document(config)
+    context = DriverContext(settings=settings, gcs_address="127.0.0.1:1", state_dir=tmp_path)
+    rig = Rig(RayAdapterDriver(context), "cpu", lambda: RayAdapterDriver(context))
+    released, kept = await rig.running(2)
+    assert not await rig.driver.terminate([released])
+    assert list(await rig.workers()) == [kept]
+    (reused,) = await rig.driver.launch(await rig.request(1))
+    assert (reused.id, len(aws.instances())) == (released, 2)
 
 
 def test_a_hundred_nodes_take_few_writes_to_launch_and_to_reuse(aws, tmp_path):

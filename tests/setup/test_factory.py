@@ -31,9 +31,11 @@ def test_machines_that_start_ray_themselves_need_no_key(configure, provider):
     ("keys", "key"),
     [(KEY, "auth.ssh_private_key"), ({"file_mounts": {"/app": "~/app"}}, "file_mounts./app")],
 )
-def test_a_missing_file_is_a_warning_for_check_and_an_error_for_the_daemon(configure, keys, key):
+def test_a_missing_file_is_noted_by_check_and_an_error_for_the_daemon(configure, keys, key):
     settings = configure(**keys)
-    assert [warning.key for warning in check_setup(settings).warnings] == [key]
+    found = check_setup(settings)
+    assert found.problems == ()
+    assert [n.key for n in found.warnings + found.lookups if "not on this" in n.message] == [key]
     with pytest.raises(ConfigError, match=key):
         create_setup(settings, HEAD, None)
 

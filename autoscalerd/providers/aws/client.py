@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -86,9 +87,15 @@ def filters(wanted: dict[str, list[str]]) -> list[Json]:
 def _prepare_session(service: str) -> Any:
     """Importing, and reading the service's model, would hold up the event loop."""
     session = import_module("aiobotocore.session").get_session()
-    loader = session.get_component("data_loader")
-    loader.load_service_model(service, "service-2", api_version=None)
+    session.register_component("data_loader", _models())
+    _models().load_service_model(service, "service-2", api_version=None)
     return session
+
+
+@cache
+def _models() -> Any:
+    """Shared, since EC2's model is large and each reload of the config may make a new client."""
+    return import_module("botocore.loaders").create_loader()
 
 
 def _translate(error: Exception) -> ProviderError:

@@ -122,4 +122,6 @@ class Nodes:
             raise Gone(f"the provider does not list {instance_id}")
 
     def _stored(self, tags: tag.Tags) -> dict[str, str]:
-        return to_labels(tags) if self._uses_labels else dict(tags)
+        """A provider adds the cluster's name itself, and a cloud may refuse a tag given twice."""
+        stored = {key: value for key, value in tags.items() if key != tag.CLUSTER_NAME}
+        return to_labels(stored) if self._uses_labels else stored
