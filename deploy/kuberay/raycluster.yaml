@@ -11,7 +11,7 @@ spec:
   rayVersion: "2.61.0"
   enableInTreeAutoscaling: true  # keeps Ray's own autoscaler off, and the choice of pods with us
   autoscalerOptions:
-    version: v2                  # a worker's container is then never restarted within its pod
+    # Leave `version` out. With v2, KubeRay never restarts the head's containers, this one included.
     idleTimeoutSeconds: 60
     image: autoscalerd           # build the Dockerfile, push it, and put its full name here
     imagePullPolicy: IfNotPresent
@@ -41,14 +41,14 @@ spec:
         containers:
           - name: ray-head
             image: rayproject/ray:2.61.0
+            env:
+              - {name: RAY_enable_autoscaler_v2, value: "1"}
             resources:
               limits: {cpu: "2", memory: 4Gi}
             ports:
               - {name: gcs-server, containerPort: 6379}
               - {name: dashboard, containerPort: 8265}
               - {name: client, containerPort: 10001}
-              # The sidecar cannot declare ports, and shares this container's network.
-              - {name: as-metrics, containerPort: 44217}
         volumes:
           - {name: autoscalerd-state, emptyDir: {}}
   workerGroupSpecs:
@@ -57,6 +57,7 @@ spec:
       maxReplicas: 10
       template:
         spec:
+          restartPolicy: Never
           containers:
             - name: ray-worker
               image: rayproject/ray:2.61.0
@@ -67,6 +68,7 @@ spec:
       maxReplicas: 10
       template:
         spec:
+          restartPolicy: Never
           containers:
             - name: ray-worker
               image: rayproject/ray:2.61.0
@@ -78,6 +80,7 @@ spec:
       idleTimeoutSeconds: 300
       template:
         spec:
+          restartPolicy: Never
           containers:
             - name: ray-worker
               image: rayproject/ray:2.61.0-gpu

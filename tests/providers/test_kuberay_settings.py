@@ -13,6 +13,7 @@ from autoscalerd.providers.kuberay.node_types import (
     settings_from,
 )
 from autoscalerd.providers.kuberay.resources import pod_resources
+from tests.support.daemon import run_cli
 from tests.support.kube_ray import KubeRayOperator, group, ray_cluster, template
 from tests.support.kube_server import kube_server
 from tests.support.programs import ROOT
@@ -137,10 +138,14 @@ async def test_the_manifest_is_accepted_and_can_be_read_from_outside_its_pod(tmp
 def test_the_manifest_makes_pods_that_are_accepted():
     server, spec = kube_server(), MANIFEST["spec"]
     pods = f"/api/v1/namespaces/{server.new_namespace()}/pods"
-    not_of_a_container = ("version", "idleTimeoutSeconds")
-    sidecar = {k: v for k, v in spec["autoscalerOptions"].items() if k not in not_of_a_container}
+    sidecar = {k: v for k, v in spec["autoscalerOptions"].items() if k != "idleTimeoutSeconds"}
     head = spec["headGroupSpec"]["template"]["spec"]
     head = head | {"containers": [*head["containers"], {"name": "autoscaler", **sidecar}]}
     for pod in (head, *(g["template"]["spec"] for g in spec["workerGroupSpecs"])):
         server.create(pods, {"metadata": {"generateName": "pod-"}, "spec": pod})
     assert len(server.get(pods)["items"]) == 4
+
+
+def test_the_command_takes_the_manifests_arguments():
+    done = run_cli(*MANIFEST["spec"]["autoscalerOptions"]["args"], "--help")
+    assert done.returncode == 0, done.stderr

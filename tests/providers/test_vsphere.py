@@ -229,8 +229,7 @@ async def test_with_no_vsphere_config_the_kubeconfig_is_used(operator, tmp_path,
 
 
 async def test_the_ssh_key_comes_from_the_clusters_secret(adjusted, operator):
-    secret = {"metadata": {"name": f"{NAME}-ssh-key"}, "stringData": {"ssh-pvt-key": "the key"}}
-    operator.server.create(f"/api/v1/namespaces/{operator.namespace}/secrets", secret)
+    operator.store_ssh_key("the key")
     with pytest.raises(ConfigError, match="grant get on that secret"):
         await adjusted()
     operator.grant({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]})

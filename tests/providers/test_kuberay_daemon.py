@@ -1,0 +1,117 @@
+"""The daemon on a real API server and a stand-in GCS, started as the sidecar is."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from autoscalerd.providers.kuberay.node_types import PRICES
+from tests.support.daemon import Daemon
+from tests.support.fake_gcs import FakeGcs
+from tests.support.kube_ray import KubeRayOperator, group, ray_cluster
+from tests.support.kube_server import kube_server
+
+ONE_CPU = {"CPU": 1}
+LONG_AGO_S = 3600
+
+
+class GcsWhoseLastHostGetsWork(FakeGcs):
+    """Work lands on the third host to be drained, just before the request does."""
+
+    def DrainNode(self, raw):
+        if len(self.drains) == 2:
+            (last,) = self.live_ids()
+            self.set_busy(last)
+        return super().DrainNode(raw)
+
+
+@pytest.fixture
+def start(tmp_path):
+    with ExitStack() as stack:
+
+        def start(gcs, *groups, **spec):
+            operator = KubeRayOperator(kube_server(), ray_cluster(*groups, **spec), tmp_path / "sa")
+            stack.enter_context(gcs)
+            env, quick = operator.sidecar_environment, {"autoscalerd": {"list_interval_s": 0.2}}
+            daemon = Daemon(tmp_path, gcs.address, quick, "--provider=kuberay", env=env)
+            return operator, stack.enter_context(daemon).wait_until_ready()
+
+        yield start
+
+
+def join(gcs, operator, daemon, pods):
+    wait_for_nodes(daemon, map(operator.run, pods), "joining")
+    with gcs.lock:
+        gcs.set_demand()
+        for pod in pods:
+            gcs.add_node(pod, "slice", ONE_CPU)
+
+
+def wait_for_nodes(daemon, ids, *stages):
+    ids = set(ids)
+    daemon.wait_for(lambda: {n["id"] for n in daemon.nodes(*stages)} == ids, f"{ids} {stages}")
+
+
+def test_a_replica_comes_whole_and_stays_whole_until_its_last_host_is_idle(start):
+    gcs = GcsWhoseLastHostGetsWork()
+    operator, daemon = start(gcs, group("slice", numOfHosts=3, idleTimeoutSeconds=0))
+    gcs.set_demand((ONE_CPU, 1))
+    pods = daemon.wait_for(operator.reconcile, "a launch")
+    assert (len(pods), operator.replicas("slice")) == (3, 1)
+
+    join(gcs, operator, daemon, pods)
+    (refusal,) = daemon.wait_for(lambda: daemon.events("drain_refused"), "a refused drain")
+    busy = refusal["instance_id"]
+    wait_for_nodes(daemon, set(pods) - {busy}, "releasing")
+    daemon.stop()
+    daemon.start().wait_until_ready()
+    wait_for_nodes(daemon, set(pods) - {busy}, "releasing")
+    assert gcs.live_ids() == {busy}
+    assert (operator.replicas("slice"), operator.to_delete("slice")) == (1, [])
+
+    gcs.set_busy(busy, False)
+    assert daemon.wait_for(lambda: operator.to_delete("slice"), "the removal") == pods
+    assert (operator.replicas("slice"), gcs.live_ids()) == (0, set())
+
+
+def test_a_replica_that_loses_a_host_is_removed_whole(start):
+    gcs = FakeGcs()
+    operator, daemon = start(gcs, group("slice", numOfHosts=2))
+    gcs.set_demand((ONE_CPU, 2))
+    pods = daemon.wait_for(operator.reconcile, "a launch")
+    join(gcs, operator, daemon, pods)
+    wait_for_nodes(daemon, pods, "running")
+    gcs.kill_node(pods[0])
+    assert daemon.wait_for(lambda: operator.to_delete("slice"), "the removal") == pods
+    assert operator.replicas("slice") == 0
+
+
+@pytest.mark.parametrize("minimum", [0, 2])
+def test_demand_leaves_a_pod_that_cannot_be_scheduled_and_waits_for_a_pull(start, minimum):
+    gcs, prices = FakeGcs(), {PRICES: '{"spot": 1, "steady": 3}'}
+    groups = group("spot", minReplicas=minimum), group("steady")
+    operator, daemon = start(gcs, *groups, annotations=prices)
+    gcs.set_demand((ONE_CPU, 2))
+    daemon.wait_for(lambda: minimum or operator.replicas("spot") == 2, "the cheaper group")
+    homeless, pulling = operator.reconcile()
+    operator.hold_container(pulling, "ContainerCreating", LONG_AGO_S)
+    operator.refuse_to_schedule(homeless, LONG_AGO_S)
+
+    daemon.wait_for(lambda: operator.replicas("steady"), "demand to move")
+    daemon.wait_for(lambda: minimum or operator.to_delete("spot"), "the pod's removal")
+    assert operator.to_delete("spot") == ([] if minimum else [homeless])
+    assert (operator.replicas("steady"), operator.replicas("spot")) == (1, 0 if minimum else 1)
+    failure, *_ = daemon.events("launch_failed")
+    assert "0/3 nodes are available" in failure["reason"]["detail"]
+
+
+def test_edits_are_followed_and_a_bad_one_leaves_the_last_good_settings(start):
+    gcs = FakeGcs()
+    operator, daemon = start(gcs, group("cpu", maxReplicas=3))
+    operator.annotate({PRICES: "cheap"})
+    daemon.wait_for(lambda: PRICES in daemon.problems().get("config_rejected", ""), "a complaint")
+    gcs.set_demand((ONE_CPU, 10))
+    daemon.wait_for(lambda: operator.replicas("cpu") == 3, "the old limit")
+    operator.annotate({PRICES: None})
+    operator.edit("cpu", maxReplicas=5)
+    daemon.wait_for(lambda: operator.replicas("cpu") == 5, "the new limit")
+    assert "config_rejected" not in daemon.problems()

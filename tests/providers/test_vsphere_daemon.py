@@ -1,0 +1,75 @@
+"""The daemon on a real API server and a stand-in GCS, under both kinds of operator."""
+
+import pytest
+
+from tests.support.daemon import Daemon
+from tests.support.fake_gcs import FakeGcs
+from tests.support.kube_server import kube_server
+from tests.support.kube_vsphere import NAME, VmRayOperator
+from tests.support.sshd import running_sshd
+
+VM_IP = "127.0.0.3"
+
+
+@pytest.fixture
+def operator(tmp_path):
+    return VmRayOperator(kube_server(), {"small": {"vm_class": "best-effort-small"}}, tmp_path)
+
+
+@pytest.fixture
+def gcs():
+    with FakeGcs() as gcs:
+        gcs.set_demand(({"CPU": 2}, 1))
+        yield gcs
+
+
+def daemon_for(operator, gcs, folder, sshd=None):
+    access = {"namespace": operator.namespace, "ca_cert": str(operator.server.ca_file)}
+    config = {
+        "cluster_name": NAME,
+        "idle_timeout_minutes": 0,
+        "provider": {
+            "type": "vsphere",
+            "endpoint": operator.server.url,
+            "disable_node_updaters": sshd is None,
+            "vsphere_config": access,
+        },
+        "head_node_type": "head",
+        "available_node_types": {"head": {}, "small": {}},
+        "autoscalerd": {"list_interval_s": 0.1},
+    }
+    if sshd:
+        config["auth"] = {"ssh_user": sshd.auth["ssh_user"]}
+        config["autoscalerd"]["ssh_port"] = sshd.port
+    env = {"SVC_ACCOUNT_TOKEN": operator.token_file.read_text()}
+    return Daemon(folder, gcs.address, config, env=env)
+
+
+def test_a_vm_outlives_a_restart_joins_by_its_address_and_goes_when_idle(operator, gcs, tmp_path):
+    with daemon_for(operator, gcs, tmp_path) as daemon:
+        (name,) = daemon.wait_for(operator.desired, "a launch")
+        daemon.stop()
+        daemon.start().wait_until_ready()
+        operator.set_vm(name, vm_status="running", ip=VM_IP)
+        daemon.wait_for(lambda: daemon.nodes("joining"), "the VM to get an address")
+        assert list(operator.desired()) == [name]
+
+        with gcs.lock:
+            gcs.set_demand()
+            gcs.add_node("", "", {"CPU": 2}, ip=VM_IP)
+        daemon.wait_for(lambda: not operator.desired(), "the idle VM's removal")
+        assert len(gcs.drains) == 1
+        assert operator.token_file.read_text() not in daemon.log()
+
+
+def test_ray_is_started_over_ssh_with_the_clusters_key_and_tls(operator, gcs, tmp_path):
+    operator.grant({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]})
+    with running_sshd(tmp_path, [VM_IP]) as sshd:
+        operator.store_ssh_key((sshd.folder / "key").read_text())
+        with daemon_for(operator, gcs, tmp_path, sshd) as daemon:
+            (name,) = daemon.wait_for(operator.desired, "a launch")
+            operator.set_vm(name, vm_status="running", ip=VM_IP)
+            daemon.wait_for(lambda: daemon.nodes("joining"), "set-up to finish")
+        calls = "\n".join(sshd.lines(VM_IP))
+    assert calls.index("RAY_USE_TLS=1") < calls.index("sh /home/ray/gencert.sh")
+    assert calls.index("sh /home/ray/gencert.sh") < calls.index("ray start")
