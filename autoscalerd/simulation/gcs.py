@@ -16,6 +16,7 @@ class SimulatedGcs:
         self.rival: str | None = None
         self.read_at = float("-inf")
         self.writes = 0
+        self.seen_ids: set[str] = set()
         self.on_drain: Callable[[RayNode, bool], None] = lambda node, only_if_idle: None
         self._head = head
         self.cluster_id = ""
@@ -23,6 +24,7 @@ class SimulatedGcs:
     async def connect(self) -> HeadIdentity:
         await self._reach()
         self.cluster_id = self._head.cluster_id
+        self.seen_ids.add(self.cluster_id)
         return HeadIdentity(self.cluster_id, "simulated", "simulated")
 
     async def read(self) -> Reading:

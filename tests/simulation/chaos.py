@@ -15,6 +15,7 @@ from autoscalerd.model.policy import NodeType, TypeFacts
 from autoscalerd.model.reasons import Code
 from autoscalerd.providers import OutcomeUnknown, Throttled
 from autoscalerd.simulation.driver import Api, Fate
+from tests.support.rules import is_known_to
 from tests.support.worlds import CheckedWorld, kind, settings_for, shape, virtual
 
 FAULTS_LAST_S = 150
@@ -227,8 +228,7 @@ class Chaos:
         left = [
             machine
             for machine in world.cloud.machines.values()
-            if machine.id not in reported
-            or tag.Owner.read(machine.instance.tags).cluster_id == world.head.cluster_id
+            if machine.id not in reported or is_known_to(active[0], machine)
         ]
         wanted = world.settings.available_node_types["small"].min_workers
         return [(m.node_type.name, m.is_in_ray) for m in left] == [("small", True)] * wanted

@@ -104,6 +104,7 @@ class Rules:
             for machine in self._world.cloud.billed()
             if machine.instance.notice_deadline is None
             and machine.id not in unknowable
+            and is_known_to(daemon, machine)
             and not (machine.instance.replica and self._is_doomed(machine) and machine.raylet)
         )
         recent = self._world.clock.now() - CONFIG_TAKES_S
@@ -122,6 +123,12 @@ class Rules:
 
     def _break(self, rule, detail):
         self.broken.append(f"{rule}: {detail}, at {self._world.clock.now():.1f} s")
+
+
+def is_known_to(daemon, machine):
+    """Whether the daemon has seen the Ray cluster that the machine was launched for."""
+    owner = tag.Owner.read(machine.instance.tags)
+    return owner is None or owner.cluster_id in daemon.gcs.seen_ids
 
 
 def _within_limits(counts, new, settings):
