@@ -68,6 +68,8 @@ class Explainer:
             if reason.code is Code.BACKED_OFF and (backoff := self._backoffs.get(name)):
                 verdict += f" until {deadline(backoff.until, self._now)}"
                 yield f"    {name}: {verdict}: {backoff.cause.detail}"
+            elif reason == unmet.reason:
+                yield f"    {name}: {verdict}"
             else:
                 yield f"    {name}: {verdict}: {reason.detail}"
         if unmet.advice:
@@ -107,15 +109,19 @@ class Explainer:
             groups[node.node_type, node.stage, node.held.code if node.held else ""].append(node)
         for (name, stage, _), nodes in sorted(groups.items()):
             first = min(nodes, key=lambda node: (node.leaves_at or float("inf"), node.id))
-            yield f"{len(nodes):,} x {name or 'node'}, {words(stage)}"
+            yield f"{len(nodes):,} x {name and name + ', '}{words(stage)}"
             why = "; ".join(
                 part for part in (first.held and first.held.detail, first.detail) if part
             )
             goes = f"; goes {self._leaving(first)}" if first.leaves_at is not None else ""
-            yield f"  {first.id}{why and ': '}{why}{goes}"
-            if others := [node.id for node in nodes if node is not first]:
+            yield f"  {_short_id(first)}{why and ': '}{why}{goes}"
+            if others := [_short_id(node) for node in nodes if node is not first]:
                 more = f" and {len(others) - _LISTED:,} more" if len(others) > _LISTED else ""
                 yield f"  also {', '.join(others[:_LISTED])}{more}"
+
+
+def _short_id(node: NodeStatus) -> str:
+    return node.id[:12] if node.id == node.ray_node_id else node.id
 
 
 def _usage(node: NodeStatus) -> str:

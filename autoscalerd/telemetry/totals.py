@@ -45,7 +45,7 @@ class Totals:
 def add_up(status: Status) -> Totals:
     totals = Totals()
     for node in status.nodes:
-        of_type = totals.types[node.node_type]
+        of_type = totals.types[node.node_type or ("head" if node.stage is Stage.HEAD else "")]
         of_type.stages[node.stage] += 1
         of_type.price_per_hour += node.price_per_hour or 0.0
         if node.alive:

@@ -158,6 +158,12 @@ async def test_the_charts_have_a_past_that_the_keyboard_reaches(page, url, sourc
     await expect(chart).to_contain_text("Waiting 8")
 
 
+async def test_a_window_with_no_room_for_a_chart_does_not_hang_the_page(page, url):
+    await page.set_viewport_size({"width": 60, "height": 400})
+    await page.goto(url)
+    await expect(page.locator("#price-chart")).to_contain_text("Price 3.20")
+
+
 def luminance(colour):
     channels = [int(colour[at : at + 2], 16) / 255 for at in (1, 3, 5)]
     linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]

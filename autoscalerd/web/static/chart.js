@@ -118,7 +118,8 @@ function valueTick(value, y, right) {
 function timeLabels(start, end, right, x) {
   const step = TIME_STEPS_S.find((s) => x(start + s) - x(start) >= 80) ?? TIME_STEPS_S.at(-1);
   const labels = [];
-  for (let time = Math.ceil(start / step) * step; x(time) < right - 22; time += step) {
+  for (let time = Math.ceil(start / step) * step; time <= end; time += step) {
+    if (x(time) > right - 22) break;
     const text = step < 60 ? clock(time) : clock(time).slice(0, 5);
     labels.push(svg("text", { x: x(time), y: HEIGHT - 5, "text-anchor": "middle" }, text));
   }

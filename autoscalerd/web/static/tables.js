@@ -163,7 +163,7 @@ export function nodes({ nodes: { rows, total }, status: { time: now } }) {
   };
   const cells = rows.map((node) => [
     [el("code", shortId(node)), note(node.ip, node.zone)],
-    [typeName(node.node_type), note(node.spot && "spot", node.outdated && "outdated")],
+    [node.node_type || "–", note(node.spot && "spot", node.outdated && "outdated")],
     stage(node, now),
     node.alive && usage(node),
     story(node, now),
