@@ -132,7 +132,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "worker_start_ray_commands": ["ray stop", f"{_RAISE_FILE_LIMIT}; {_JOIN}"],
     },
 }
-_STARTED_BY_AN_OPERATOR = ("kuberay", "vsphere")
 
 
 def with_defaults(document: Mapping[str, Any]) -> dict[str, Any]:
@@ -147,7 +146,7 @@ def with_defaults(document: Mapping[str, Any]) -> dict[str, Any]:
         replaced.discard("available_node_types")
     defaults = {key: value for key, value in defaults.items() if key not in replaced}
     # These lie under the file's own sections, where the others give way to them.
-    if kind in _STARTED_BY_AN_OPERATOR:
+    if kind == "kuberay":
         defaults["provider"] = {"disable_node_updaters": True}
     if kind == "local":
         defaults["available_node_types"] = {LOCAL_TYPE: {}}

@@ -76,13 +76,14 @@ class Adopter:
             started_at=now,
             written_at=now,
             bought=self._reason_for(instance),
-            adopted=True,
             billed_since=instance.launched_at or self._clock.wall(),
             was_set_up=we_stopped_it or _ran(status),
         )
         # Dead raylets may be from before its last stop. Otherwise they show that it has died.
         if worker.stage is not Stage.BOOTING or (we_stopped_it and not _ran(status)):
             worker.past_raylets = ray.dead_raylets(instance.id)
+        # A pod is first listed under its own name, in place of the stand-in that we launched.
+        worker.adopted = not (capabilities.supplies_node_types and self._roster.acting)
         self._roster.add(worker)
         is_expected = worker.bought is not FOUND or capabilities.supplies_node_types
         if worker.stage is not Stage.TERMINATING and not is_expected:

@@ -31,6 +31,8 @@ class HeadRecord:
 
     def sync(self) -> None:
         """Merge with the journal's record. When that fails, the next call tries again."""
+        if self._seen == self._stored:
+            return
         with suppress(JournalError):
             if self._stored is None:
                 self._stored = self._journal.note(self._key) or []

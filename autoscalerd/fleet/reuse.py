@@ -136,7 +136,7 @@ class Pool:
                 continue
             if not worker.instance.reusable:
                 reason = Reason(Code.BILLS_WHILE_STOPPED, "stopping it saved nothing")
-            elif self._clock.wall() - stopped_at > expiry_s:
+            elif max(self._clock.wall() - stopped_at, self._clock.now() - worker.since) > expiry_s:
                 reason = Reason(Code.POOL_EXPIRED, f"it has been stopped for over {expiry_s:g} s")
             elif position < len(pooled) - self.limit:
                 reason = Reason(Code.POOL_FULL, f"at most {self.limit} stopped instances are kept")

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from autoscalerd.planner.market import Allowance
 from autoscalerd.planner.offers import Cut, Offer, Values
 from autoscalerd.planner.room import Counts, repeats, subtract
-from autoscalerd.planner.search import search
-
-_FEW_BUNDLES = 8  # the search alone does well on so few
+from autoscalerd.planner.search import is_small, search
 
 
 def cover(left: Counts, offers: Sequence[Offer], allowance: Allowance) -> list[Cut]:
@@ -17,15 +16,20 @@ def cover(left: Counts, offers: Sequence[Offer], allowance: Allowance) -> list[C
     work = _Work({item: count for item, count in left.items() if item in worth}, allowance)
     for_sale = [offer for offer in offers if offer.to_buy]
     owned = [offer for offer in offers if not offer.to_buy]
-    floors = worth if len(work.left) == 1 else dict.fromkeys(worth, 0.0)
-    if len(work.left) == 1:
+    if len(work.left) == 1 or is_small(work.left):
         work.fill(owned)
+        owned = []
+        for_sale = [
+            replace(offer, items=items)
+            for offer in for_sale
+            if (items := [item for item in offer.items if item in work.left])
+        ]
+    floors = worth if len(work.left) == 1 else dict.fromkeys(worth, 0.0)
     if work.left and _needs_relaxation(work.left, for_sale, allowance):
         # Loaded on use: a daemon that never meets such a problem is spared their memory.
         from autoscalerd.planner.relaxation import relax
 
-        usable = [offer for offer in offers if work.used[offer] < offer.most]
-        shares, duals = relax(work.left, usable, allowance, worth)
+        shares, duals = relax(work.left, [*owned, *for_sale], allowance, worth)
         work.round(shares)
         floors = {item: min(value, worth[item]) for item, value in duals.items()}
     work.fill(owned)
@@ -45,7 +49,7 @@ def _worth(left: Counts, offers: Sequence[Offer]) -> Values:
 
 def _needs_relaxation(left: Counts, for_sale: Sequence[Offer], allowance: Allowance) -> bool:
     if len(left) > 1:
-        return sum(left.values()) > _FEW_BUNDLES
+        return not is_small(left)
     # For one kind of item the choice is plain, unless the node limit favours large nodes.
     ((item, count),) = left.items()
     cheapest = min(for_sale, key=lambda offer: offer.cost / offer.room.fits(item), default=None)

@@ -23,14 +23,14 @@ def plan(snapshot: Snapshot, policy: Policy, now: float) -> Plan:
     retirement = Retirement(snapshot, policy, now)
     allocator = Allocator(snapshot, policy, retirement.staying, now)
     rehearsal = _Rehearsal(allocator, retirement)
-    allocation, new = rehearsal.settle()
+    allocation, new = rehearsal.settle_launches()
+    allocation, gone = rehearsal.settle_removals(allocation, new)
     on_existing, on_new = find_placements(allocation)
 
     reasons = Reasons(snapshot.demand, policy)
-    removals, kept = retirement.release(allocation.used_ids())
-    if removals and not rehearsal.can_spare(allocation, new, {r.node_id for r in removals}):
-        kept |= {removal.node_id: _TOO_TIGHT for removal in removals}
-        removals = []
+    unused, kept = retirement.release(allocation.used_ids())
+    removals = [removal for removal in unused if removal.node_id in gone]
+    kept |= {removal.node_id: _TOO_TIGHT for removal in unused if removal.node_id not in gone}
     if allocation.waiting_groups:
         held = (node for _, nodes in loaded_nodes(allocation.waiting_groups) for node in nodes)
         kept |= {node.id: _GROUP_WAITS for node in held if node.id not in on_existing}
@@ -62,7 +62,7 @@ class _Rehearsal:
         self._allocator = allocator
         self._retirement = retirement
 
-    def settle(self) -> tuple[Allocation, Counter[str]]:
+    def settle_launches(self) -> tuple[Allocation, Counter[str]]:
         """An allocation, and the new nodes that it uses."""
         given = self.minimums
         allocation = self._allocate(given)
@@ -72,23 +72,33 @@ class _Rehearsal:
             if new == given or self._allocator.is_trivial:
                 return allocation, new
             rehearsed = self._allocate(new)
-            if rehearsed.bought:
-                if stable:
-                    return stable
-            elif self._to_launch(rehearsed) == new or _shortfall(rehearsed) > _shortfall(
-                allocation
-            ):
+            if not rehearsed.bought and _shortfall(rehearsed) > _shortfall(allocation):
                 return allocation, new
-            else:
-                stable = allocation, new
+            if not rehearsed.bought:
+                is_same = self._to_launch(rehearsed) == new
+                stable = (rehearsed if is_same else allocation), new
+            elif stable:
+                return stable
             allocation, given = rehearsed, new
         return stable or (allocation, self._to_launch(allocation))
 
-    def can_spare(self, allocation: Allocation, new: Counter[str], ids: Collection[str]) -> bool:
-        if self._allocator.is_trivial:
-            return True
-        without = self._allocate(new, ids)
-        return not without.bought and _shortfall(without) <= _shortfall(allocation)
+    def settle_removals(
+        self, allocation: Allocation, new: Counter[str]
+    ) -> tuple[Allocation, set[str]]:
+        """The unused workers that can go without the next plan buying others in their place."""
+        gone: set[str] = set()
+        for _ in range(_MOST_REHEARSALS):
+            unused = {r.node_id for r in self._retirement.release(allocation.used_ids())[0]}
+            if unused == gone or self._allocator.is_trivial:
+                return allocation, unused
+            without = self._allocate(new, unused)
+            if without.bought or _shortfall(without) > _shortfall(allocation):
+                break
+            gone = unused
+            if self._to_launch(without) != new:
+                break
+            allocation = without
+        return allocation, gone
 
     def _allocate(self, new: Counter[str], without: Collection[str] = ()) -> Allocation:
         return self._allocator.allocate(self._retirement.allowance, new, without)

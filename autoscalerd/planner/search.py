@@ -1,14 +1,16 @@
 """Buys the last few whole nodes, by a depth-first search of a bounded number of steps."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 
 from autoscalerd.planner.market import Allowance
 from autoscalerd.planner.offers import Cut, Offer, Values
-from autoscalerd.planner.room import Counts, Item, repeats, subtract
+from autoscalerd.planner.room import Counts, Item, Room, repeats, subtract
 
 _EFFORT = 6_000  # items tried on a node, once there is an answer
-_SMALL = 4  # with so few kinds of item, each gets a turn to go first
+_FEW_SELECTIONS = 200
 _BRANCHING_DEPTH = 60
 
 
@@ -63,6 +65,12 @@ def search(
 
 def _worth_trying(state: _State, moves: list[_Move]) -> list[_Move]:
     """The most promising comes last. Far from the end, only that one is followed."""
+    if is_small(state.left):  # the hardest item goes somewhere, so its node may as well be next
+        hardest = next(item for item in state.left if any(item in move.taken for move in moves))
+        unlimited = state.allowance.money is None and state.allowance.nodes >= sum(
+            state.left.values()
+        )
+        moves = [move for move in moves if hardest in move.taken or not unlimited]
     moves = sorted(moves, key=lambda move: move.value / move.cost)
     return moves if len(state.cuts) < _BRANCHING_DEPTH else moves[-3:]
 
@@ -95,31 +103,55 @@ class _Searcher:
         for offer in self._offers:
             if offer.to_buy and state.allowance.most(offer.to_buy):
                 earlier = [move for move in state.moves if move.offer is offer]
-                still_hold = earlier and all(repeats(move.taken, state.left) for move in earlier)
+                still_hold = len(earlier) == 1 and repeats(earlier[0].taken, state.left)
                 moves += earlier if still_hold else self._fillings(offer, state.left)
         self.effort += len(moves)
         return moves
 
     def _fillings(self, offer: Offer, left: Counts) -> list[_Move]:
         items = [item for item in offer.items if item in left]
-        turns = len(items) if len(left) <= _SMALL else min(1, len(items))
-        moves: list[_Move] = []
-        for first in range(turns):
-            move = self._filling(offer, [items[first], *items[:first], *items[first + 1 :]], left)
-            if all(move.taken != other.taken for other in moves):
-                moves.append(move)
-        self.effort += turns * len(items) * offer.hosts
-        return moves
+        if not items:
+            return []
+        if offer.hosts == 1 and is_small(left):
+            patterns = list(_every_filling(offer.room, items, left))
+            self.effort += len(patterns)
+            return [self._move(offer, [pattern]) for pattern in patterns if pattern]
+        self.effort += len(items) * offer.hosts
+        rest, patterns = left.copy(), []
+        for _ in range(offer.hosts):
+            patterns.append(offer.room.copy().fill(items, rest))
+            subtract(rest, patterns[-1])
+        return [self._move(offer, patterns)]
 
-    def _filling(self, offer: Offer, order: list[Item], left: Counts) -> _Move:
-        taken = offer.room.copy().fill(order, left)
-        patterns = [taken]
-        if offer.hosts > 1:
-            rest = left.copy()
-            subtract(rest, taken)
-            for _ in range(offer.hosts - 1):
-                patterns.append(offer.room.copy().fill(order, rest))
-                subtract(rest, patterns[-1])
-            taken = {item: n for item, had in left.items() if (n := had - rest.get(item, 0))}
+    def _move(self, offer: Offer, patterns: list[Counts]) -> _Move:
+        taken = (
+            patterns[0]
+            if len(patterns) == 1
+            else dict(sum(map(Counter, patterns), Counter[Item]()))
+        )
         value = sum(self._values[item] * count for item, count in taken.items())
         return _Move(offer, tuple(patterns), taken, value)
+
+
+def is_small(left: Counts) -> bool:
+    """Whether few enough selections of it exist to try every way of filling a node."""
+    return len(left) < 9 and prod(count + 1 for count in left.values()) <= _FEW_SELECTIONS
+
+
+def _every_filling(
+    room: Room, items: list[Item], left: Counts, skipped: tuple[Item, ...] = ()
+) -> Iterator[Counts]:
+    """Those that leave no room for anything more."""
+    if not items:
+        if not any(room.fits(item) for item in skipped):
+            yield {}
+        return
+    item, *others = items
+    most = min(room.fits(item), left[item])
+    for count in range(most, -1, -1) if others else [most]:
+        rest = room.copy() if count else room
+        if count:
+            rest.take(item, count)
+        short = (*skipped, item) if count < most else skipped
+        for pattern in _every_filling(rest, others, left, short):
+            yield {item: count, **pattern} if count else pattern

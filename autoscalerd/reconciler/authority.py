@@ -19,7 +19,9 @@ _OTHER_HOLDER = Reason(Code.STANDBY, "another autoscalerd holds this cluster's l
 class Authority:
     """For one Ray cluster. Runs beside the loop, whose polls may outlast a lease."""
 
-    def __init__(self, gcs: Gcs, services: Services, fixed_mode: Mode | None) -> None:
+    def __init__(
+        self, gcs: Gcs, services: Services, fixed_mode: Mode | None, *, follows_a_cluster: bool
+    ) -> None:
         self.mode = fixed_mode or Mode.STARTING
         self.obstacle: Reason | None = None
         self.term = 0  # rises each time that we take over from someone, or from nobody
@@ -28,7 +30,9 @@ class Authority:
         self._alone = False
         self._gcs = gcs
         self._services = services
-        self._lease = Lease(gcs, services.clock, new_token(services.rng))
+        self._lease = Lease(
+            gcs, services.clock, new_token(services.rng), follows_a_cluster=follows_a_cluster
+        )
         self._journal_id = ""
         self._saw_rival = False
 

@@ -38,12 +38,14 @@ def _decode(value: bytes | None) -> _Entry:
 class Lease:
     """For one Ray cluster. Its methods raise GcsError."""
 
-    def __init__(self, gcs: Gcs, clock: Clock, holder: str) -> None:
+    def __init__(self, gcs: Gcs, clock: Clock, holder: str, *, follows_a_cluster: bool) -> None:
+        """Launches for the cluster that had the address before may still be in flight."""
         self.epoch = 0  # of the latest key that we know of
         self.in_doubt = False  # the last holder may have begun launches that we know nothing of
         self._gcs = gcs
         self._clock = clock
         self._holder = holder
+        self._follows_a_cluster = follows_a_cluster
         self._mine: _Entry | None = None
         self._valid_from = 0.0
         self._valid_until = 0.0
@@ -91,7 +93,7 @@ class Lease:
         our_own_past = first_look and last.journal == journal
         expired = self._clock.now() - self._seen_at >= EXPIRED_AFTER_S
         if not epoch or last.released or our_own_past or expired:
-            known = not epoch or last.quiet or last.journal == journal
+            known = last.quiet or last.journal == journal if epoch else not self._follows_a_cluster
             await self._take_over(value, _Entry(self._holder, journal if known else ""))
 
     async def _take_over(self, last_value: bytes | None, entry: _Entry) -> None:

@@ -183,9 +183,8 @@ class Reconciler:
         self._last_view_at = self._clock.wall()
         self._head_loss.head_answered()
         self._see_head(reading.state)
-        if session.authority.mode is Mode.ACTIVE:
-            self._heads.sync()
-            session.replaced_ids = self._heads.replaced
+        self._heads.sync()
+        session.replaced_ids = self._heads.replaced
         catalog, listing = self._catalogs.current, self._lister.latest
         if catalog and listing:
             longest_gap_s = max(_USUAL_LONGEST_GAP_S, 2 * self._pause_s)
@@ -193,6 +192,7 @@ class Reconciler:
 
     async def _begin_session(self) -> Session:
         head = await self._outside.gcs.connect()
+        self._heads.sync()
         if self._heads.latest not in (None, head.cluster_id):
             replaced = Reason(Code.HEAD_REPLACED, "another Ray cluster now has the head's address")
             self._services.history.record(EventKind.NOTICE, replaced)

@@ -62,7 +62,9 @@ class Session:
         self.head = head
         self.replaced_ids = replaced_ids
         self.outcome: Outcome | None = None
-        self.authority = Authority(wiring.gcs, wiring.services, wiring.fixed_mode)
+        self.authority = Authority(
+            wiring.gcs, wiring.services, wiring.fixed_mode, follows_a_cluster=bool(replaced_ids)
+        )
         self._wiring = wiring
         self._clock = wiring.services.clock
         self._observer = Observer()

@@ -17,6 +17,8 @@ class Run:
     duration_s: float
     group: str = ""
     devices: list[int] = field(default_factory=list)  # the GPU of each fractional bundle
+    job: str = ""  # a name to keep accounts under
+    waited_s: float = 0.0  # with the waits before earlier tries
 
 
 @dataclass(slots=True, eq=False)

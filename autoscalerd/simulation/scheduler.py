@@ -1,8 +1,9 @@
 """Places simulated work as Ray roughly does: first come, on the first node with room."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from math import inf
 
 from autoscalerd.model.demand import Gang, GangBundle, Request, Shape
@@ -15,6 +16,8 @@ class _Batch:
     count: int
     duration_s: float
     since: float
+    job: str = ""
+    waited_s: float = 0.0  # before it was interrupted
 
 
 @dataclass(slots=True)
@@ -22,6 +25,9 @@ class _Group:
     gang: Gang
     duration_s: float
     since: float
+    job: str
+    kind: int  # shared by groups of equal bundles and strategy
+    shapes: frozenset[Shape]
 
 
 class Scheduler:
@@ -29,11 +35,14 @@ class Scheduler:
         self.raylets: dict[bytes, Raylet] = {}
         self.waits: list[tuple[float, int]] = []  # of started work: seconds, and how many bundles
         self.interrupted = 0  # bundles whose node went from under them
+        self.on_begin: Callable[[Raylet, Run], None] = lambda raylet, run: None
+        self.on_end: Callable[[Raylet, Run, bool], None] = lambda raylet, run, is_finished: None
         self._clock = clock
         self._changed = changed
         self._queues: dict[Shape, deque[_Batch]] = {}
         self._counts: Counter[Shape] = Counter()
         self._groups: dict[str, _Group] = {}
+        self._kinds: dict[tuple[str, tuple[Shape, ...]], int] = {}
         self._serial = 0
 
     @property
@@ -50,16 +59,35 @@ class Scheduler:
     def gangs(self) -> tuple[Gang, ...]:
         return tuple(group.gang for group in self._groups.values())
 
+    def still_waiting(self) -> Iterator[tuple[str, float, int]]:
+        """Each entry is a job, how long it has waited in all, and how many bundles have."""
+        now = self._clock.now()
+        for queue in self._queues.values():
+            yield from ((b.job, b.waited_s + now - b.since, b.count) for b in queue)
+        yield from ((g.job, now - g.since, len(g.gang.bundles)) for g in self._groups.values())
+
     def submit(self, shape: Shape, count: int, duration_s: float = inf) -> None:
+        self.submit_batches(shape, [(count, duration_s)])
+
+    def submit_batches(
+        self, shape: Shape, sizes: Iterable[tuple[int, float]], job: str = "", waited_s: float = 0.0
+    ) -> None:
+        """Each size is a count and a duration."""
         is_first = shape not in self._queues
-        self._queues.setdefault(shape, deque()).append(_Batch(count, duration_s, self._clock.now()))
-        self._counts[shape] += count
+        queue = self._queues.setdefault(shape, deque())
+        for count, duration_s in sizes:
+            queue.append(_Batch(count, duration_s, self._clock.now(), job, waited_s))
+            self._counts[shape] += count
         self._changed(None)
         for raylet in self.raylets.values() if is_first else ():  # else no node has room for it
-            if not self._serve(raylet, shape):
+            if raylet.room_for(shape, 1) and not self._serve(raylet, shape):
                 break
 
-    def submit_group(self, shapes: Iterable[Shape], strategy: str, duration_s: float = inf) -> None:
+    def submit_group(
+        self, shapes: Iterable[Shape], strategy: str, duration_s: float = inf, job: str = ""
+    ) -> None:
+        shapes = tuple(shapes)
+        kind = self._kinds.setdefault((strategy, shapes), len(self._kinds))
         self._serial += 1
         name = f"{self._serial:036x}"
         together, apart = (
@@ -67,7 +95,7 @@ class Scheduler:
         )
         bundles = tuple(GangBundle(shape, together, apart) for shape in shapes)
         gang = Gang(f"{name}:{strategy}|PENDING", bundles)
-        self._groups[name] = _Group(gang, duration_s, self._clock.now())
+        self._groups[name] = _Group(gang, duration_s, self._clock.now(), job, kind, frozenset(shapes))
         self._changed(None)
         self._serve_groups()
 
@@ -91,10 +119,11 @@ class Scheduler:
         runs, raylet.runs = raylet.runs, {}
         for run in runs:
             self.interrupted += run.count
-            self.submit(run.shape, run.count, run.duration_s)
+            self.on_end(raylet, run, False)
+            self.submit_batches(run.shape, [(run.count, run.duration_s)], run.job, run.waited_s)
 
     def _offer(self, raylet: Raylet) -> None:
-        self._serve_groups()
+        self._serve_groups(raylet)
         for shape in list(self._queues):
             self._serve(raylet, shape)
 
@@ -103,7 +132,7 @@ class Scheduler:
         queue = self._queues[shape]
         while queue and (count := raylet.room_for(shape, queue[0].count)):
             batch = queue[0]
-            run = Run(shape, count, batch.duration_s)
+            run = Run(shape, count, batch.duration_s, job=batch.job, waited_s=batch.waited_s)
             raylet.begin(run)
             self._started(raylet, run, batch.since)
             self._counts[shape] -= count
@@ -114,17 +143,26 @@ class Scheduler:
             del self._queues[shape], self._counts[shape]
         return bool(queue)
 
-    def _serve_groups(self) -> None:
+    def _serve_groups(self, freed: Raylet | None = None) -> None:
+        tried: set[int] = set()  # if a group finds no room, nor will its like
         for name, group in list(self._groups.items()):
+            if group.kind in tried:
+                continue
+            tried.add(group.kind)
+            if freed and not any(freed.room_for(shape, 1) for shape in group.shapes):
+                continue
             raylets = list(self.raylets.values())
             choices = ([r] for r in raylets) if group.gang.bundles[0].affinity else [raylets]
             if placed := next(filter(None, (_reserve(name, group, c) for c in choices)), None):
                 del self._groups[name]
+                tried.remove(group.kind)
                 for raylet, run in placed:
                     self._started(raylet, run, group.since)
 
     def _started(self, raylet: Raylet, run: Run, since: float) -> None:
         self.waits.append((self._clock.now() - since, run.count))
+        run.waited_s += self._clock.now() - since
+        self.on_begin(raylet, run)
         if run.duration_s < inf:
             self._clock.loop.call_later(run.duration_s, self._finish, raylet, run)
         self._changed(raylet)
@@ -132,6 +170,7 @@ class Scheduler:
     def _finish(self, raylet: Raylet, run: Run) -> None:
         if run in raylet.runs:
             raylet.end(run, self._clock.now())
+            self.on_end(raylet, run, True)
             self._changed(raylet)
             self._offer(raylet)
 
@@ -139,13 +178,16 @@ class Scheduler:
 def _reserve(name: str, group: _Group, raylets: list[Raylet]) -> list[tuple[Raylet, Run]]:
     """All of the bundles, or none."""
     placed: list[tuple[Raylet, Run]] = []
+    position = 0  # with bundles of one shape, the nodes before it have no room
     for bundle in group.gang.bundles:
         taken = {raylet for raylet, _ in placed} if bundle.anti_affinity else ()
-        home = next((r for r in raylets if r not in taken and r.room_for(bundle.shape, 1)), None)
+        rest = islice(enumerate(raylets), position if len(group.shapes) == 1 else 0, None)
+        fitting = ((n, r) for n, r in rest if r.room_for(bundle.shape, 1) and r not in taken)
+        position, home = next(fitting, (0, None))
         if home is None:
             for raylet, run in placed:
                 raylet.end(run, raylet.idle_since)
             return []
-        placed.append((home, Run(bundle.shape, 1, group.duration_s, name)))
+        placed.append((home, Run(bundle.shape, 1, group.duration_s, name, job=group.job)))
         home.begin(placed[-1][1])
     return placed

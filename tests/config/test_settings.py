@@ -79,8 +79,8 @@ def test_readonly_and_kuberay_need_only_their_type(monkeypatch):
     assert settings_from_document({"provider": {"type": "kuberay"}}).cluster_name == "from-the-pod"
 
 
-@pytest.mark.parametrize(("written", "disabled"), [("", True), ("false", False)])
-def test_vsphere_leaves_set_up_to_its_operator_unless_told(tmp_path, written, disabled):
+@pytest.mark.parametrize(("written", "disabled"), [("", False), ("true", True)])
+def test_on_vsphere_we_start_ray_unless_told_that_the_operator_does(tmp_path, written, disabled):
     text = f"""\
     provider: {{type: vsphere, disable_node_updaters: {written} }}
     available_node_types: {{ray.head.default: {{}}}}

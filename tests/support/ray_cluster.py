@@ -32,7 +32,7 @@ for line in sys.stdin:
 class RayCluster:
     """A context manager. Give `env` to the daemon and to anything else that joins."""
 
-    def __init__(self, env=None, head_options=("--no-monitor",)):
+    def __init__(self, env=None, head_options=("--no-monitor",), start=True):
         self.folder = Path(tempfile.mkdtemp(prefix="t", dir="/tmp"))  # short, for Ray's sockets
         self.env = private_environment(self.folder) | (env or {})
         self.env["PATH"] = f"{PYTHON.parent}{os.pathsep}{self.env['PATH']}"
@@ -40,11 +40,13 @@ class RayCluster:
         self.address, self.ip = self.head.address, LOOPBACK
         self.provider = {"type": "process", "directory": str(self.folder)}
         self._head_options = head_options
+        self._start = start
         self._drivers = []
 
     def __enter__(self):
         try:
-            self.head.start(self._head_options)
+            if self._start:
+                self.start_head()
         except BaseException:
             self.__exit__()
             raise
@@ -57,9 +59,12 @@ class RayCluster:
         self.head.stop()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def start_head(self):
+        self.head.start(self._head_options)
+
     def restart_head(self):
         self.head.stop()
-        self.head.start(self._head_options)
+        self.start_head()
 
     def machines(self):
         """The `process` provider's instances."""

@@ -19,7 +19,13 @@ from tests.support.rules import Rules
 def virtual(test):
     @functools.wraps(test)
     def run(*args, **kwargs):
-        structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+        structlog.configure(
+            wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR),
+            processors=[
+                structlog.processors.format_exc_info,
+                structlog.processors.KeyValueRenderer(),
+            ],
+        )
         try:
             return run_virtually(test(*args, **kwargs))
         finally:

@@ -1,0 +1,1 @@
+"""What a workload would cost under a config: `autoscalerd simulate`."""

@@ -1,0 +1,49 @@
+"""When each job's tasks arrive, and how long they take. No config has a say in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count, takewhile
+from random import Random
+
+from autoscalerd.whatif.workload import Job, Workload
+
+MOST_DURATIONS = 16  # of one arrival: tasks that end together are simulated together
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    at: float
+    job: str
+    batches: tuple[tuple[int, float], ...]  # how many tasks take how many seconds
+
+
+def draw_arrivals(workload: Workload) -> list[Arrival]:
+    arrivals: list[Arrival] = []
+    for name, job in workload.jobs.items():
+        rng = Random(f"{workload.seed} job {name}")  # so that editing one job moves no other
+        times = list(_times(job, job.end(workload.length), rng))
+        arrivals += (Arrival(at, name, _batches(job, rng)) for at in times)
+    return sorted(arrivals, key=lambda arrival: arrival.at)
+
+
+def _times(job: Job, end: float, rng: Random) -> Iterator[float]:
+    if job.every:
+        yield from takewhile(lambda at: at < end, count(job.at, job.every))
+    elif job.per_hour:
+        at = job.at
+        while (at := at + rng.expovariate(job.per_hour) * 3600) < end:
+            yield at
+    else:
+        yield job.at
+
+
+def _batches(job: Job, rng: Random) -> tuple[tuple[int, float], ...]:
+    shortest, longest = job.duration
+    parts = 1 if job.placement_group or shortest == longest else min(job.count, MOST_DURATIONS)
+    size, larger = divmod(job.count, parts)
+    # One draw from each slice of the range, so that a few stand well for many.
+    shares = [(n + rng.random()) / parts for n in rng.sample(range(parts), parts)]
+    return tuple(
+        (size + (n < larger), shortest + share * (longest - shortest))
+        for n, share in enumerate(shares)
+    )

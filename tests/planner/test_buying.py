@@ -1,0 +1,217 @@
+from dataclasses import replace
+
+import pytest
+
+from autoscalerd.model.demand import Topology
+from autoscalerd.model.selectors import parse_selector
+from autoscalerd.model.snapshot import Backoff, Phase
+from autoscalerd.planner import plan
+from tests.planner.problems import (
+    NOW,
+    SOLD_OUT,
+    gang,
+    kind,
+    node,
+    problem,
+    shape,
+    solve,
+    unmet,
+    want,
+)
+
+SMALL = kind("small", 0.10, {"CPU": 2})
+LARGE = kind("large", 0.32, {"CPU": 8})
+GPU = kind("gpu", 1.0, {"CPU": 8, "GPU": 2})
+CPU = {"CPU": 1}
+
+
+def launches(*arguments, **options):
+    return solve(*arguments, **options).launch_counts()
+
+
+@pytest.mark.parametrize(
+    ("tasks", "expected"),
+    [
+        (1, {"small": 1}),
+        (6, {"small": 3}),
+        (7, {"large": 1}),
+        (8002, {"large": 1000, "small": 1}),
+    ],
+)
+def test_it_buys_at_the_lowest_total_price(tasks, expected):
+    assert launches([SMALL, LARGE], want(tasks, CPU)) == expected
+
+
+@pytest.mark.parametrize("requests", [[want(16, CPU)], [want(800, CPU), want(400, {"CPU": 2})]])
+def test_at_an_equal_price_it_buys_the_fewest_nodes(requests):
+    assert set(launches([SMALL, replace(LARGE, price_per_hour=0.4)], *requests)) == {"large"}
+
+
+def test_priority_beats_price_until_its_type_runs_out():
+    dear = replace(SMALL, price_per_hour=9, priority=1, max_workers=2)
+    assert launches([dear, LARGE], want(12, CPU)) == {"small": 2, "large": 1}
+
+
+def test_without_every_price_types_are_weighed_by_their_resources():
+    free_of_charge = replace(LARGE, price_per_hour=0.0)
+    assert launches([replace(SMALL, price_per_hour=None), free_of_charge], want(2, CPU)) == {
+        "small": 1
+    }
+
+
+def test_live_nodes_come_first_then_those_on_their_way():
+    nodes = [node(SMALL, "coming", phase=Phase.BOOTING), node(LARGE, "live", free={"CPU": 3})]
+    result = solve([SMALL, LARGE], want(4, CPU), nodes=nodes)
+    assert result.on_existing == {"live": {"request/0": 3}, "coming": {"request/0": 1}}
+    assert not result.launches
+
+
+def test_a_node_that_the_work_shuns_is_not_counted_on():
+    nodes = [node(LARGE, free={"CPU": 3}, shunned_by=frozenset([shape(CPU)]))]
+    assert launches([SMALL, LARGE], want(1, CPU), nodes=nodes) == {"small": 1}
+
+
+def test_a_backed_off_type_gives_way_until_its_time_is_up():
+    assert launches([SMALL, LARGE], want(1, CPU), backoffs={"small": SOLD_OUT}) == {"large": 1}
+    result = solve([SMALL], want(1, CPU), backoffs={"small": SOLD_OUT})
+    assert unmet(result) == {"request/0": (1, "backed_off")}
+    assert "InsufficientInstanceCapacity" in result.unmet[0].reason.detail
+    over = {"small": Backoff(NOW - 1, SOLD_OUT.cause)}
+    assert plan(*problem([SMALL], want(1, CPU), backoffs=over), NOW).launches
+
+
+def test_plain_work_never_causes_an_accelerator_node_but_may_ride_on_one():
+    bargain = replace(GPU, price_per_hour=0.01, priority=5)
+    result = launches([SMALL, bargain], want(27, CPU), want(1, {"GPU": 1, "CPU": 1}))
+    assert result == {"gpu": 1, "small": 10}
+
+
+def test_plain_work_waits_for_its_own_types_rather_than_buy_an_accelerator():
+    result = solve([replace(SMALL, max_workers=1), GPU], want(5, CPU))
+    assert (result.launch_counts(), unmet(result)) == (
+        {"small": 1},
+        {"request/0": (3, "max_workers")},
+    )
+    assert result.unmet[0].turned_down["gpu"].code == "accelerator_reserved"
+
+
+def test_plain_work_that_only_an_accelerator_node_can_run_gets_one():
+    assert launches([SMALL, GPU], want(1, {"CPU": 6})) == {"gpu": 1}
+
+
+@pytest.mark.parametrize(
+    ("fractions", "nodes"),
+    [({0.25: 8}, 1), ({0.25: 9}, 2), ({0.4: 5}, 2), ({0.6: 3}, 2), ({0.6: 20, 0.4: 20}, 10)],
+)
+def test_a_fraction_of_a_gpu_must_fit_on_one_device(fractions, nodes):
+    requests = [want(count, {"GPU": part}) for part, count in fractions.items()]
+    assert launches([GPU], *requests) == {"gpu": nodes}
+
+
+def test_a_zero_amount_asks_for_nothing_and_an_empty_bundle_still_needs_its_labels():
+    ssd = replace(LARGE, labels={"disk": "ssd"})
+    assert launches([SMALL, GPU], want(1, {"CPU": 1, "GPU": 0})) == {"small": 1}
+    assert launches([SMALL, ssd], want(500, {"CPU": 0}, {"disk": "ssd"})) == {"large": 1}
+
+
+def test_fallback_selectors_are_tried_in_order_whatever_they_cost():
+    types = [
+        replace(SMALL, labels={"zone": "b"}),
+        replace(LARGE, labels={"zone": "a"}, max_workers=1),
+    ]
+    selectors = {"zone": "nowhere"}, {"zone": "a"}, {"zone": "!a"}
+    assert launches(types, want(1, CPU, *selectors)) == {"large": 1}
+    assert launches(types, want(10, CPU, *selectors)) == {"large": 1, "small": 1}
+    assert not launches(types, want(1, CPU, *selectors), nodes=[node(types[0], idle_s=0)])
+
+
+def test_work_for_one_node_or_inside_a_group_buys_nothing():
+    inside = want(3, {f"CPU_group_{'a' * 36}": 1})
+    pinned = [want(1, {"node:10.0.0.1": 0.01}), want(1, CPU, {"ray.io/node-id": "abc"})]
+    result = solve([SMALL], inside, *pinned)
+    assert unmet(result) == {"request/1": (1, "pinned"), "request/2": (1, "pinned")}
+    assert not result.launches and not result.infeasible.shapes
+
+
+def test_every_node_has_one_of_each_implicit_resource():
+    replica = {"CPU": 1, "node:__internal_implicit_resource_app": 0.5}
+    assert launches([LARGE], want(5, replica)) == {"large": 3}
+
+
+def test_a_damped_shape_is_bought_for_only_up_to_its_limit():
+    result = solve([SMALL], want(100, CPU), nodes=[node(SMALL, idle_s=0)], damped={shape(CPU): 4})
+    assert (result.launch_counts(), unmet(result)) == ({"small": 2}, {"request/0": (94, "damped")})
+
+
+def test_strict_groups_get_one_node_or_one_for_each_bundle():
+    bundles = [shape(CPU)] * 3
+    assert launches([SMALL, LARGE], gangs=[gang("STRICT_SPREAD", *bundles)]) == {"small": 3}
+    assert launches([SMALL, LARGE], gangs=[gang("STRICT_PACK", *bundles)]) == {"large": 1}
+    assert launches([SMALL, LARGE], gangs=[gang("PACK", *bundles)]) == {"small": 2}
+
+
+def test_strict_pack_counts_fractions_by_device():
+    result = solve([GPU], gangs=[gang("STRICT_PACK", *[shape({"GPU": 0.6})] * 3)])
+    assert unmet(result) == {"gang/0": (1, "infeasible")}
+
+
+def test_a_rescheduled_bundle_avoids_its_groups_other_nodes():
+    group = gang("STRICT_SPREAD", shape(CPU))
+    held = node(LARGE, free={"CPU": 7}, group_labels=frozenset([group.bundles[0].anti_affinity]))
+    assert launches([SMALL, LARGE], gangs=[group], nodes=[held]) == {"small": 1}
+
+
+def test_a_group_gets_all_its_nodes_or_none():
+    groups = [gang("STRICT_SPREAD", *[shape({"CPU": 2})] * 2) for _ in range(2)]
+    result = solve([replace(SMALL, max_workers=3)], gangs=groups)
+    assert (result.launch_counts(), unmet(result)) == ({"small": 2}, {"gang/1": (1, "max_workers")})
+
+
+def test_a_topology_group_gets_the_cheapest_domain_that_can_hold_all_of_it():
+    racks = [
+        kind(name, price, {"CPU": 2}, labels={"rack": name}, max_workers=most)
+        for name, price, most in (("a", 0.1, 1), ("b", 0.2, 5), ("c", 0.3, 5))
+    ]
+    bundles = [shape({"CPU": 2})] * 3
+
+    def bought(selector, **options):
+        topology = Topology("rack", parse_selector(selector))
+        return launches(
+            [*racks, LARGE], gangs=[gang("PACK", *bundles, topology=topology)], **options
+        )
+
+    assert bought({}) == {"b": 3}
+    assert bought({"rack": "!b"}) == {"c": 3}
+    assert bought({}, nodes=[node(racks[2], idle_s=0), node(racks[2], idle_s=0)]) == {"c": 1}
+
+
+def test_the_floor_overlaps_work_and_counts_busy_capacity():
+    assert launches([SMALL], want(4, CPU), floor=[want(6, CPU)]) == {"small": 3}
+    assert launches([SMALL], floor=[want(6, CPU)], nodes=[node(SMALL), node(SMALL)]) == {"small": 1}
+
+
+def test_headroom_is_kept_free_beyond_the_work():
+    result = solve([SMALL], want(2, CPU), nodes=[node(SMALL)], limits={"headroom": (want(3, CPU),)})
+    assert {launch.reason.code: launch.count for launch in result.launches} == {
+        "demand": 1,
+        "headroom": 2,
+    }
+
+
+def test_a_multi_host_type_is_bought_whole_and_weighed_whole():
+    pod = kind("pod", 0.05, {"CPU": 2}, hosts=4, max_workers=7)
+    assert launches([pod], want(1, CPU)) == {"pod": 4}
+    assert launches([pod], want(100, CPU)) == {"pod": 4}
+    assert launches([pod, SMALL], want(1, CPU)) == {"small": 1}
+
+
+def test_only_what_nothing_could_ever_run_is_reported_to_ray_as_infeasible():
+    huge, wrong_label = want(1, {"CPU": 64}), want(1, {"CPU": 3}, {"team": "x"})
+    types = [replace(SMALL, max_workers=0), LARGE]
+    assert solve(types, huge, wrong_label).infeasible.shapes == (wrong_label.shape, huge.shape)
+    # Ray would fail this other work too, since it matches by resources alone.
+    assert solve(types, huge, wrong_label, want(1, {"CPU": 3})).infeasible.shapes == (huge.shape,)
+    # A raylet measures its own memory, and limits and shortages pass.
+    doubtful = [want(1, {"memory": 2**30}), want(1, CPU, {"ray.io/availability-zone": "a"})]
+    result = solve(types, *doubtful, want(1, CPU), backoffs={"large": SOLD_OUT})
+    assert len(result.unmet) == 3 and not result.infeasible.shapes
