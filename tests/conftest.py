@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 PREFIXES = ("RAY_", "AWS_", "ALIBABA_", "OCI_", "KUBE", "AUTOSCALERD_")
 for name in list(os.environ):
     if name.startswith(PREFIXES) and not name.startswith("AUTOSCALERD_TEST_"):
@@ -12,3 +14,11 @@ os.environ.update(
     ALIBABA_CLOUD_ECS_METADATA_DISABLED="true",
     RAY_USAGE_STATS_ENABLED="0",
 )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In parallel, a file's tests stay together, and there is one Ray cluster at a time."""
+    for item in items:
+        group = "ray" if item.get_closest_marker("ray") else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
