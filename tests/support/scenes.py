@@ -47,3 +47,9 @@ def metric(daemon, name, **labels):
     families = text_string_to_metric_families(daemon.get("/metrics")[1])
     samples = (sample for family in families for sample in family.samples if sample.name == name)
     return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def let_it_run(daemon, gcs, reads=15):
+    """Gives the daemon the chance to do what it should not."""
+    enough = gcs.calls["GetClusterResourceState"] + reads
+    daemon.wait_for(lambda: gcs.calls["GetClusterResourceState"] >= enough, "some more rounds")

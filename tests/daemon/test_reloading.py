@@ -1,0 +1,50 @@
+import signal
+
+import pytest
+
+from tests.support.daemon import Daemon
+from tests.support.scenes import CPUS, aliyun_file, metric
+
+
+@pytest.fixture
+def daemon(tmp_path, gcs, cloud):
+    with Daemon(tmp_path, gcs.address, aliyun_file(cloud, max_workers=1)) as daemon:
+        yield daemon.wait_until_ready()
+
+
+def reloads(daemon):
+    return sum(event["reason"]["code"] == "config_loaded" for event in daemon.events("notice"))
+
+
+def test_an_edit_takes_effect_and_sighup_reads_the_file_again(daemon, gcs, cloud):
+    gcs.set_demand((CPUS, 3))
+    daemon.wait_for(lambda: len(cloud.vms) == 1)
+    daemon.write_config(aliyun_file(cloud, max_workers=3))
+    daemon.wait_for(lambda: len(cloud.vms) == 3 and reloads(daemon) == 1)
+
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.wait_for(lambda: reloads(daemon) == 2)
+
+
+def test_a_bad_edit_is_shown_everywhere_and_scaling_goes_on(daemon, gcs, cloud):
+    def rejected_for(words):
+        daemon.wait_for(lambda: words in daemon.problems().get("config_rejected", ""), words)
+        daemon.wait_for(lambda: words in daemon.log())
+        assert words in str(daemon.status()["health"]["problems"])
+        assert metric(daemon, "autoscalerd_problem", reason="config_rejected") == 1
+
+    daemon.write_config(aliyun_file(cloud, max_wrokers=9))
+    rejected_for("max_wrokers: unknown key; did you mean max_workers?")
+    gcs.set_demand((CPUS, 3))
+    daemon.wait_for(lambda: cloud.vms)
+    assert daemon.get("/readyz")[0] == 200
+
+    daemon.write_config(aliyun_file(cloud, cluster_name="another"))
+    rejected_for("cluster_name: cannot change without a restart")
+    daemon.config_path.unlink()
+    rejected_for("No such file")
+    assert len(cloud.vms) == 1
+
+    daemon.write_config(aliyun_file(cloud, max_workers=2))
+    daemon.wait_for(lambda: len(cloud.vms) == 2 and not daemon.problems())
+    assert metric(daemon, "autoscalerd_problem", reason="config_rejected") == 0
