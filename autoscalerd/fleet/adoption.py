@@ -1,12 +1,11 @@
 """Decides whose a listed instance is, and where in its life one of ours has got to."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from autoscalerd.fleet.clock import Clock
 from autoscalerd.fleet.journal import Journal, JournalError
 from autoscalerd.fleet.lifecycle import Worker
-from autoscalerd.fleet.listing import Listing
 from autoscalerd.fleet.matching import RayIndex
 from autoscalerd.fleet.roster import Roster
 from autoscalerd.model import tags as tag
@@ -25,11 +24,13 @@ class Adopter:
         self._journal = journal
         self._clock = clock
 
-    def adopt(self, listing: Listing, ray: RayIndex, capabilities: Capabilities) -> None:
+    def adopt(
+        self, instances: Iterable[Instance], ray: RayIndex, capabilities: Capabilities
+    ) -> None:
         name = self._roster.catalog.settings.cluster_name
         named = [
             instance
-            for instance in listing.instances.values()
+            for instance in instances
             if instance.id not in self._roster.workers
             and (capabilities.exclusive or instance.tags.get(tag.CLUSTER_NAME) == name)
         ]
@@ -72,7 +73,7 @@ class Adopter:
             stage=_stage_of(
                 instance, never_ran=bool(owner) and not we_stopped_it and not _ran(status)
             ),
-            since=now,
+            since=now - self._age_s(instance),
             started_at=now,
             written_at=now,
             bought=self._reason_for(instance),
@@ -88,6 +89,13 @@ class Adopter:
         is_expected = worker.bought is not FOUND or capabilities.supplies_node_types
         if worker.stage is not Stage.TERMINATING and not is_expected:
             self._roster.record(EventKind.ADOPT, worker.bought, worker.node_type, worker.id)
+
+    def _age_s(self, instance: Instance) -> float:
+        """The cloud says when an instance started, but not when it began to stop."""
+        is_up = instance.state in (InstanceState.PENDING, InstanceState.RUNNING)
+        if not is_up or instance.launched_at is None:
+            return 0.0
+        return max(0.0, self._clock.wall() - instance.launched_at)
 
     def _reason_for(self, instance: Instance) -> Reason:
         with suppress(JournalError):

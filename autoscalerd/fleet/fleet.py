@@ -119,7 +119,7 @@ class Fleet:
         self._launcher.ray = ray
         is_new, self._listing = listing is not self._listing, listing
         if is_new:
-            self._adopter.adopt(listing, ray, self._cloud.capabilities)
+            self._adopter.adopt(listing.recently_shown(), ray, self._cloud.capabilities)
         self._tracker.see_ray(ray, replaced_ids)
         if is_new:
             self._tracker.see_listing(listing)

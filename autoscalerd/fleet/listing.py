@@ -22,6 +22,12 @@ class Listing:
     started_at: float
     finished_at: float
     covers: float  # every write that ended before this moment shows in it
+    # Left out for less time than a list may lag: each as last shown, and since when.
+    missing: Mapping[str, tuple[Instance, float]]
+
+    def recently_shown(self) -> list[Instance]:
+        """One list can be partial, and may be the only one that a new fleet has seen."""
+        return [*self.instances.values(), *(instance for instance, _ in self.missing.values())]
 
 
 class Lister:
@@ -72,9 +78,23 @@ class Lister:
             self.failure = error
             return
         covers = started - self._cloud.capabilities.listing_lag_s
-        self.latest = Listing({i.id: i for i in instances}, started, self._clock.now(), covers)
+        listed = {instance.id: instance for instance in instances}
+        missing = self._lately_missing(listed, started, covers)
+        self.latest = Listing(listed, started, self._clock.now(), covers, missing)
         self.failure = None
         self.on_listing()
+
+    def _lately_missing(
+        self, listed: Mapping[str, Instance], started: float, covers: float
+    ) -> dict[str, tuple[Instance, float]]:
+        if self.latest is None:
+            return {}
+        known = {i.id: (i, started) for i in self.latest.instances.values() if not i.placeholder}
+        return {
+            instance.id: (instance, since)
+            for instance, since in (*known.values(), *self.latest.missing.values())
+            if instance.id not in listed and since > covers
+        }
 
     def _intervals(self) -> tuple[float, float]:
         capabilities = self._cloud.capabilities

@@ -87,8 +87,14 @@ class Tracker:
             or (worker.stage is Stage.STOPPING and not worker.adopted)
         )
         if not stays:
+            was_found_running, since = (
+                worker.adopted and worker.stage is Stage.BOOTING,
+                worker.since,
+            )
             self._on_join(worker)
             self._roster.move(worker, Stage.RUNNING)
+            if was_found_running:
+                worker.since = since
         if worker.stage is Stage.RUNNING and node.status is RayStatus.DRAINING:
             self._roster.move(worker, Stage.DRAINING, _DRAINED_ELSEWHERE)
 

@@ -140,8 +140,8 @@ def _show_raylet(row: NodeStatus, node: RayNode) -> None:
 
 def _activity(node: RayNode) -> str:
     """Ray keeps the last activity's text after a node turns idle."""
-    is_current = node.activity and node.status is not RayStatus.IDLE
-    return f" ({'; '.join(node.activity)})" if is_current else ""
+    phrases = sorted(filter(None, (phrase.strip().rstrip(".") for phrase in node.activity)))
+    return f" ({'; '.join(phrases)})" if phrases and node.status is not RayStatus.IDLE else ""
 
 
 def _quantities(amounts: Amounts) -> dict[str, float]:
