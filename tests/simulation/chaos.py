@@ -251,5 +251,6 @@ if __name__ == "__main__":
         except Exception as error:
             failed += 1
             print(f"seed {seed}: {error!r}"[:1500], flush=True)
-    print(f"{failed} of {last - first + 1} seeds failed")
+        if seed == last or (seed - first) % 100 == 99:
+            print(f"{failed} of {seed - first + 1} seeds failed", flush=True)
     sys.exit(bool(failed))
