@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import sys
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -54,6 +56,7 @@ def command(
     """Scale the cluster until stopped. With no cluster file, only watch it."""
     # gRPC's handlers would log at each fork, and no child of ours uses it.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    _import_structlog_without_rich()
     from autoscalerd.daemon.loading import or_head_copy
     from autoscalerd.daemon.running import RunOptions, run_daemon
     from autoscalerd.telemetry.logs import configure_logging
@@ -70,3 +73,11 @@ def command(
         record=record,
     )
     asyncio.run(run_daemon(options))
+
+
+def _import_structlog_without_rich() -> None:
+    """It would load rich, at 4 MiB, for a kind of traceback that we never print."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        import_module("structlog")
+        del sys.modules["rich"]

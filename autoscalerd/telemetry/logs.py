@@ -2,9 +2,20 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 import structlog
 from structlog.typing import Processor
+
+
+class _Lossy(structlog.WriteLogger):
+    """A full disk or a closed pipe costs a line of the log, and must not stop the scaling."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = critical = exception = msg
 
 
 def configure_logging(level: str = "info") -> None:
@@ -16,10 +27,11 @@ def configure_logging(level: str = "info") -> None:
         structlog.processors.TimeStamper("%H:%M:%S" if on_terminal else "iso", utc=not on_terminal),
         *_renderers(on_terminal),
     ]
+    logger = _Lossy(sys.stderr)
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(threshold),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: logger,
     )
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(

@@ -2,8 +2,7 @@
 
 from autoscalerd.providers.aws.client import AwsClient, Json
 from autoscalerd.providers.errors import Misconfigured
-
-_MEMORY_FOR_TASKS = 0.7  # the rest is the object store's
+from autoscalerd.providers.hardware import ray_memory
 
 
 async def detect_resources(ec2: AwsClient, launch: Json) -> dict[str, float]:
@@ -14,7 +13,7 @@ async def detect_resources(ec2: AwsClient, launch: Json) -> dict[str, float]:
     found = reply["InstanceTypes"][0]
     return {
         "CPU": _cpus(found["VCpuInfo"], launch.get("CpuOptions", {})),
-        "memory": int(found["MemoryInfo"]["SizeInMiB"] * 2**20 * _MEMORY_FOR_TASKS),
+        "memory": ray_memory(found["MemoryInfo"]["SizeInMiB"] / 1024),
         **_accelerators(found),
     }
 
