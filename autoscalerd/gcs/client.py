@@ -8,7 +8,7 @@ from itertools import count
 import structlog
 
 from autoscalerd.gcs import wire_pb2 as wire
-from autoscalerd.gcs.connection import AUTOSCALER, NODE_INFO, Connection
+from autoscalerd.gcs.connection import AUTOSCALER, NODE_INFO, Connection, parse
 from autoscalerd.gcs.decode import decode_legacy_floor, decode_state
 from autoscalerd.gcs.encode import encode_config, encode_report
 from autoscalerd.gcs.protocol import GcsError, Reading
@@ -79,13 +79,13 @@ class GcsClient:
         raw = await self._connection.call_raw(AUTOSCALER + method, wire.Empty(), _READ_TIMEOUT_S)
         call_s = time.monotonic() - started
         if is_full:
-            status = wire.GetClusterStatusReply.FromString(raw)
+            status = parse(wire.GetClusterStatusReply, raw)
             message = status.cluster_resource_state
             self._see_report(status)
             await self._read_legacy_floor(has_floor=bool(message.cluster_resource_constraints))
             memory.fully_read_at = started
         else:
-            message = wire.GetClusterResourceStateReply.FromString(raw).cluster_resource_state
+            message = parse(wire.GetClusterResourceStateReply, raw).cluster_resource_state
         return Reading(self._with_latest_floor(decode_state(message)), call_s)
 
     async def drain_idle(self, node: RayNode, message: str) -> str | None:

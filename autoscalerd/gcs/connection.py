@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 import grpc
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
 from autoscalerd.gcs import credentials
 from autoscalerd.gcs import wire_pb2 as wire
@@ -39,7 +39,7 @@ class Connection:
         self._cluster_id = ""
         self._channel: grpc.aio.Channel | None = None
 
-    async def connect(self) -> str:
+    async def connect(self, timeout_s: float = TIMEOUT_S) -> str:
         """Returns the cluster id, which goes with every later call."""
         await self.aclose()  # certificates may have been renewed
         tls = credentials.tls_credentials()
@@ -51,13 +51,13 @@ class Connection:
         mode, self._cluster_id = credentials.auth_mode(), ""
         self.token = credentials.read_token() if mode == "token" else None
         try:
-            return await self._learn_cluster_id()
+            return await self._learn_cluster_id(timeout_s)
         except _Unauthenticated:
             if mode:
                 raise
         # A head without auth refuses a token, so one is sent only when it is asked for.
         self.token = credentials.read_token()
-        return await self._learn_cluster_id()
+        return await self._learn_cluster_id(timeout_s)
 
     async def aclose(self) -> None:
         if self._channel:
@@ -67,7 +67,7 @@ class Connection:
     async def call(
         self, method: str, request: Message, reply: type[Reply], timeout_s: float = TIMEOUT_S
     ) -> Reply:
-        return reply.FromString(await self.call_raw(method, request, timeout_s))
+        return parse(reply, await self.call_raw(method, request, timeout_s))
 
     async def call_raw(self, method: str, request: Message, timeout_s: float = TIMEOUT_S) -> bytes:
         if self._channel is None or not self._cluster_id:
@@ -93,10 +93,10 @@ class Connection:
         _check(reply.status)
         return reply.added
 
-    async def _learn_cluster_id(self) -> str:
+    async def _learn_cluster_id(self, timeout_s: float) -> str:
         assert self._channel
-        raw = await self._send(self._channel, NODE_INFO + "GetClusterId", wire.Empty(), TIMEOUT_S)
-        reply = wire.GetClusterIdReply.FromString(raw)
+        raw = await self._send(self._channel, NODE_INFO + "GetClusterId", wire.Empty(), timeout_s)
+        reply = parse(wire.GetClusterIdReply, raw)
         _check(reply.status)
         self._cluster_id = reply.cluster_id.hex()
         return self._cluster_id
@@ -132,6 +132,13 @@ class Connection:
         if details.startswith("InvalidAuthToken"):
             return f"refused our auth token; put the head's in {credentials.TOKEN_SOURCES}"
         return "runs without auth and refuses a token; set RAY_AUTH_MODE=disabled"
+
+
+def parse(reply: type[Reply], raw: bytes) -> Reply:
+    try:
+        return reply.FromString(raw)
+    except DecodeError as error:
+        raise GcsError(f"the GCS sent a reply that cannot be read: {error}") from error
 
 
 def _check(status: wire.GcsStatus) -> None:

@@ -16,6 +16,7 @@ _STATUSES = {
     wire.DRAINING: RayStatus.DRAINING,
 }
 _NO_GROUPS = frozenset[str]()
+_MOST = 1e15
 
 
 def decode_state(state: wire.ClusterResourceState) -> ClusterState:
@@ -34,8 +35,8 @@ def decode_legacy_floor(value: bytes | None) -> tuple[Request, ...]:
     """Drivers that do not know of the v2 flag write a JSON list of bundles."""
     try:
         counts = Counter(tuple(bundle.items()) for bundle in json.loads(value or b"[]"))
-        return tuple(Request(Shape.of(dict(bundle)), count) for bundle, count in counts.items())
-    except (ValueError, TypeError, AttributeError, OverflowError):
+        return tuple(Request(Shape.of(_asked(dict(bundle))), n) for bundle, n in counts.items())
+    except (ValueError, TypeError, AttributeError, RecursionError):
         return ()  # anyone may write the key, and nonsense in it must not stop the scaling
 
 
@@ -67,7 +68,12 @@ def _request(entry: wire.ResourceRequestByCount) -> Request:
 
 
 def _shape(request: wire.ResourceRequest) -> Shape:
-    return Shape.of(request.resources_bundle, map(_selector, request.label_selectors))
+    return Shape.of(_asked(request.resources_bundle), map(_selector, request.label_selectors))
+
+
+def _asked(bundle: Mapping[str, float]) -> dict[str, float]:
+    # The GCS stores whatever request_resources() is given: negative, infinite or NaN too.
+    return {name: min(value, _MOST) for name in bundle if (value := bundle[name]) > 0}
 
 
 def _selector(selector: wire.LabelSelector) -> Selector:

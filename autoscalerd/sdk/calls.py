@@ -18,6 +18,7 @@ from autoscalerd.sdk.status import ClusterStatus, Timing, describe_cluster
 T = TypeVar("T")
 
 DEFAULT_TIMEOUT_S = 10.0
+_LONGEST_TIMEOUT_S = 86_400
 
 
 async def request_cluster_resources(
@@ -71,10 +72,14 @@ def get_cluster_resource_state_sync(
 
 @asynccontextmanager
 async def _connected(address: str, timeout_s: float) -> AsyncIterator[Connection]:
+    if not isinstance(timeout_s, int | float) or not 0 < timeout_s <= _LONGEST_TIMEOUT_S:
+        limits = f"above 0 and at most {_LONGEST_TIMEOUT_S}"
+        raise ValueError(f"timeout must be a number of seconds, {limits}, not {timeout_s!r}")
+    address = resolve_address(address)
     try:
-        async with aclosing(Connection(resolve_address(address))) as connection:
+        async with aclosing(Connection(address)) as connection:
             async with asyncio.timeout(timeout_s):
-                await connection.connect()
+                await connection.connect(timeout_s)
                 yield connection
     except TimeoutError:
         raise GcsUnreachable(f"the GCS at {address} gave no answer in {timeout_s:g} s") from None

@@ -3,15 +3,27 @@
 import os
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
-import psutil
 import pytest
 
 from tests.support.daemon import COMMAND
 
 pytestmark = pytest.mark.ray
+
+
+def processes_with(mark):
+    """The name and HOME of each process that has inherited the mark."""
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            entries = os.fsdecode((folder / "environ").read_bytes()).split("\0")
+            environment = dict(entry.partition("=")[::2] for entry in entries)
+            if environment.get("DEMO_MARK") == mark:
+                found.append(((folder / "comm").read_text().strip(), environment["HOME"]))
+    return found
 
 
 def test_ctrl_c_leaves_no_process_and_no_file_behind():
@@ -23,12 +35,8 @@ def test_ctrl_c_leaves_no_process_and_no_file_behind():
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        start_new_session=True,
     )
-
-    def its_processes():
-        found = psutil.process_iter(["name", "environ"])
-        return [p.info for p in found if (p.info["environ"] or {}).get("DEMO_MARK") == mark]
-
     with demo:
         try:
             said = ""
@@ -36,14 +44,14 @@ def test_ctrl_c_leaves_no_process_and_no_file_behind():
                 line = demo.stdout.readline()
                 assert line, said
                 said += line
-            raylets = [found for found in its_processes() if found["name"] == "raylet"]
+            homes = [home for name, home in processes_with(mark) if name == "raylet"]
         finally:
-            demo.send_signal(signal.SIGINT)
+            os.killpg(demo.pid, signal.SIGINT)  # as a terminal does
         said += demo.communicate()[0]
 
-    assert len(raylets) >= 2
-    assert [found["name"] for found in its_processes()] == []
-    assert not Path(raylets[0]["environ"]["HOME"]).exists()
+    assert len(homes) >= 2
+    assert processes_with(mark) == []
+    assert not Path(homes[0]).exists()
     assert demo.returncode == 130
     assert "status page is at http://127.0.0.1:" in said
     assert "launch    large x 1" in said
