@@ -55,6 +55,7 @@ class Api:
     capabilities: Capabilities = LIKE_A_PUBLIC_CLOUD
     fate: Callable[[str], Fate] = lambda operation: Fate()
     lag_s: Callable[[], float] = lambda: 0.0
+    list_queue_s: Callable[[], float] = lambda: 0.0  # how long a list waits before it is made
     shows: Callable[[list[Instance]], list[Instance]] = lambda instances: instances
     setup_s: float = 5.0
     setup_fails: Callable[[Machine], bool] = lambda machine: False
@@ -82,6 +83,8 @@ class SimulatedDriver(Driver):
         return self._cloud.conditions.facts(node_type.name)
 
     async def list_instances(self) -> Sequence[Instance]:
+        if queue_s := self._api.list_queue_s():
+            await asyncio.sleep(queue_s)
         as_of = asyncio.get_running_loop().time() - self._api.lag_s()
         shown = self._api.shows(self._cloud.list_as_of(as_of))
         await self._call("list", lambda: None)

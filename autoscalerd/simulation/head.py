@@ -26,6 +26,7 @@ class SimulatedHead:
         self.floor: tuple[Request, ...] = ()
         self.demand_trails_s = 0.0  # raylets are polled one by one, so demand may trail use
         self.changed = asyncio.Event()
+        self.joins_and_deaths = 0
         self.work = Scheduler(clock, self._see_change)
         self._clock = clock
         self._rng = rng
@@ -56,6 +57,7 @@ class SimulatedHead:
         self._shown[node_id] = replace(raylet.report(), status=RayStatus.RUNNING)
         self._see_change(raylet)
         self.work.add(raylet)
+        self.joins_and_deaths += 1
         self.changed.set()
         return raylet
 
@@ -84,8 +86,10 @@ class SimulatedHead:
             self._with_idle_time(node, now) if node.status is RayStatus.IDLE else node
             for node in self._shown.values()
         ]
-        demand = Demand(self._requests, self.work.gangs(), self.floor)
-        return ClusterState((*nodes, *self._dead), demand, "simulated")
+        return ClusterState((*nodes, *self._dead), self.demand(), "simulated")
+
+    def demand(self) -> Demand:
+        return Demand(self._requests, self.work.gangs(), self.floor)
 
     def _with_idle_time(self, node: RayNode, now: float) -> RayNode:
         node.idle_s = now - self._known[node.node_id].idle_since
@@ -105,6 +109,7 @@ class SimulatedHead:
             self.work.remove(raylet)
         last = self._shown.pop(raylet.node_id)
         self._dead.append(replace(last, status=RayStatus.DEAD, total={}, available={}, labels={}))
+        self.joins_and_deaths += 1
         self.changed.set()
 
     def _see_change(self, raylet: Raylet | None) -> None:

@@ -50,6 +50,14 @@ class World:
         for daemon in self.daemons:
             daemon.reconciler.reconfigure(settings)
 
+    async def pause(self, reconciler: Reconciler, seconds: float) -> None:
+        """Between two rounds of a daemon that asks for `seconds`."""
+        await asyncio.sleep(max(seconds, self.step_s()))
+        if self.doze_s and reconciler.is_at_ease:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self.doze_s):
+                    await self.head.changed.wait()
+
     async def aclose(self) -> None:
         for daemon in list(self.daemons):
             await daemon.stop()
@@ -73,7 +81,7 @@ class SimulatedDaemon:
             ),
             make_setup=self._make_setup,
             run_planner=_run_planner,
-            pause=self._pause,
+            pause=lambda seconds: world.pause(self.reconciler, seconds),
             dry_run=dry_run,
         )
         self.reconciler = Reconciler(world.settings, surroundings)
@@ -93,14 +101,6 @@ class SimulatedDaemon:
 
     async def _make_setup(self, settings: Settings, head: Head) -> WorkerSetup:
         return SimulatedSetup(self._world.cloud, self._world.api, self.wire)
-
-    async def _pause(self, seconds: float) -> None:
-        world = self._world
-        await asyncio.sleep(max(seconds, world.step_s()))
-        if world.doze_s and self.reconciler.is_at_ease:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(world.doze_s):
-                    await world.head.changed.wait()
 
 
 async def _run_planner(snapshot: Snapshot, policy: Policy, now: float) -> Plan:

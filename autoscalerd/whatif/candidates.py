@@ -43,7 +43,9 @@ def prepare(name: str, settings: Settings, workload: Workload) -> Candidate:
             raise ConfigError(problems)
     except ConfigError as error:
         raise ConfigError(replace(problem, file=name) for problem in error.problems) from None
-    return Candidate(name, settings, facts, policy, replace(capabilities, supplies_node_types=False))
+    return Candidate(
+        name, settings, facts, policy, replace(capabilities, supplies_node_types=False)
+    )
 
 
 def _obstacles(policy: Policy, capabilities: Capabilities) -> Iterator[Problem]:

@@ -15,13 +15,14 @@ class Level:
     """A whole amount that changes over time, and the area under it."""
 
     def __init__(self) -> None:
-        self.value = 0
+        self.value = self.peak = 0
         self._area = 0.0
         self._since = 0.0
 
     def add(self, change: int, now: float) -> None:
         self._area, self._since = self.area(now), now
         self.value += change
+        self.peak = max(self.peak, self.value)
 
     def area(self, now: float) -> float:
         return self._area + self.value * (now - self._since)
@@ -30,7 +31,7 @@ class Level:
 class Ledger:
     def __init__(self, now: Callable[[], float]) -> None:
         self.nodes: defaultdict[str, Level] = defaultdict(Level)  # billed, by type
-        self.node_count = self.peak_nodes = 0
+        self.all_nodes = Level()
         self.starts: Counter[str] = Counter()  # launches and restarts, by type
         self.waiting = Level()
         self.interrupted: Counter[str] = Counter()  # by job, as is the next
@@ -44,8 +45,7 @@ class Ledger:
     def bill(self, node_type: str, change: int) -> None:
         self.nodes[node_type].add(change, self._now())
         self.starts[node_type] += change > 0
-        self.node_count += change
-        self.peak_nodes = max(self.peak_nodes, self.node_count)
+        self.all_nodes.add(change, self._now())
 
     def arrived(self, count: int) -> None:
         self.waiting.add(count, self._now())
@@ -72,11 +72,13 @@ class Ledger:
 class BillingCloud(SimulatedCloud):
     def __init__(self, head: SimulatedHead, clock: VirtualClock, ledger: Ledger) -> None:
         super().__init__(head, clock)
+        self.changed_at = 0.0
         self._ledger = ledger
         self._billed: set[Machine] = set()
 
     def change(self, machine: Machine, **fields: Any) -> None:
         super().change(machine, **fields)
+        self.changed_at = self._clock.now()
         if machine.is_billed != (machine in self._billed):
             self._billed ^= {machine}
             self._ledger.bill(machine.node_type.name, 1 if machine.is_billed else -1)

@@ -1,4 +1,4 @@
-"""Lengths of time as a workload file writes them: `90`, `15m`, or a range such as `[1m, 2h]`."""
+"""Lengths of time as a workload file writes them: `90s`, `15m`, or a range such as `[1m, 2h]`."""
 
 import re
 from typing import Annotated
@@ -7,14 +7,15 @@ from pydantic import AfterValidator, BeforeValidator
 
 LONGEST_S = 31 * 86_400
 
-_UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
-_TIME = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,20})?) ?([smhd]?)")
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_TIME = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,20})?) ?([smhd])")
 
 
 def _seconds(written: object) -> float:
-    found = _TIME.fullmatch(str(written))
+    # A unit is required, since YAML hands `18:00` over as the number 1080.
+    found = _TIME.fullmatch("0s" if str(written) == "0" else str(written))
     if not found:
-        raise ValueError("must be a time such as 90s, 15m, 1.5h or 2d")
+        raise ValueError("must be a time with its unit, such as 90s, 15m, 1.5h or 2d")
     seconds = float(found[1]) * _UNIT_S[found[2]]
     if seconds > LONGEST_S:
         raise ValueError("must be at most 31d")

@@ -1,6 +1,7 @@
 """The workload file: what work arrives, and how the cloud behaves meanwhile."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from math import ceil
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -58,7 +59,7 @@ class Job(Section):
             raise ValueError(f"a placement group may have at most {MAX_GROUP_BUNDLES:,} bundles")
         return self
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return Shape.of(self.resources, [parse_selector(self.label_selector)])
 
@@ -116,6 +117,9 @@ class Workload(Section):
 
     def kind(self, node_type: str) -> MachineKind:
         return self.node_types.get(node_type) or MachineKind()
+
+    def is_out(self, node_type: str, now: float) -> bool:
+        return any(outage.hits(node_type) and outage.covers(now) for outage in self.outages)
 
 
 def load_workload(path: Path) -> tuple[Workload, tuple[Problem, ...]]:

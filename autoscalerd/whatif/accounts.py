@@ -1,0 +1,107 @@
+"""Turns a run's ledger into its figures."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+
+from autoscalerd.model.policy import Policy
+from autoscalerd.model.resources import UNIT
+from autoscalerd.simulation.scheduler import Scheduler
+from autoscalerd.whatif.ledger import Ledger
+from autoscalerd.whatif.results import Nodes, Tasks, Timeline, percentiles
+from autoscalerd.whatif.workload import Workload
+
+STEPS = 144  # of the timeline: ten minutes each in a day
+
+
+class Accounts:
+    def __init__(self, ledger: Ledger, policy: Policy, workload: Workload) -> None:
+        self.step_s = workload.length / STEPS
+        self._ledger = ledger
+        self._types = {t.name: t for t in policy.node_types if t.max_workers}
+        self._jobs = list(workload.jobs)
+        asked = (name for job in workload.jobs.values() for name, _ in job.shape.resources)
+        self._resources = sorted(set(asked))
+        # Areas under each level since the start, at the end of each step.
+        self._node_s = {name: [0.0] for name in self._types}
+        self._used_s = {name: [0.0] for name in self._resources}
+        self._waited_s = [0.0]
+
+    def close_step(self, now: float) -> None:
+        for name, areas in self._node_s.items():
+            areas.append(self._ledger.nodes[name].area(now))
+        for name, areas in self._used_s.items():
+            areas.append(self._ledger.used_s(name))
+        self._waited_s.append(self._ledger.waiting.area(now))
+
+    def node_types(self) -> dict[str, Nodes]:
+        return {name: self._nodes([name], self._ledger.nodes[name].peak) for name in self._types}
+
+    def all_nodes(self) -> Nodes:
+        return self._nodes(list(self._types), self._ledger.all_nodes.peak)
+
+    def use(self) -> dict[str, float | None]:
+        paid = {name: self._weigh(self._sizes(name))[-1] for name in self._resources}
+        return {n: round(self._used_s[n][-1] / s, 4) if s else None for n, s in paid.items()}
+
+    def tasks(self, work: Scheduler) -> tuple[Tasks, dict[str, Tasks]]:
+        """Of all jobs, and of each. A task that still waits counts with its wait so far."""
+        running: defaultdict[str, Counter[float]] = defaultdict(Counter)
+        waiting: defaultdict[str, Counter[float]] = defaultdict(Counter)
+        for run in (run for raylet in work.raylets.values() for run in raylet.runs):
+            running[run.job][round(run.waited_s, 1)] += run.count
+        for job, waited_s, count in work.still_waiting():
+            waiting[job][round(waited_s, 1)] += count
+
+        def of(jobs: list[str]) -> Tasks:
+            states = [_merge(s[j] for j in jobs) for s in (self._ledger.finished, running, waiting)]
+            done, busy, queued = (state.total() for state in states)
+            interrupted = sum(self._ledger.interrupted[job] for job in jobs)
+            waits = percentiles(_merge(states))
+            return Tasks(done + busy + queued, done, busy, queued, interrupted, waits)
+
+        return of(self._jobs), {job: of([job]) for job in self._jobs}
+
+    def timeline(self) -> Timeline:
+        prices = self._prices(self._types)
+        return Timeline(
+            step_s=self.step_s,
+            nodes={name: self._means(areas) for name, areas in self._node_s.items()},
+            price_per_hour=None if prices is None else self._means(self._weigh(prices)),
+            waiting=self._means(self._waited_s),
+            capacity={n: self._means(self._weigh(self._sizes(n))) for n in self._resources},
+            used={name: self._means(areas) for name, areas in self._used_s.items()},
+        )
+
+    def _nodes(self, names: list[str], peak: int) -> Nodes:
+        prices = self._prices(names)
+        return Nodes(
+            cost=None if prices is None else round(self._weigh(prices)[-1] / 3600, 6),
+            node_hours=round(sum(self._node_s[name][-1] for name in names) / 3600, 6),
+            starts=sum(self._ledger.starts[name] for name in names),
+            peak=peak,
+        )
+
+    def _prices(self, names: Iterable[str]) -> dict[str, float] | None:
+        prices = {name: self._types[name].price_per_hour for name in names}
+        known = {name: price for name, price in prices.items() if price is not None}
+        return known if len(known) == len(prices) else None
+
+    def _sizes(self, resource: str) -> dict[str, float]:
+        return {name: t.resources.get(resource, 0) / UNIT for name, t in self._types.items()}
+
+    def _weigh(self, weights: Mapping[str, float]) -> list[float]:
+        return [
+            sum(weight * self._node_s[name][step] for name, weight in weights.items())
+            for step in range(len(self._waited_s))
+        ]
+
+    def _means(self, areas: list[float]) -> list[float]:
+        return [round((after - before) / self.step_s, 4) for before, after in pairwise(areas)]
+
+
+def _merge(counters: Iterable[Counter[float]]) -> Counter[float]:
+    merged: Counter[float] = Counter()
+    for counter in counters:
+        merged.update(counter)
+    return merged

@@ -1,0 +1,94 @@
+"""What a run found. These fields are the JSON output."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    """Seconds from arrival to start, over all tasks. None if no task arrived."""
+
+    p50: float | None
+    p95: float | None
+    max: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Tasks:
+    arrived: int
+    finished: int
+    running: int  # at the end, as is the next
+    waiting: int
+    interrupted: int  # times that one lost its node and began again
+    wait_s: Waits
+
+
+@dataclass(frozen=True, slots=True)
+class Nodes:
+    cost: float | None  # None if a price is missing
+    node_hours: float
+    starts: int  # launches and restarts
+    peak: int
+
+
+@dataclass(frozen=True, slots=True)
+class Unserved:
+    """Demand for which the daemon could buy nothing at the end, in its own words."""
+
+    demand: str
+    count: int
+    reason: str
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    """Each value is the mean over one of the run's equal steps."""
+
+    step_s: float
+    nodes: Mapping[str, list[float]]  # by type
+    price_per_hour: list[float] | None
+    waiting: list[float]
+    capacity: Mapping[str, list[float]]  # by resource, as is the next
+    used: Mapping[str, list[float]]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    config: str
+    nodes: Nodes
+    use: Mapping[str, float | None]  # by resource, the share of what was paid for; None if none was
+    tasks: Tasks
+    node_types: Mapping[str, Nodes]
+    jobs: Mapping[str, Tasks]
+    unserved: list[Unserved]
+    longest_round_delay_s: float
+    timeline: Timeline
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    workload: str
+    length_s: float
+    seed: int
+    outages: list[tuple[float, float]]  # from and until
+    results: list[Result]
+    format: int = FORMAT
+
+
+def percentiles(tasks_by_wait: Mapping[float, int]) -> Waits:
+    """By nearest rank, so each figure is a wait that some task had."""
+    ordered = sorted(tasks_by_wait.items())
+    total = sum(tasks_by_wait.values())
+
+    def at(percent: int) -> float | None:
+        passed = 0
+        for wait_s, count in ordered:
+            passed += count
+            if 100 * passed >= percent * total:
+                return wait_s
+        return None
+
+    return Waits(at(50), at(95), at(100))

@@ -1,0 +1,147 @@
+"""Runs one workload under one config: the real loop, with a simulated Ray and cloud."""
+
+import asyncio
+import gc
+from collections.abc import Callable, Sequence
+from math import inf
+from random import Random
+
+from autoscalerd.config.settings import Settings
+from autoscalerd.reconciler.loop import Reconciler
+from autoscalerd.simulation.virtual_time import run_virtually
+from autoscalerd.simulation.world import World
+from autoscalerd.whatif.accounts import STEPS, Accounts
+from autoscalerd.whatif.arrivals import Arrival, draw_arrivals
+from autoscalerd.whatif.candidates import Candidate
+from autoscalerd.whatif.ledger import BillingCloud, Ledger
+from autoscalerd.whatif.pace import Pace
+from autoscalerd.whatif.results import Result, Unserved
+from autoscalerd.whatif.workload import Outage, Workload
+
+_ALLOCATIONS_PER_COLLECTION = 100_000
+
+
+def simulate(
+    workload: Workload,
+    candidate: Candidate,
+    *,
+    every_round: bool = False,
+    progress: Callable[[float], None] = lambda seconds: None,
+) -> Result:
+    """`progress` is told how many virtual seconds have passed."""
+
+    async def run() -> Result:
+        world = _Trial(workload, candidate, every_round)
+        try:
+            return await world.run(progress)
+        finally:
+            await world.aclose()
+
+    # Each round makes thousands of short-lived objects, which need no collector.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    try:
+        return run_virtually(run())
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+class _Trial(World):
+    def __init__(self, workload: Workload, candidate: Candidate, every_round: bool) -> None:
+        settings = candidate.settings if every_round else _for_skipping(candidate.settings)
+        types = {kind.name: kind for kind in candidate.policy.node_types}
+        head = types.get(settings.head_node_type)
+        super().__init__(settings, workload.seed, head.resources if head else None)
+        self._workload = workload
+        self._candidate = candidate
+        self._every_round = every_round
+        self._ledger = Ledger(self.clock.now)
+        self.cloud = cloud = BillingCloud(self.head, self.clock, self._ledger)
+        self._pace = Pace(self.head, cloud, self.clock, candidate.policy)
+        self.head.work.on_begin, self.head.work.on_end = self._ledger.began, self._ledger.ended
+        self.api.capabilities = candidate.capabilities
+        if not every_round:
+            self.api.list_queue_s = self._pace.list_queue_s
+        self._set_conditions()
+
+    async def run(self, progress: Callable[[float], None]) -> Result:
+        accounts = Accounts(self._ledger, self._candidate.policy, self._workload)
+        daemon = self.start_daemon()
+        self._submit(draw_arrivals(self._workload), 0)
+        for outage in self._workload.outages:
+            self.clock.loop.call_at(outage.at, self._preempt, outage)
+        for step in range(1, STEPS + 1):
+            await asyncio.sleep(step * accounts.step_s - self.clock.now())
+            if daemon.task.done():
+                daemon.task.result()
+            accounts.close_step(self.clock.now())
+            self.head.work.waits.clear()  # the ledger keeps these in less memory
+            progress(self.clock.now())
+        tasks, jobs = accounts.tasks(self.head.work)
+        return Result(
+            config=self._candidate.name,
+            nodes=accounts.all_nodes(),
+            use=accounts.use(),
+            tasks=tasks,
+            node_types=accounts.node_types(),
+            jobs=jobs,
+            unserved=[
+                Unserved(entry.description, unmet.count, unmet.reason.code, unmet.reason.detail)
+                for entry in daemon.reconciler.status().waiting
+                if (unmet := entry.unmet)
+            ],
+            longest_round_delay_s=round(self._pace.longest_delay_s, 1),
+            timeline=accounts.timeline(),
+        )
+
+    async def pause(self, reconciler: Reconciler, seconds: float) -> None:
+        if self._every_round:
+            await asyncio.sleep(seconds)
+        else:
+            watch_load = bool(self.settings.autoscalerd.headroom)
+            await self._pace.pause(reconciler, seconds, watch_load=watch_load)
+
+    def _set_conditions(self) -> None:
+        workload, conditions = self._workload, self.cloud.conditions
+        rng = Random(f"{workload.seed} boots")
+        conditions.facts = self._candidate.facts.__getitem__
+        conditions.boot_s = lambda name: rng.uniform(*workload.kind(name).boot or workload.boot)
+        conditions.restart_s = lambda name: rng.uniform(
+            *workload.kind(name).restart or workload.restart
+        )
+        conditions.stock = lambda name, zone: 0 if workload.is_out(name, self.clock.now()) else inf
+
+    def _submit(self, arrivals: Sequence[Arrival], position: int) -> None:
+        """Those that are due. One timer at a time keeps the event loop's heap small."""
+        work = self.head.work
+        while position < len(arrivals) and arrivals[position].at <= self.clock.now() + 1e-6:
+            arrival, position = arrivals[position], position + 1
+            job = self._workload.jobs[arrival.job]
+            self._ledger.arrived(job.count)
+            if job.placement_group:
+                ((_, duration_s),) = arrival.batches
+                work.submit_group(
+                    [job.shape] * job.count, job.placement_group, duration_s, arrival.job
+                )
+            else:
+                work.submit_batches(job.shape, arrival.batches, arrival.job)
+        if position < len(arrivals):
+            self.clock.loop.call_at(arrivals[position].at, self._submit, arrivals, position)
+
+    def _preempt(self, outage: Outage) -> None:
+        exposed = [
+            machine
+            for machine in self.cloud.billed()
+            if outage.hits(machine.node_type.name) and machine.instance.notice_deadline is None
+        ]
+        for machine in self.rng.sample(exposed, round(outage.preempts * len(exposed))):
+            self.cloud.preempt(machine, outage.notice)
+
+
+def _for_skipping(settings: Settings) -> Settings:
+    changes = {
+        "load_lag_s": 0.0,  # it distrusts room taken since the last round, which may be long ago
+        "replace_outdated": False,  # the config never changes, and the check takes time
+    }
+    tuning = settings.autoscalerd.model_copy(update=changes)
+    return settings.model_copy(update={"autoscalerd": tuning})
