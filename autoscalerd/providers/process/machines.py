@@ -55,19 +55,9 @@ class Machine:
             (self.folder / "power").touch()
             with (self.folder / "output").open("w") as output:
                 # The outer shell returns at once, so that the group is not our child.
+                leader = ["/bin/sh", "-c", _LEADER, "sh", str(self.folder), *command]
                 subprocess.run(
-                    [
-                        "/bin/sh",
-                        "-c",
-                        '"$@" &',
-                        "sh",
-                        "/bin/sh",
-                        "-c",
-                        _LEADER,
-                        "sh",
-                        self.folder,
-                        *command,
-                    ],
+                    ["/bin/sh", "-c", '"$@" &', "sh", *leader],
                     env=environment,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
@@ -128,7 +118,11 @@ class Machines:
         return map(Machine, sorted(self._own_root().glob("p-*")))
 
     def _own_root(self) -> Path:
-        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            trouble = f"{self._root} cannot be made ({error.strerror})"
+            raise Misconfigured(f"{trouble}; set provider.directory") from error
         if self._root.lstat().st_uid != os.getuid():
             raise Misconfigured(f"{self._root} is another user's; set provider.directory")
         return self._root
