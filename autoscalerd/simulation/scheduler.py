@@ -79,8 +79,10 @@ class Scheduler:
             queue.append(_Batch(count, duration_s, self._clock.now(), job, waited_s))
             self._counts[shape] += count
         self._changed(None)
+        name, need = shape.resources[0] if shape.resources else ("", 0)
         for raylet in self.raylets.values() if is_first else ():  # else no node has room for it
-            if raylet.room_for(shape, 1) and not self._serve(raylet, shape):
+            # Most nodes are full, and the first test is the quicker way to tell.
+            if raylet.free.get(name, 0) >= need and not self._serve(raylet, shape):
                 break
 
     def submit_group(
@@ -95,7 +97,9 @@ class Scheduler:
         )
         bundles = tuple(GangBundle(shape, together, apart) for shape in shapes)
         gang = Gang(f"{name}:{strategy}|PENDING", bundles)
-        self._groups[name] = _Group(gang, duration_s, self._clock.now(), job, kind, frozenset(shapes))
+        self._groups[name] = _Group(
+            gang, duration_s, self._clock.now(), job, kind, frozenset(shapes)
+        )
         self._changed(None)
         self._serve_groups()
 

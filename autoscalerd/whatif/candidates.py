@@ -22,11 +22,6 @@ class Candidate:
     policy: Policy
     capabilities: Capabilities  # its own provider's batch sizes, and whether it stops machines
 
-    @property
-    def unpriced(self) -> list[str]:
-        types = self.policy.node_types
-        return [t.name for t in types if t.max_workers and t.price_per_hour is None]
-
 
 def prepare(name: str, settings: Settings, workload: Workload) -> Candidate:
     """Raises ConfigError."""

@@ -26,9 +26,9 @@ def simulate(
     candidate: Candidate,
     *,
     every_round: bool = False,
-    progress: Callable[[float], None] = lambda seconds: None,
+    progress: Callable[[float], None] = lambda share: None,
 ) -> Result:
-    """`progress` is told how many virtual seconds have passed."""
+    """`progress` is told of each further share of the run that is done."""
 
     async def run() -> Result:
         world = _Trial(workload, candidate, every_round)
@@ -76,7 +76,7 @@ class _Trial(World):
                 daemon.task.result()
             accounts.close_step(self.clock.now())
             self.head.work.waits.clear()  # the ledger keeps these in less memory
-            progress(self.clock.now())
+            progress(1 / STEPS)
         tasks, jobs = accounts.tasks(self.head.work)
         return Result(
             config=self._candidate.name,

@@ -1,0 +1,95 @@
+"""The steps of `autoscalerd simulate`, apart from the command so that they load only on use."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from autoscalerd.cli import tables
+from autoscalerd.cli.options import Format
+from autoscalerd.cli.phrases import printable
+from autoscalerd.daemon.loading import load_checked
+from autoscalerd.model.problems import Problem, UserError
+from autoscalerd.telemetry.logs import configure_logging
+from autoscalerd.whatif import report, summary
+from autoscalerd.whatif.candidates import Candidate, name_configs, prepare, unknown_types
+from autoscalerd.whatif.results import Comparison
+from autoscalerd.whatif.runner import simulate
+from autoscalerd.whatif.workload import Workload, load_workload
+
+
+def load(
+    path: Path, stacks: Sequence[Sequence[Path]], seed: int | None
+) -> tuple[Workload, list[Candidate]]:
+    """Reads everything before anything runs, so that a mistake costs no waiting."""
+    workload, found = load_workload(path)
+    if seed is not None:
+        workload = workload.model_copy(update={"seed": seed})
+    warnings, candidates = list(found), []
+    for name, stack in zip(name_configs(stacks), stacks, strict=True):
+        loaded = load_checked(stack)
+        warnings += loaded.warnings
+        candidates.append(prepare(name, loaded.settings, workload))
+    for key, name in unknown_types(workload, candidates):
+        warnings.append(Problem(key, f"no config has a node type named {name}", str(path)))
+    for warning in dict.fromkeys(warnings):
+        typer.echo(printable(f"warning: {warning}"), err=True)
+    return workload, candidates
+
+
+def run(
+    name: str, workload: Workload, candidates: Sequence[Candidate], *, every_round: bool
+) -> Comparison:
+    configure_logging("error")
+    console = Console(stderr=True)
+    label = TextColumn("{task.description}", markup=False)
+    columns = (label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        rows = [bar.add_task(printable(c.name), total=1.0) for c in candidates]
+        results = [
+            simulate(workload, c, every_round=every_round, progress=partial(bar.advance, row))
+            for c, row in zip(candidates, rows, strict=True)
+        ]
+    length = workload.length
+    outages = [(outage.at, min(outage.until or length, length)) for outage in workload.outages]
+    return Comparison(name, length, workload.seed, outages, results)
+
+
+def show(comparison: Comparison, output: Format) -> None:
+    if output is Format.JSON:
+        typer.echo(json.dumps(asdict(comparison)))
+        return
+    sheets = (summary.overview, summary.by_job, summary.by_node_type)
+    notes = (tables.plain(printable(note)) for note in summary.notes(comparison))
+    tables.show([*(_table(sheet(comparison)) for sheet in sheets), *notes])
+
+
+def check_report_path(path: Path, inputs: Sequence[Path]) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        raise UserError(f"--html {path}: name a file in a folder that exists")
+    if path.exists() and any(map(path.samefile, inputs)):
+        raise UserError(f"--html {path}: the report would overwrite one of the inputs")
+
+
+def write_report(comparison: Comparison, path: Path) -> None:
+    try:
+        path.write_text(report.render(comparison), encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
+    typer.echo(f"Wrote {path}", err=True)
+
+
+def _table(sheet: summary.Sheet) -> Table:
+    table = tables.table(sheet.title, sheet.columns, sheet.rows)
+    table.min_width = len(sheet.title)
+    for column in table.columns[sheet.labels :]:
+        column.justify = "right"
+    return table

@@ -1,0 +1,126 @@
+"""The tables and notes of a comparison, as text that both the terminal and the report show."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from autoscalerd.whatif.results import Comparison, Result
+
+UNKNOWN = "-"
+_NOTABLE_DELAY_S = 2.0
+_MOST_UNSERVED = 5  # for each config
+
+
+@dataclass(frozen=True, slots=True)
+class Sheet:
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+    labels: int  # how many columns name a row; the rest hold figures
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 120:
+        return f"{round(seconds, 1 if seconds < 10 else None):g} s"
+    if seconds < 7200:
+        return f"{round(seconds / 60, 1):g} min"
+    return f"{round(seconds / 3600, 1):g} h"
+
+
+def amount(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:.2g}" if 0.0001 <= value < 0.1 else f"{value:,.2f}"
+
+
+def share(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.0%}"
+
+
+def cost_change(result: Result, first: Result) -> str:
+    cost, base = result.nodes.cost, first.nodes.cost
+    return "" if result is first or cost is None or not base else f"{cost / base - 1:+.1%}"
+
+
+def overview(comparison: Comparison) -> Sheet:
+    results = comparison.results
+    first = results[0]
+
+    def row(label: str, figure: Callable[[Result], str]) -> list[str]:
+        return [label, *map(figure, results)]
+
+    rows = [
+        row("Cost", lambda r: amount(r.nodes.cost)),
+        row("Cost against the first", lambda r: cost_change(r, first)),
+        row("Node-hours", lambda r: amount(r.nodes.node_hours)),
+        row("Most nodes at once", lambda r: f"{r.nodes.peak:,}"),
+        row("Node starts", lambda r: f"{r.nodes.starts:,}"),
+        *([f"Use of {name}", *(share(r.use[name]) for r in results)] for name in first.use),
+        row("Wait, p50", lambda r: span(r.tasks.wait_s.p50)),
+        row("Wait, p95", lambda r: span(r.tasks.wait_s.p95)),
+        row("Longest wait", lambda r: span(r.tasks.wait_s.max)),
+        row("Tasks finished", lambda r: f"{r.tasks.finished:,}"),
+        row("Running at the end", lambda r: f"{r.tasks.running:,}"),
+        row("Waiting at the end", lambda r: f"{r.tasks.waiting:,}"),
+        row("Interrupted", lambda r: f"{r.tasks.interrupted:,}"),
+    ]
+    title = f"{comparison.workload}: {first.tasks.arrived:,} tasks in {span(comparison.length_s)}"
+    return Sheet(title, ["", *(r.config for r in results)], [r for r in rows if any(r[1:])], 1)
+
+
+def by_job(comparison: Comparison) -> Sheet:
+    rows = [
+        [job, result.config, f"{tasks.arrived:,}", span(tasks.wait_s.p50), span(tasks.wait_s.p95)]
+        for job in comparison.results[0].jobs
+        for result in comparison.results
+        for tasks in [result.jobs[job]]
+    ]
+    return _by_config(comparison, "Waits by job", ["Job", "Tasks", "p50", "p95"], rows)
+
+
+def by_node_type(comparison: Comparison) -> Sheet:
+    rows = [
+        [name, result.config, amount(nodes.cost), amount(nodes.node_hours), f"{nodes.peak:,}"]
+        for name in type_names(comparison)
+        for result in comparison.results
+        if (nodes := result.node_types.get(name))
+    ]
+    return _by_config(comparison, "Cost by node type", ["Type", "Cost", "Node-hours", "Most"], rows)
+
+
+def type_names(comparison: Comparison) -> list[str]:
+    return list(dict.fromkeys(name for r in comparison.results for name in r.node_types))
+
+
+def notes(comparison: Comparison) -> Iterator[str]:
+    """What would mislead someone who read only the figures."""
+    for result in comparison.results:
+        name = result.config
+        if unpriced := [t for t, nodes in result.node_types.items() if nodes.cost is None]:
+            yield (
+                f"{name}: the cost is unknown. Give {', '.join(unpriced)} a price_per_hour,"
+                " in the config or under node_types in the workload file."
+            )
+        if waiting := result.tasks.waiting:
+            yield (
+                f"{name}: {waiting:,} of the tasks still waited at the end. Their waits count"
+                " up to then, and the cost of running them does not."
+            )
+        for unserved in result.unserved[:_MOST_UNSERVED]:
+            yield f"{name}: no node for {unserved.count:,} of {unserved.demand}: {unserved.detail}"
+    delay_s = max(result.longest_round_delay_s for result in comparison.results)
+    if delay_s >= _NOTABLE_DELAY_S:
+        yield (
+            f"To save time, decisions came up to {span(delay_s)} late, which lengthens waits."
+            " --every-round is exact, and much slower."
+        )
+
+
+def _by_config(
+    comparison: Comparison, title: str, columns: list[str], rows: list[list[str]]
+) -> Sheet:
+    """The second cell of each row names its config, which goes unsaid if there is only one."""
+    if len(comparison.results) == 1:
+        return Sheet(title, columns, [[row[0], *row[2:]] for row in rows], 1)
+    return Sheet(title, [columns[0], "Config", *columns[1:]], rows, 2)
