@@ -32,7 +32,9 @@ class NotifySocket:
 
     def until(self, wanted):
         lines = []
-        wait_for(lambda: lines.extend(self.read()) or wanted in lines, wanted, details=lines.__str__)
+        wait_for(
+            lambda: lines.extend(self.read()) or wanted in lines, wanted, details=lines.__str__
+        )
         return lines
 
 

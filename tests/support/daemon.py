@@ -7,6 +7,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
 
 import yaml
 
@@ -28,7 +29,7 @@ class Daemon:
         self.env = {**os.environ, "HOME": str(folder), **(env or {})}
         self.arguments = ["--address", address, "--listen", self.url.removeprefix("http://")]
         self.arguments += ["--state-dir", str(folder / "state"), *map(str, arguments)]
-        self.process = None
+        self.command, self.process = COMMAND, None
         if config is not None:
             self.write_config(config)
             self.arguments += ["--config", str(self.config_path)]
@@ -44,10 +45,27 @@ class Daemon:
         draft.write_text(config if isinstance(config, str) else yaml.safe_dump(config))
         draft.replace(self.config_path)
 
-    def start(self):
+    def patch(self, code):
+        """Runs `code` in the daemon's process before it starts."""
+        self.command = [sys.executable, "-c", f"{code}\nimport autoscalerd.__main__"]
+        return self
+
+    @contextmanager
+    def spawned(self):
+        """As `with daemon`, without waiting for it to listen."""
+        self._spawn()
+        try:
+            yield self
+        finally:
+            self.stop()
+
+    def _spawn(self):
         with self.log_path.open("a") as log:
-            command = [*COMMAND, "run", *self.arguments]
+            command = [*self.command, "run", *self.arguments]
             self.process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log)
+
+    def start(self):
+        self._spawn()
         try:
             self.wait_for(lambda: self.get("/healthz")[0], "the daemon to listen")
         except BaseException:

@@ -1,11 +1,25 @@
 """Cluster files and readings that the tests of the daemon and its commands share."""
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from autoscalerd.model import tags as tag
-from tests.support.fake_aliyun import IMAGE
+from tests.support.fake_aliyun import IMAGE, FakeAliyun
+from tests.support.fake_gcs import FakeGcs
 
 CPUS = {"CPU": 2}
+
+
+@pytest.fixture
+def gcs():
+    with FakeGcs() as gcs:
+        yield gcs
+
+
+@pytest.fixture
+def cloud():
+    with FakeAliyun() as cloud:
+        yield cloud
 
 
 def aliyun_file(cloud, **changes):

@@ -1,0 +1,107 @@
+"""The real loop and the real driver against the fake, on virtual time so that boots can be slow."""
+
+import asyncio
+from collections import Counter
+from contextlib import closing
+from http.client import HTTPConnection
+from random import Random
+from urllib.parse import urlsplit
+
+from autoscalerd.config.loader import settings_from_document
+from autoscalerd.fleet.fleet import Services
+from autoscalerd.fleet.history import History
+from autoscalerd.fleet.journal import Journal
+from autoscalerd.model import tags as tag
+from autoscalerd.model.demand import Shape
+from autoscalerd.model.resources import to_amounts
+from autoscalerd.planner import plan
+from autoscalerd.providers import DriverContext
+from autoscalerd.providers.aliyun.driver import AliyunDriver
+from autoscalerd.providers.http import HttpClient, Response
+from autoscalerd.reconciler.loop import Reconciler, Surroundings
+from autoscalerd.setup.factory import create_setup
+from autoscalerd.simulation.gcs import SimulatedGcs
+from autoscalerd.simulation.head import HEAD_IP, SimulatedHead
+from autoscalerd.simulation.virtual_time import VirtualClock, run_virtually
+from autoscalerd.telemetry.meter import Meter
+from tests.support.fake_aliyun import FakeAliyun
+from tests.support.scenes import CPUS, aliyun_file
+
+NODES, BOOT_SPREAD_S = 100, 60
+
+
+async def send_and_block(_, method, url, *, headers):
+    """A virtual loop cannot wait for a socket."""
+    parts = urlsplit(url)
+    with closing(HTTPConnection(parts.netloc)) as connection:
+        connection.request(method, f"/?{parts.query}", headers=headers)
+        reply = connection.getresponse()
+        return Response(reply.status, reply.headers, reply.read())
+
+
+def build_reconciler(settings, head, clock, state_dir):
+    async def make_setup(settings, address):
+        return create_setup(settings, address, None)
+
+    async def run_planner(*inputs):
+        return plan(*inputs)
+
+    address, journal, meter = f"{HEAD_IP}:6379", Journal(None), Meter()
+    context = DriverContext(settings=settings, gcs_address=address, state_dir=state_dir)
+    surroundings = Surroundings(
+        gcs=SimulatedGcs(head),
+        gcs_address=address,
+        services=Services(clock, Random(0), meter, journal, History(journal, clock, meter)),
+        make_driver=lambda _: AliyunDriver(context),
+        make_setup=make_setup,
+        run_planner=run_planner,
+    )
+    return Reconciler(settings, surroundings)
+
+
+async def count_writes(cloud, state_dir):
+    tuning = {"worker_setup": "cloud-init"}
+    config = aliyun_file(cloud, idle_timeout_minutes=0, autoscalerd=tuning)
+    clock = VirtualClock()
+    head = SimulatedHead(clock, Random(0))
+    reconciler = build_reconciler(settings_from_document(config), head, clock, state_dir)
+
+    async def until_every(condition):
+        async with asyncio.timeout(300):
+            while sum(map(condition, cloud.vms.values())) < NODES:
+                await asyncio.sleep(1)
+
+    async def scale_up():
+        cloud.calls.clear()
+        head.work.submit(Shape.of(CPUS), NODES)
+        await until_every(lambda vm: vm.state in ("Pending", "Starting"))
+        for vm in cloud.vms.values():
+            await asyncio.sleep(BOOT_SPREAD_S / NODES)
+            cloud.set_state(vm, "Running")
+            head.join(vm.id, "cpu", vm.ip, to_amounts(CPUS), {})
+        await until_every(lambda vm: vm.tags[tag.NODE_STATUS] == tag.STATUS_UP_TO_DATE)
+        await asyncio.sleep(30)
+        assert (len(cloud.vms), head.work.running) == (NODES, NODES)
+        return cloud.write_calls, Counter(cloud.calls)
+
+    async with asyncio.TaskGroup() as group:
+        loop = group.create_task(reconciler.run())
+        launching = await scale_up()
+        head.work.finish_running()
+        await until_every(lambda vm: vm.state == "Stopped")
+        await asyncio.sleep(60)
+        reusing = await scale_up()
+        loop.cancel()
+    return launching, reusing
+
+
+def test_a_hundred_slow_nodes_take_few_writes_to_launch_and_to_reuse(tmp_path, monkeypatch):
+    monkeypatch.setattr(HttpClient, "send", send_and_block)
+    with FakeAliyun(boot_s=3600) as cloud:
+        (to_launch, launch_calls), (to_reuse, reuse_calls) = run_virtually(
+            count_writes(cloud, tmp_path)
+        )
+    print(f"to launch: {to_launch} of {launch_calls}; to reuse: {to_reuse} of {reuse_calls}")
+    assert to_launch <= 15
+    assert to_reuse <= 15
+    assert "RunInstances" not in reuse_calls
