@@ -79,10 +79,8 @@ class Scheduler:
             queue.append(_Batch(count, duration_s, self._clock.now(), job, waited_s))
             self._counts[shape] += count
         self._changed(None)
-        name, need = shape.resources[0] if shape.resources else ("", 0)
-        for raylet in self.raylets.values() if is_first else ():  # else no node has room for it
-            # Most nodes are full, and the first test is the quicker way to tell.
-            if raylet.free.get(name, 0) >= need and not self._serve(raylet, shape):
+        for raylet in self._likely_homes(shape) if is_first else ():  # else none has room for it
+            if not self._serve(raylet, shape):
                 break
 
     def submit_group(
@@ -125,6 +123,19 @@ class Scheduler:
             self.interrupted += run.count
             self.on_end(raylet, run, False)
             self.submit_batches(run.shape, [(run.count, run.duration_s)], run.job, run.waited_s)
+
+    def _likely_homes(self, shape: Shape) -> Iterator[Raylet]:
+        """Ray keeps work off GPU nodes while others have room for it."""
+        name, need = shape.resources[0] if shape.resources else ("", 0)
+        with_gpus = []
+        for raylet in self.raylets.values():
+            if raylet.free.get(name, 0) < need:
+                continue
+            if "GPU" in raylet.total:
+                with_gpus.append(raylet)
+            else:
+                yield raylet
+        yield from with_gpus
 
     def _offer(self, raylet: Raylet) -> None:
         self._serve_groups(raylet)

@@ -23,6 +23,8 @@ def render(comparison: Comparison) -> str:
     style = Markup(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))
     origin = f"Simulated by autoscalerd {__version__} with seed {comparison.seed}."
     step = summary.span(results[0].timeline.step_s)
+    sheets = (summary.by_job(comparison), summary.by_node_type(comparison))
+    breakdowns = element("div", *(_table(sheet.title, sheet) for sheet in sheets), class_="stack")
     body = element(
         "body",
         element(
@@ -36,15 +38,7 @@ def render(comparison: Comparison) -> str:
             *(element("p", note, class_="note") for note in summary.notes(comparison)),
             element("div", *_charts_of_all(comparison), class_="pairs"),
             element("div", *_charts_of_each(comparison), class_="pairs"),
-            _table("All figures", overview),
-            element(
-                "div",
-                *(
-                    _table(sheet.title, sheet)
-                    for sheet in (summary.by_job(comparison), summary.by_node_type(comparison))
-                ),
-                class_="pairs",
-            ),
+            element("div", _table("All figures", overview), breakdowns, class_="pairs"),
         ),
     )
     head = element("head", _METAS, element("title", overview.title), element("style", style))
