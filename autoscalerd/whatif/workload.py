@@ -126,7 +126,7 @@ def load_workload(path: Path) -> tuple[Workload, tuple[Problem, ...]]:
     """The workload, and warnings about it. Raises ConfigError."""
     layer = read_layer(path)
     document = dict(layer.document)
-    if document.get("version") != VERSION:  # another version's keys would only mislead
+    if str(document.get("version")) != str(VERSION):  # another version's keys would only mislead
         message = f"must be {VERSION}, the only version of workload file that this release reads"
         raise ConfigError([Problem("version", message, str(path))])
     try:

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from autoscalerd.config.loader import settings_from_document
+from autoscalerd.model.tags import NODE_TYPE
 from autoscalerd.telemetry.logs import configure_logging
 from autoscalerd.whatif.arrivals import draw_arrivals
 from autoscalerd.whatif.candidates import prepare
@@ -60,13 +61,13 @@ def watch(cluster, daemon):
     while last - started < LENGTH_S:
         time.sleep(0.25)
         now = time.monotonic()
-        alive = {machine.id for machine in cluster.machines()}
+        alive = {m.id: r.tags[NODE_TYPE] for m in cluster.machines() if (r := m.record())}
+        kinds |= alive
         lived.update(dict.fromkeys(alive, now - last))
         last = now
-        for node in daemon.nodes("running") if alive - boots.keys() else ():
-            kinds[node["id"]] = node["node_type"]
+        for node in daemon.nodes("running") if alive.keys() - boots.keys() else ():
             boots.setdefault(node["id"], lived[node["id"]])
-    return lived, kinds, [boots[name] for name in lived]
+    return lived, kinds, list(boots.values())
 
 
 def run_for_real():

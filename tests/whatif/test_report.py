@@ -1,0 +1,55 @@
+"""The HTML report, in Chromium."""
+
+import pytest
+
+from autoscalerd.whatif.report import render
+from autoscalerd.whatif.results import Comparison
+from tests.support.worlds import kind
+from tests.web.browser import chromium
+from tests.whatif.trials import job, run, workload
+
+MARKUP = '"><img src=x></title><b>&amp;'
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    jobs = {MARKUP: job(8, resources={"CPU": 1, MARKUP: 1}), "huge": job(resources={"CPU": 99})}
+    results = [
+        run(workload(jobs), {MARKUP: kind(price, CPU=4, **{MARKUP: 4})}, name=name)
+        for name, price in ((MARKUP, 3.6), ("unpriced", None))
+    ]
+    return Comparison(MARKUP, 1200, 0, [(600, 900)], results)
+
+
+async def test_it_draws_alone_fits_a_phone_and_keeps_names_as_text(comparison):
+    async with chromium() as browser:
+        page = await browser.new_page(viewport={"width": 390, "height": 800})
+        requests = []
+        page.on("request", requests.append)
+        await page.set_content(render(comparison))
+
+        assert not requests and await page.locator("img, b, script").count() == 0
+        assert await page.title() == f"{MARKUP}: 9 tasks in 20 min"
+        assert await page.locator(".cards h2").all_inner_texts() == [MARKUP, "unpriced"]
+        notes = " ".join(await page.locator(".note").all_inner_texts())
+        assert "unpriced: the cost is unknown" in notes and "no node for 1 of {CPU: 99}" in notes
+        assert await page.evaluate("document.documentElement.scrollWidth") <= 390
+
+        # Both nodes, on an axis that ends at two, from the start until seven minutes of twenty.
+        nodes = page.locator("section", has_text="Nodes by type: unpriced")
+        assert await nodes.locator(".y").last.inner_text() == "2"
+        area, plot = [await nodes.locator(part).bounding_box() for part in (".area", "svg")]
+        assert area["height"] == pytest.approx(plot["height"], abs=1)
+        readouts = await nodes.locator(".readout title").all_text_contents()
+        assert (readouts[45][-3:], readouts[55][-3:]) == (": 2", ": 0")
+
+        colour = "getComputedStyle(document.body).backgroundColor"
+        light = await page.evaluate(colour)
+        await page.emulate_media(color_scheme="dark")
+        assert await page.evaluate(colour) != light
+
+
+def test_a_run_in_which_nothing_happens_still_has_a_report():
+    work = workload({"rare": job(per_hour=1e-9)}, length="1s")
+    result = run(work, {"cpu": kind(most=0, CPU=1)})
+    assert "0 tasks in 1 s" in render(Comparison("quiet", 1, 0, [], [result]))

@@ -1,0 +1,140 @@
+"""A run's figures, against what arithmetic says they must be."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from autoscalerd.daemon.loading import load_checked
+from autoscalerd.whatif.candidates import prepare
+from autoscalerd.whatif.results import Waits, percentiles
+from autoscalerd.whatif.runner import simulate
+from autoscalerd.whatif.workload import load_workload
+from tests.support.worlds import kind, settings_for
+from tests.whatif.trials import FOUR_CPUS, job, run, workload
+
+CONFIG = Path(__file__).parents[2] / "config"
+
+
+def test_a_node_is_paid_for_while_it_boots_works_and_idles():
+    result = run(workload({"batch": job(8, at="1m")}))
+
+    life_s = 60 + 300 + 60
+    assert result.nodes.node_hours * 3600 == approx(2 * life_s, abs=10)
+    assert result.nodes.cost == approx(2 * life_s / 1000, abs=0.01)
+    assert (result.nodes.starts, result.nodes.peak, result.tasks.finished) == (2, 2, 8)
+    assert result.use == {"CPU": approx(300 / life_s, abs=0.01)}
+    assert result.tasks.wait_s.p50 == approx(61, abs=1)
+    timeline = result.timeline
+    assert sum(timeline.price_per_hour) * timeline.step_s / 3600 == approx(0.84, abs=0.01)
+    assert sum(timeline.used["CPU"]) * timeline.step_s == approx(8 * 300, abs=1)
+    assert sum(timeline.waiting) * timeline.step_s == approx(8 * 61, abs=8)
+
+
+def test_a_limit_makes_tasks_queue_and_those_left_count_with_their_wait_so_far():
+    result = run(workload({"batch": job(20)}), max_workers=1)
+
+    tasks = result.tasks
+    assert (tasks.arrived, tasks.finished, tasks.running, tasks.waiting) == (20, 12, 4, 4)
+    assert (tasks.wait_s.p50, tasks.wait_s.p95) == (approx(660, abs=6), 1200)
+    assert [(u.count, u.reason) for u in result.unserved] == [(4, "max_workers")]
+
+
+def test_an_outage_interrupts_work_and_moves_it_to_a_dearer_type_until_it_ends():
+    types = {"spot": kind(price=1, CPU=4), "steady": kind(price=3, CPU=4)}
+    outage = {"node_types": ["spot"], "at": "3m", "until": "10m", "preempts": 1, "notice": "30s"}
+    jobs = {"hit": job(4), "later": job(4, "1m", at="26m")}
+    result = run(workload(jobs, outages=[outage], length="30m"), types)
+
+    assert (result.jobs["hit"].interrupted, result.jobs["later"].interrupted) == (4, 0)
+    assert (result.tasks.arrived, result.tasks.finished) == (8, 8)
+    assert result.jobs["hit"].wait_s.max == approx(2 * 60, abs=15)
+    assert {name: n.starts for name, n in result.node_types.items()} == {"spot": 2, "steady": 1}
+
+
+def test_a_placement_group_starts_when_its_last_node_has_booted():
+    group = job(3, resources={"CPU": 1}, placement_group="STRICT_SPREAD")
+    result = run(workload({"group": group}, boot=["1m", "4m"]))
+
+    assert (result.nodes.peak, result.tasks.finished) == (3, 3)
+    assert 60 < result.tasks.wait_s.p50 == result.tasks.wait_s.max < 250
+
+
+def test_labels_choose_the_type_and_the_config_wins_over_the_workload():
+    types = {"a": kind(price=1, CPU=4), "b": kind(price=2, CPU=4, labels={"disk": "ssd"})}
+    facts = {"b": {"price_per_hour": 50, "boot": "3m"}}
+    result = run(workload({"j": job(label_selector={"disk": "ssd"})}, node_types=facts), types)
+
+    assert result.node_types["a"].starts == 0
+    assert result.nodes.cost == approx(2 * result.nodes.node_hours, rel=1e-4)
+    assert result.tasks.wait_s.max == approx(180, abs=6)
+
+
+def test_a_stopped_node_costs_nothing_and_restarts_sooner():
+    work = workload({"first": job(duration="1m"), "again": job(duration="1m", at="10m")})
+    candidate = prepare("reuse", settings_for(FOUR_CPUS, reuse=True), work)
+    can_stop = replace(candidate.capabilities, can_stop=True)
+    result = simulate(work, replace(candidate, capabilities=can_stop))
+
+    assert result.jobs["again"].wait_s.max == approx(32, abs=2)
+    assert result.nodes.node_hours * 3600 == approx(180 + 150, abs=10)
+
+
+def test_headroom_is_bought_again_as_soon_as_work_takes_it():
+    tuning = {"headroom": [{"resources": {"CPU": 4}}]}
+    jobs = {"first": job(4, at="200s"), "second": job(4, at="265s")}
+    assert run(workload(jobs), tuning=tuning).tasks.wait_s.max == 0
+
+
+def test_work_on_the_head_is_free():
+    types = {**FOUR_CPUS, "head": {"resources": {"CPU": 2}}}
+    result = run(workload({"j": job(2)}), types, head_node_type="head")
+
+    assert (result.nodes.cost, result.use, result.tasks.finished) == (0, {"CPU": None}, 2)
+
+
+def test_a_missing_price_leaves_the_cost_unknown():
+    result = run(workload({"j": job()}), {"cpu": kind(price=None, CPU=4)})
+
+    assert (result.nodes.cost, result.timeline.price_per_hour) == (None, None)
+    assert result.nodes.node_hours > 0.1
+
+
+def test_the_seed_decides_everything():
+    jobs = {"j": job(3, ["1m", "4m"], per_hour=40)}
+    first, again, other = (run(workload(jobs, seed=s, boot=["30s", "90s"])) for s in (1, 1, 2))
+    assert first == again != other
+
+
+def test_skipping_rounds_hardly_moves_the_figures():
+    work = workload({"a": job(12, ["1m", "3m"], every="7m"), "b": job(6, "2m", at="270s")})
+    quick, exact = run(work), run(work, every_round=True)
+
+    assert quick.nodes.starts == exact.nodes.starts
+    assert quick.nodes.cost == approx(exact.nodes.cost, rel=0.02)
+    assert quick.tasks.wait_s.p95 == approx(exact.tasks.wait_s.p95, abs=4)
+
+
+def test_a_large_busy_cluster_says_how_late_its_rounds_were():
+    result = run(workload({"j": job(800, resources={"CPU": 4})}, boot=["1m", "3m"], length="10m"))
+
+    assert (result.nodes.peak, result.tasks.finished) == (800, 800)
+    assert 2 < result.longest_round_delay_s <= 20
+
+
+def test_percentiles_are_by_nearest_rank():
+    assert percentiles(Counter(range(1, 101))) == Waits(50, 95, 100)
+    assert percentiles({0: 94, 7: 6}) == Waits(0, 7, 7)
+    assert percentiles({}) == Waits(None, None, None)
+
+
+@pytest.mark.parametrize(("name", "cluster"), [("office-day", "process"), ("spot-outage", "aws")])
+def test_an_example_loads_and_its_first_hours_run(name, cluster):
+    work, warnings = load_workload(CONFIG / "workloads" / f"{name}.yaml")
+    candidate = prepare(cluster, load_checked([CONFIG / f"{cluster}.yaml"]).settings, work)
+    result = simulate(work.model_copy(update={"length": 2 * 3600}), candidate)
+
+    assert not warnings and set(work.node_types) <= set(candidate.facts)
+    assert result.tasks.finished > 0 and result.nodes.cost > 0
