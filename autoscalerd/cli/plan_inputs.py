@@ -25,6 +25,7 @@ from autoscalerd.model.snapshot import Node, Phase, Snapshot
 from autoscalerd.planner import plan
 
 _LARGEST_STATE_BYTES = 512 * 2**20
+_LARGEST_AMOUNT = 1e100
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,15 +144,21 @@ def _refuse_constant(name: str) -> None:
 
 def _check_amounts(state: wire.ClusterResourceState) -> None:
     """A GCS never sends such amounts, but a file may hold anything."""
-    try:
-        decoded = decode_state(state)
-    except OverflowError:
-        raise ValueError("an amount is infinite") from None
-    demand = decoded.demand
-    shapes = [request.shape for request in (*demand.requests, *demand.floor)]
-    shapes += (bundle.shape for gang in demand.gangs for bundle in gang.bundles)
-    if any(amount < 0 for shape in shapes for _, amount in shape.resources):
-        raise ValueError("a request has a negative amount")
+    floor = (r for entry in state.cluster_resource_constraints for r in entry.resource_requests)
+    counted = [*state.pending_resource_requests, *floor]
+    if any(entry.count < 0 for entry in counted):
+        raise ValueError("a count is negative")
+    requests = [entry.request for entry in counted]
+    for gang in state.pending_gang_resource_requests:
+        requests += gang.requests
+        requests += (r for selector in gang.bundle_selectors for r in selector.resource_requests)
+    asked = [request.resources_bundle for request in requests]
+    for quantities in (*asked, *(node.total_resources for node in state.node_states)):
+        if not all(0 <= value < _LARGEST_AMOUNT for value in quantities.values()):
+            raise ValueError("an amount is negative or not finite")
+    free = (value for node in state.node_states for value in node.available_resources.values())
+    if not all(abs(value) < _LARGEST_AMOUNT for value in free):  # Ray may overcommit a node
+        raise ValueError("an amount is not finite")
 
 
 async def _look_up(

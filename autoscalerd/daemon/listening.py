@@ -69,6 +69,8 @@ class Listener:
         try:
             server = serve(source, metrics, self._host, self._port)
             self._port = await self._exits.enter_async_context(server)
+        except UnicodeError as error:
+            raise UserError(f"cannot listen on {self._host}: it is not a host name") from error
         except OSError as error:
             if error.errno == errno.EADDRINUSE and self._is_default:
                 return False

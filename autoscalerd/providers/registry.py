@@ -1,8 +1,8 @@
 """Finds the driver for a config: one of ours, or one installed under our entry point."""
 
-from difflib import get_close_matches
 from importlib.metadata import EntryPoint, entry_points
 
+from autoscalerd.config.keys import closest
 from autoscalerd.config.settings import ProviderSettings
 from autoscalerd.model.problems import ConfigError, Problem
 from autoscalerd.providers.driver import Driver
@@ -46,8 +46,8 @@ def _entry_point(name: str) -> EntryPoint:
     if name in installed.names:
         return installed[name]
     known = sorted({*_BUILT_IN, *installed.names})
-    close = get_close_matches(name, known, n=1)
-    hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
+    meant = closest(name, known)
+    hint = f"did you mean {meant}?" if meant else f"choose from {', '.join(known)}"
     raise _problem(f"there is no provider {name!r}; {hint}")
 
 

@@ -1,16 +1,21 @@
 import pytest
+import yaml
 
-from tests.support.fake_aliyun import FakeAliyun
-from tests.support.fake_gcs import FakeGcs
+from tests.support import scenes
+
+gcs, cloud = scenes.gcs, scenes.cloud
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
-def gcs():
-    with FakeGcs() as gcs:
-        yield gcs
+def save(tmp_path):
+    def save(document, name="cluster.yaml"):
+        (tmp_path / name).write_text(yaml.safe_dump(document))
+        return tmp_path / name
 
-
-@pytest.fixture
-def cloud():
-    with FakeAliyun() as cloud:
-        yield cloud
+    return save

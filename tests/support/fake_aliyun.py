@@ -111,26 +111,29 @@ class FakeAliyun(FakeVmCloud):
         return record
 
     def DescribeInstances(self, p):
-        found = self._tagged(p)[:1000] if "Tag" in p else list(self.listed.values())
+        found = self._tagged(p)[:1000] if "Tag" in p else self.listed.values()
         if "InstanceIds" in p:
             ids = json.loads(p["InstanceIds"])
             require(0 < len(ids) <= 100, 400, "InvalidInstanceIds.Malformed")
-            found = [r for r in found if r["InstanceId"] in ids]
+            shown = {r["InstanceId"]: r for r in found} if "Tag" in p else self.listed
+            found = [shown[instance_id] for instance_id in sorted({*ids} & shown.keys())]
         if "PrivateIpAddresses" in p:
             ips = set(json.loads(p["PrivateIpAddresses"]))
             found = [
                 r for r in found if ips & {*r["VpcAttributes"]["PrivateIpAddress"]["IpAddress"]}
             ]
-        return page_by_token(p, "Instance", found)
+        return page_by_token(p, "Instance", list(found))
 
     def ListTagResources(self, p):
         needed(p, "ResourceType", "Tag")
-        rows = [
-            {"ResourceId": record["InstanceId"], "TagKey": key, "TagValue": value}
-            for record in self._tagged(p)
-            for key, value in read_tags(p).items()
-        ]
-        return page_by_token(p, "TagResource", rows, size=50)
+        tags = tuple(read_tags(p).items())
+        if ("rows", tags) not in self.searches:
+            self.searches["rows", tags] = [
+                {"ResourceId": record["InstanceId"], "TagKey": key, "TagValue": value}
+                for record in self._tagged(p)
+                for key, value in tags
+            ]
+        return page_by_token(p, "TagResource", self.searches["rows", tags], size=50)
 
     def DescribeInstanceTypes(self, p):
         names = p.get("InstanceTypes", TYPES)
@@ -243,12 +246,15 @@ class FakeAliyun(FakeVmCloud):
         return self.vms[instance_id]
 
     def _tagged(self, p):
-        wanted = [{"TagKey": key, "TagValue": value} for key, value in read_tags(p).items()]
-        return [
-            record
-            for record in self.listed.values()
-            if all(tag in record.get("Tags", {}).get("Tag", ()) for tag in wanted)
-        ]
+        tags = tuple(read_tags(p).items())
+        wanted = [{"TagKey": key, "TagValue": value} for key, value in tags]
+        if tags not in self.searches:
+            self.searches[tags] = [
+                record
+                for record in self.listed.values()
+                if all(tag in record.get("Tags", {}).get("Tag", ()) for tag in wanted)
+            ]
+        return self.searches[tags]
 
 
 def security_groups(launch):

@@ -30,7 +30,8 @@ class FakeGcs(grpc.GenericRpcHandler):
         self.kv = {(b"session", b"session_name"): b"session_fake"}
         self.report = None
         self.calls = Counter()
-        self.busy_s = 0.0  # spent answering reads of the state
+        self.busy_s = 0.0  # spent answering
+        self.seconds_per_byte = 0.0  # of a reply, to be as slow as the real one
         self.drains = []
         self._nodes = {}
         self.add_node(head_instance_id, "", {"node:__internal_head__": 1}, ip=head_ip)
@@ -95,6 +96,7 @@ class FakeGcs(grpc.GenericRpcHandler):
                 self.calls[name] += 1
                 started = time.perf_counter()
                 reply = getattr(self, name)(request).SerializeToString()
+                time.sleep(len(reply) * self.seconds_per_byte)
                 self.busy_s += time.perf_counter() - started
                 return reply
 

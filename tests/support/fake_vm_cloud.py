@@ -52,11 +52,13 @@ class FakeVmCloud:
         self.calls = Counter()  # by action, refused ones included
         self.vms = {}
         self.listed = {}  # what lists show, by id
+        self.searches = {}  # results kept until the list changes, since each page repeats them
         self.url = ""
         self.lock = threading.RLock()
         self._serial = count(1)
         self._unlisted = deque()
         self._powered = set()
+        self._changing = {}  # the machines with states to come, in order
         self._faults = defaultdict(deque)
         self._down = False
         self._crashes = []
@@ -96,6 +98,7 @@ class FakeVmCloud:
         """`later` holds the states to come, each as (seconds from now, state)."""
         with self.lock:
             vm.coming = deque((time.monotonic() + delay, name) for delay, name in later)
+            self._changing[vm] = None
             self._enter(vm, state)
 
     def publish(self, vm):
@@ -151,11 +154,14 @@ class FakeVmCloud:
 
     def _advance(self, now):
         with self.lock:
-            for vm in list(self.vms.values()):
-                while vm.coming and vm.coming[0][0] <= now:
+            for vm in list(self._changing):
+                while vm.id in self.vms and vm.coming and vm.coming[0][0] <= now:
                     self._enter(vm, vm.coming.popleft()[1])
+                if not vm.coming:
+                    del self._changing[vm]
             while self._unlisted and self._unlisted[0][0] <= max(now, time.monotonic()):
                 _, vm_id, shown = self._unlisted.popleft()
+                self.searches.clear()
                 if shown:
                     self.listed[vm_id] = shown
                 else:

@@ -1,0 +1,53 @@
+import pytest
+
+from tests.cli.running import cli
+
+GPUS = '{"resources": {"GPU": 1}, "label_selector": {"zone": "in(a,b)"}, "count": 4}'
+
+
+@pytest.fixture
+def request_(gcs):
+    return lambda *arguments: cli("request", "--address", gcs.address, *arguments)
+
+
+def stored(gcs):
+    entries = (
+        r for floor in gcs.state.cluster_resource_constraints for r in floor.resource_requests
+    )
+    return [(dict(entry.request.resources_bundle), entry.count) for entry in entries]
+
+
+def test_a_floor_is_set_shown_replaced_and_cleared(request_, gcs):
+    assert request_().out == "No floor is set.\n"
+    request_("--bundle", GPUS, "--cpus", 16)
+    assert stored(gcs) == [({"GPU": 1}, 4), ({"CPU": 1}, 16)]
+    assert {"4 {GPU: 1} on zone=in(a,b)", "16 {CPU: 1}"} <= set(request_().rows)
+
+    (entry,) = request_("--cpus", 2, "--format", "json").json()
+    assert (entry["resources"], entry["count"]) == ({"CPU": 1}, 2)
+
+    assert request_("--clear").out == "No floor is set.\n"
+    assert stored(gcs) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--clear", "--cpus", 1], "cannot be combined"),
+        (["--cpus", 0], "--cpus"),
+        (["--bundle", "GPU=1"], "must be a JSON object"),
+        (["--bundle", '{"GPU": 1}'], "resources"),
+        (["--bundle", '{"resources": {"GPU": -1}}'], "GPU"),
+        (["--bundle", '{"resources": {"GPU": "one"}}'], "GPU"),
+        (["--bundle", '{"resources": {"GPU": NaN}}'], "GPU"),
+        (["--bundle", '{"resources": {"GPU": 1}, "label_selector": {"zone": 3}}'], "label"),
+        (["--bundle", '{"resources": {"GPU": 1}, "count": 1.5}'], "whole number"),
+        (["--bundle", '{"resources": {"GPU": 1}, "count": 1000000000}'], "at most"),
+    ],
+)
+def test_a_mistake_leaves_the_floor_as_it_was(request_, gcs, arguments, words):
+    request_("--cpus", 3)
+    result = request_(*arguments)
+    assert result.code != 0
+    assert words in result.err
+    assert stored(gcs) == [({"CPU": 1}, 3)]
