@@ -1,16 +1,18 @@
 """One pass over everything that needs nodes: waiting work, then the floor, then headroom."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.snapshot import Node, Snapshot
 from autoscalerd.planner.claims import Claim, Items, total
-from autoscalerd.planner.layout import Bin, Layout, Workshop, start_layout
-from autoscalerd.planner.lots import Lot, Tier, group_nodes, tier_of
+from autoscalerd.planner.layout import Bin, Layout, Workshop
+from autoscalerd.planner.lots import Lot, group_nodes
 from autoscalerd.planner.market import Allowance, Market, full_allowance
+from autoscalerd.planner.room import Item, could_hold
 from autoscalerd.planner.serving import Group, Server, Service
+from autoscalerd.planner.stock import Outlook, line_up
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,21 +35,19 @@ class Allocation:
 
 
 def loaded_nodes(layout: Layout) -> Iterator[tuple[Bin, Sequence[Node]]]:
-    """Each bin of existing nodes that holds something, with its share of its lot's nodes."""
+    """Each bin that holds something, with its share of its lot's nodes. The rest of it is new."""
     taken: Counter[Lot] = Counter()
-    for bin in layout.bins:
-        if bin.holds and bin.lot.nodes:
-            first = taken[bin.lot]
-            taken[bin.lot] += bin.count
-            yield bin, bin.lot.nodes[first : first + bin.count]
+    for bin in sorted((bin for bin in layout.bins if bin.holds), key=lambda bin: bin.tier):
+        first = taken[bin.lot]
+        taken[bin.lot] += bin.count
+        yield bin, bin.lot.nodes[first : first + bin.count]
 
 
 def _new_in_use(layout: Layout) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for bin in layout.bins:
-        if bin.holds and bin.lot.tier is Tier.NEW:
-            counts[bin.lot.node_type] += bin.count
-    return counts
+    for bin, nodes in loaded_nodes(layout):
+        counts[bin.lot.node_type] += bin.count - len(nodes)
+    return +counts
 
 
 class Allocator:
@@ -69,38 +69,42 @@ class Allocator:
         }
         work_items = items.all()
         self.floor = items.of_requests("constraint", demand.floor)
-        self.is_trivial = len(items.all()) <= 1 and not demand.gangs  # a simple fill is exact
 
         topologies = [gang.topology for gang in demand.gangs if gang.topology]
         selectors = [s for item in items.all() for s in item.shape.selectors]
         selectors += (topology.selector for topology in topologies)
         keys = {constraint.key for selector in selectors for constraint in selector}
-        self._label_keys = sorted(keys | {topology.label for topology in topologies})
+        label_keys = sorted(keys | {topology.label for topology in topologies})
         names = sorted({name for item in items.all() for name, _ in item.shape.resources})
         backoffs = {name: b for name, b in snapshot.backoffs.items() if b.until > now}
         self.market = Market(policy, backoffs, names)
         self._shop = Workshop(self.market)
         self._nodes = nodes
-        self._lots = group_nodes(nodes, work_items, self._label_keys, self.market)
-        self._server = Server(snapshot, nodes, items, full_allowance(policy))
+        self._lots = group_nodes(nodes, work_items, label_keys, self.market)
+        floor_items = list(total(self.floor))
+        self._floor_lots = group_nodes(nodes, floor_items, label_keys, self.market, by_total=True)
+        self._server = Server(snapshot, items, full_allowance(policy))
+        self._damped: tuple[list[Claim], list[Claim]] = self.requests, []
+        if snapshot.damped:
+            bins = line_up(self._shop, self._lots, Outlook(Counter()))
+            present = Layout(self._shop, bins, full_allowance(policy))
+            self._damped = self._server.damp(present, self.requests)
 
-    def allocate(
-        self, allowance: Allowance, new: Counter[str], without: Collection[str] = ()
-    ) -> Allocation:
-        """Serve demand as if `new` were on their way, and the nodes in `without` had gone."""
-        for name, count in new.items():
+    def allocate(self, allowance: Allowance, outlook: Outlook) -> Allocation:
+        for name, count in outlook.new.items():
             allowance = allowance.after(self.market.types[name], count)
-        layout = start_layout(self._shop, _excluding(self._lots, without), allowance)
-        layout.add_new(new)
-        requests, damped = self._server.damp(layout, self.requests)
+        layout = Layout(self._shop, line_up(self._shop, self._lots, outlook), allowance)
+        requests, damped = self._damped
         active = [group for group in self.groups if group.index not in self.paused]
         # A group that no nodes could ever hold must not push the others into taking turns.
         hopeless = [group for group in active if self._is_hopeless(group, layout)]
         active = [group for group in active if group not in hopeless] if hopeless else active
-        work = self._server.serve(layout, active, requests)
+        work = self._server.serve(
+            layout, active, requests, lambda item: self._has_a_node_for(item, outlook)
+        )
         work.refused += hopeless
 
-        floor = self._serve_floor(work, new + work.layout.bought, without)
+        floor = self._serve_floor(work, outlook)
         work.layout.allowance = floor.layout.allowance
         work.layout.add_new(floor.layout.bought)
         if self.headroom:
@@ -120,21 +124,21 @@ class Allocator:
         unsold = {item: count for item, count in counts.items() if not self.market.able(item)}
         return bool(unsold and layout.copy().fill(unsold))
 
-    def _serve_floor(self, work: Service, new: Counter[str], without: Collection[str]) -> Service:
-        counts, lots = total(self.floor), []
-        if counts:
-            in_use = {node.id for _, nodes in loaded_nodes(work.layout) for node in nodes}
-            lots = group_nodes(
-                (node for node in self._nodes if node.id not in without),
-                list(counts),
-                self._label_keys,
-                self.market,
-                by_total=True,
-                tier=lambda node: Tier.STAYING if node.id in in_use else tier_of(node),
+    def _has_a_node_for(self, item: Item, outlook: Outlook) -> bool:
+        # A type's nodes are alike enough for one to stand for all.
+        samples = {n.node_type or n.id: n for n in self._nodes if n.id not in outlook.gone}
+        kinds = [(node.total, node.labels) for node in samples.values()]
+        kinds += ((t.resources, t.labels) for t in map(self.market.types.__getitem__, outlook.new))
+        return any(could_hold(total, item) and item.shape.allows(labels) for total, labels in kinds)
+
+    def _serve_floor(self, work: Service, outlook: Outlook) -> Service:
+        floor = Service(Layout(self._shop, [], work.layout.allowance))
+        if counts := total(self.floor):
+            busy = {node.id for _, nodes in loaded_nodes(work.layout) for node in nodes}
+            outlook = replace(outlook, new=outlook.new + work.layout.bought)
+            floor.layout.bins = line_up(
+                self._shop, self._floor_lots, outlook, busy, _new_in_use(work.layout)
             )
-        floor = Service(start_layout(self._shop, lots, work.layout.allowance))
-        if counts:
-            floor.layout.add_new(new)
             floor.grant(self.floor, floor.layout.place(counts))
         return floor
 
@@ -145,9 +149,3 @@ class Allocator:
         layout = work.layout.copy()
         layout.fill(total(claim for group in failing for claim in group.claims))
         return layout
-
-
-def _excluding(lots: Iterable[Lot], ids: Collection[str]) -> Iterable[Lot]:
-    if not ids:
-        return lots
-    return (replace(lot, nodes=[n for n in lot.nodes if n.id not in ids]) for lot in lots)

@@ -1,11 +1,11 @@
 """Places items on the nodes that we have, and buys nodes for the rest."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from autoscalerd.planner.cover import cover
-from autoscalerd.planner.lots import Lot, Tier, fill_order
+from autoscalerd.planner.lots import Lot, Tier
 from autoscalerd.planner.market import Allowance, Market
 from autoscalerd.planner.offers import Offer
 from autoscalerd.planner.room import Counts, Item, Room, repeats, subtract
@@ -21,6 +21,7 @@ class Bin:
     count: int
     room: Room
     holds: Counts
+    tier: Tier = Tier.COMING
 
     @property
     def is_blank(self) -> bool:
@@ -31,7 +32,7 @@ class Bin:
         for item, copies in pattern.items():
             room.take(item, copies)
             holds[item] = holds.get(item, 0) + copies
-        return Bin(self.lot, count, room, holds)
+        return Bin(self.lot, count, room, holds, self.tier)
 
 
 @dataclass(slots=True)
@@ -44,7 +45,7 @@ class Workshop:
 
     def __post_init__(self) -> None:
         self.new_lots = {
-            name: Lot(name, Tier.NEW, self.market.rooms[name], node_type.labels, as_new=True)
+            name: Lot(name, self.market.rooms[name], node_type.labels, as_new=True)
             for name, node_type in self.market.types.items()
         }
 
@@ -61,10 +62,7 @@ class Layout:
 
     def add_new(self, counts: Counter[str]) -> None:
         """Add empty nodes that the allowance already counts."""
-        lots = sorted(
-            (self.shop.new_lots[name] for name in +counts),
-            key=lambda lot: fill_order(lot, self.shop.market),
-        )
+        lots = (self.shop.new_lots[n] for n in sorted(+counts, key=self.shop.market.fill_order))
         self.bins += (Bin(lot, counts[lot.node_type], lot.room, {}) for lot in lots)
 
     def place(self, counts: Counts) -> Counts:
@@ -200,11 +198,6 @@ class Layout:
         return {offer: bin for offer, bin in offers if offer.items}
 
 
-def start_layout(shop: Workshop, lots: Iterable[Lot], allowance: Allowance) -> Layout:
-    bins = [Bin(lot, len(lot.nodes), lot.room, {}) for lot in lots if lot.nodes]
-    return Layout(shop, bins, allowance)
-
-
 def _fits(bin: Bin, item: Item) -> bool:
     return bin.room.fits(item) > 0 and bin.lot.allows(item)
 
@@ -221,7 +214,7 @@ def _transfer(planned: Sequence[Bin], blanks: Sequence[Bin]) -> list[Bin]:
             blank = stack.pop()
             nodes = min(count, blank.count)
             # The planned room is kept, since a node's devices can be filled in several ways.
-            bins.append(Bin(blank.lot, nodes, wanted.room, wanted.holds))
+            bins.append(Bin(blank.lot, nodes, wanted.room, wanted.holds, blank.tier))
             count -= nodes
             if blank.count > nodes:
                 stack.append(replace(blank, count=blank.count - nodes))

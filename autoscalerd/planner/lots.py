@@ -1,6 +1,6 @@
 """Groups nodes that look alike to the waiting work, so that later steps count and do not list."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -16,20 +16,19 @@ class Tier(IntEnum):
 
     STAYING = 0
     IDLE = 1
-    BOOTING = 2
-    REQUESTED = 3
-    NEW = 4
+    COMING = 2
 
 
 @dataclass(slots=True, eq=False)
 class Lot:
+    """Whichever of its nodes a layout fills, the first ones are taken to be in use."""
+
     node_type: str
-    tier: Tier
     room: Room
     labels: Labels
     shunned_by: frozenset[Shape] = frozenset()
     as_new: bool = False  # it can hold whatever a new node of its type can
-    nodes: list[Node] = field(default_factory=list)  # none for nodes that are yet to be bought
+    nodes: list[Node] = field(default_factory=list)  # without those that are yet to be bought
     _allowed: dict[Item, bool] = field(default_factory=dict)
 
     def allows(self, item: Item) -> bool:
@@ -43,7 +42,12 @@ class Lot:
 def tier_of(node: Node) -> Tier:
     if node.phase is Phase.LIVE:
         return Tier.IDLE if node.managed and node.idle_s is not None else Tier.STAYING
-    return Tier.BOOTING if node.phase is Phase.BOOTING else Tier.REQUESTED
+    return Tier.COMING
+
+
+def keep_order(node: Node) -> tuple[bool, str, float, str]:
+    """Within a tier, a launch that has not begun and the longest idle node come last."""
+    return node.phase is Phase.REQUESTED, node.replica, node.idle_s or 0.0, node.id
 
 
 def group_nodes(
@@ -53,9 +57,8 @@ def group_nodes(
     market: Market,
     *,
     by_total: bool = False,
-    tier: Callable[[Node], Tier] = tier_of,
 ) -> list[Lot]:
-    """In the order in which to fill them. Nodes that are plainly full are left out."""
+    """Busy nodes that are plainly full are left out."""
     if not items:
         return []
     needs = [dict(item.shape.resources) for item in items]
@@ -71,7 +74,8 @@ def group_nodes(
     lots: dict[object, Lot] = {}
     for node in nodes:
         amounts = node.total if by_total else node.available
-        if any(amounts.get(name, 0) < amount for name, amount in least):
+        is_busy = not by_total and node.idle_s is None and node.phase is Phase.LIVE
+        if is_busy and any(amounts.get(name, 0) < amount for name, amount in least):
             continue
         own_pins = sorted(pins.intersection(amounts)) if pins else []
         groups = spreads & node.group_labels
@@ -79,7 +83,6 @@ def group_nodes(
         key = (
             node.node_type,
             node.managed,
-            tier(node),
             *map(amounts.get, shared),
             *map(node.labels.get, label_keys),
             (own_pins and node.id) or None,
@@ -89,21 +92,12 @@ def group_nodes(
         lot = lots.get(key)
         if lot is None:
             room = room_for([*shared, *own_pins], amounts, groups)
-            lot = lots[key] = Lot(node.node_type, tier(node), room, node.labels, shunned_by)
+            lot = lots[key] = Lot(node.node_type, room, node.labels, shunned_by)
             lot.as_new = node.managed and not own_pins and _is_as_new(lot, label_keys, market)
         lot.nodes.append(node)
     for lot in lots.values():
-        lot.nodes.sort(key=_longest_idle_last)
-    return sorted(lots.values(), key=lambda lot: (*fill_order(lot, market), lot.nodes[0].id))
-
-
-def fill_order(lot: Lot, market: Market) -> tuple[Tier, bool, float, str]:
-    name = lot.node_type
-    return lot.tier, name in market.accelerated, market.costs.get(name, 0.0), name
-
-
-def _longest_idle_last(node: Node) -> tuple[str, float, str]:
-    return node.replica, node.idle_s or 0.0, node.id
+        lot.nodes.sort(key=keep_order)
+    return list(lots.values())
 
 
 def _is_as_new(lot: Lot, label_keys: Sequence[str], market: Market) -> bool:

@@ -96,6 +96,10 @@ class Market:
             items, key=lambda i: (not i.accelerated, -self.worth(i), i.shape, i.apart, len(i.parts))
         )
 
+    def fill_order(self, name: str) -> tuple[bool, float, str]:
+        """Dear nodes are filled last, which leaves them free to go."""
+        return name in self.accelerated, self.costs.get(name, 0.0), name
+
     def _ranked(self, item: Item) -> list[list[NodeType]]:
         if item not in self._choices:
             self._choices[item] = self._rank(item)

@@ -10,13 +10,14 @@ from autoscalerd.model.policy import Policy
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.planner.allocation import Allocation, loaded_nodes
 from autoscalerd.planner.claims import Claim
-from autoscalerd.planner.lots import Tier
 from autoscalerd.planner.retirement import minimum_reason
 from autoscalerd.planner.room import Counts, Item
 from autoscalerd.planner.serving import Service
 
 # A node that holds several kinds is bought for the first of them.
 _KINDS = ("gang", "constraint", "request", "headroom")
+
+TOO_TIGHT = Reason(Code.DEMAND, "without it, the waiting work may not fit on the other nodes")
 
 Row = tuple[int, Holds]
 
@@ -70,15 +71,16 @@ def find_placements(allocation: Allocation) -> tuple[dict[str, Holds], list[NewN
 def _placements(service: Service) -> tuple[dict[str, Holds], dict[str, list[Row]]]:
     dealer = _Dealer(service.served)
     existing: dict[str, Holds] = {}
-    for bin, nodes in sorted(loaded_nodes(service.layout), key=lambda pair: pair[0].lot.tier):
+    loaded = list(loaded_nodes(service.layout))
+    for bin, nodes in loaded:
         first = 0
-        for count, holds in dealer.deal(bin.holds, bin.count):
+        for count, holds in dealer.deal(bin.holds, len(nodes)):
             existing.update((node.id, holds) for node in nodes[first : first + count])
             first += count
     new: dict[str, list[Row]] = {}
-    for bin in service.layout.bins:
-        if bin.holds and bin.lot.tier is Tier.NEW:
-            new.setdefault(bin.lot.node_type, []).extend(dealer.deal(bin.holds, bin.count))
+    for bin, nodes in loaded:
+        if count := bin.count - len(nodes):
+            new.setdefault(bin.lot.node_type, []).extend(dealer.deal(bin.holds, count))
     return existing, new
 
 
@@ -128,6 +130,8 @@ class Reasons:
                 if count := min(left, count + -count % hosts):
                     yield Launch(name, count, reason)
                     left -= count
+            if left:
+                yield Launch(name, left, TOO_TIGHT)
 
     def _describe(self, key: str) -> Reason:
         kind, position, *_ = key.split("/")

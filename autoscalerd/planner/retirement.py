@@ -8,7 +8,7 @@ from autoscalerd.model.plan import Removal
 from autoscalerd.model.policy import NodeType, Policy
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
-from autoscalerd.planner.lots import tier_of
+from autoscalerd.planner.lots import keep_order, tier_of
 from autoscalerd.planner.market import Allowance, full_allowance, money
 
 _UNNEEDED = Reason(Code.UNNEEDED, "nothing needs it any more")
@@ -128,7 +128,9 @@ class Retirement:
                 loose[worker.node_type] += size > 1
             units.setdefault(key, []).append(worker)
         found = [_Unit(self._type(hosts[0].node_type), hosts) for hosts in units.values()]
-        return sorted(found, key=lambda u: (min(map(tier_of, u.hosts)), u.idle_s))[::-1]
+        return sorted(
+            found, key=lambda u: (min((tier_of(h), keep_order(h)[0]) for h in u.hosts), u.idle_s)
+        )[::-1]
 
     def _must_go(self, unit: _Unit, left: Allowance, failing: Collection[str]) -> Reason | None:
         kind = unit.node_type

@@ -1,16 +1,16 @@
 """Decides which waiting work is served, when not all of it can be."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from autoscalerd.model.demand import Gang
 from autoscalerd.model.selectors import LabelConstraint, matches
-from autoscalerd.model.snapshot import Node, Snapshot
+from autoscalerd.model.snapshot import Snapshot
 from autoscalerd.planner.claims import Claim, Items, total
 from autoscalerd.planner.layout import Layout
 from autoscalerd.planner.lots import Tier
 from autoscalerd.planner.market import Allowance
-from autoscalerd.planner.room import Counts, Item, could_hold
+from autoscalerd.planner.room import Counts, Item
 
 STARVING_S = 120.0
 # Purchases for other work pause in every second span, since what is saved for may never fit.
@@ -48,19 +48,14 @@ class Service:
 
 
 class Server:
-    def __init__(
-        self, snapshot: Snapshot, nodes: Sequence[Node], items: Items, all_allowed: Allowance
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, items: Items, all_allowed: Allowance) -> None:
         self._snapshot = snapshot
-        self._nodes = nodes
         self._items = items
         self._all_allowed = all_allowed
 
     def damp(self, layout: Layout, claims: list[Claim]) -> tuple[list[Claim], list[Claim]]:
         """Splits requests into those to serve and those that are not worth a node."""
-        if not self._snapshot.damped:
-            return claims, []
-        beyond_live = layout.copy().fill(total(claims), lambda bin: bin.lot.tier <= Tier.IDLE)
+        beyond_live = layout.copy().fill(total(claims), lambda bin: bin.tier <= Tier.IDLE)
         excess = {
             item: max(0, count - self._snapshot.damped.get(item.shape, count))
             for item, count in beyond_live.items()
@@ -70,7 +65,13 @@ class Server:
         split.grant(claims, excess)
         return split.served, split.short
 
-    def serve(self, layout: Layout, groups: list[Group], requests: list[Claim]) -> Service:
+    def serve(
+        self,
+        layout: Layout,
+        groups: list[Group],
+        requests: list[Claim],
+        has_a_node: Callable[[Item], bool],
+    ) -> Service:
         """All at once if possible, which packs best. Otherwise by turns."""
         service = Service(layout.copy())
         plain = [group for group in groups if not group.gang.topology]
@@ -83,13 +84,19 @@ class Server:
             if not is_contested and left.keys().isdisjoint(total(grouped)):
                 service.grant([*grouped, *requests], left)
                 return service
-        return self._ration(layout, groups, requests)
+        return self._ration(layout, groups, requests, has_a_node)
 
-    def _ration(self, layout: Layout, groups: list[Group], requests: list[Claim]) -> Service:
+    def _ration(
+        self,
+        layout: Layout,
+        groups: list[Group],
+        requests: list[Claim],
+        has_a_node: Callable[[Item], bool],
+    ) -> Service:
         service, left = Service(layout.copy()), total(requests)
         # Work that no node could run, or that has long got nothing, gets one node first.
         for item in sorted(left, key=lambda item: -self._starved_s(item)):
-            homeless = not self._has_a_node_for(item)
+            homeless = not has_a_node(item)
             if not homeless and self._starved_s(item) < STARVING_S:
                 continue
             if not service.layout.place({item: 1}):
@@ -149,15 +156,6 @@ class Server:
 
     def _starved_s(self, item: Item) -> float:
         return self._snapshot.starved_s.get(item.shape, 0.0)
-
-    def _has_a_node_for(self, item: Item) -> bool:
-        seen: set[str] = set()
-        for node in self._nodes:
-            if node.node_type not in seen:  # a type's nodes are alike enough for this
-                seen.add(node.node_type or node.id)
-                if could_hold(node.total, item) and item.shape.allows(node.labels):
-                    return True
-        return False
 
     def _is_worth_saving_for(self, counts: Counts, waited_s: float, layout: Layout) -> bool:
         """Whether only other nodes' share of a common limit keeps it waiting."""

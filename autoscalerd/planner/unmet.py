@@ -81,6 +81,8 @@ class Explainer:
         if not market.rooms[name].fits(item):
             free = market.rooms[name].free
             short = {n: free.get(n, 0) for n, need in item.shape.resources if free.get(n, 0) < need}
+            if lacking := [resource for resource, amount in short.items() if not amount]:
+                return Reason(Code.TOO_SMALL, f"it has no {' and no '.join(lacking)}")
             return Reason(Code.TOO_SMALL, f"it has only {describe_amounts(short)}")
         if not item.shape.allows(node_type.labels):
             wanted = " or ".join(map(describe_selector, item.shape.selectors))
@@ -96,7 +98,9 @@ class Explainer:
     def _limit(self, node_type: NodeType, nodes: int) -> Reason:
         """The limit that is furthest from allowing these nodes."""
         allowance, policy = self._allocation.allowance, self._policy
-        own = f"{node_type.name} may have at most {node_type.max_workers} workers (its max_workers)"
+        own = (
+            f"{node_type.name} may have at most {_workers(node_type.max_workers)} (its max_workers)"
+        )
         if allowance.by_type[node_type.name] < max(nodes, node_type.hosts):
             return Reason(Code.MAX_WORKERS, own)
         saving = self._allocation.work.saving_for
@@ -107,8 +111,12 @@ class Explainer:
         if allowance.money is not None and price and allowance.money // price < allowance.nodes:
             detail = f"workers may cost at most {policy.max_price_per_hour:g} an hour"
             return Reason(Code.MAX_PRICE, f"{detail} (max_price_per_hour){note}")
-        detail = f"the cluster may have at most {policy.max_workers} workers (max_workers){note}"
+        detail = f"the cluster may have at most {_workers(policy.max_workers)} (max_workers){note}"
         return Reason(Code.MAX_WORKERS, detail)
+
+
+def _workers(count: int) -> str:
+    return "1 worker" if count == 1 else f"{count} workers"
 
 
 def is_pinned(item: Item) -> bool:

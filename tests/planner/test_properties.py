@@ -91,7 +91,7 @@ def random_problem(seed):
     )
 
 
-@pytest.mark.parametrize("phase", [Phase.BOOTING, Phase.LIVE])
+@pytest.mark.parametrize("phase", [Phase.REQUESTED, Phase.BOOTING, Phase.LIVE])
 def test_a_plan_is_valid_and_once_carried_out_asks_for_nothing_more(phase):
     restless = []
     for seed in SEEDS:
@@ -99,11 +99,12 @@ def test_a_plan_is_valid_and_once_carried_out_asks_for_nothing_more(phase):
         first = checked_plan(snapshot, policy)
         second = checked_plan(carried_out(snapshot, policy, first, phase), policy)
         # A node holds its share of a limit until it has gone, and only then can be replaced.
-        freed_a_limit = first.removals and any(
-            u.reason.code.startswith("max_") for u in first.unmet
-        )
+        objections = (reason for u in first.unmet for reason in u.turned_down.values())
+        freed_a_limit = first.removals and any(r.code.startswith("max_") for r in objections)
         waited = first.removals and any(t.min_workers for t in policy.node_types)
-        if (second.launches or second.removals) and not freed_a_limit and not waited:
+        # Once the new nodes have joined, an older idle one may be the one to spare.
+        removals = second.removals if phase is not Phase.LIVE else ()
+        if (second.launches or removals) and not freed_a_limit and not waited:
             restless.append(seed)
     assert not restless
 

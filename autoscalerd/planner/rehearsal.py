@@ -1,0 +1,80 @@
+"""Settles on launches and removals after which the next plan asks for nothing.
+
+Packing is a heuristic, so the next plan may not find this one's packing again. We therefore run
+the next plan now, on the nodes that this one would leave, until it agrees.
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+from autoscalerd.planner.allocation import Allocation, Allocator
+from autoscalerd.planner.retirement import Retirement
+from autoscalerd.planner.stock import Outlook
+
+_MOST_REHEARSALS = 20
+_RETHINKS = 3  # after these a rehearsal may only add nodes, so that two choices cannot alternate
+
+
+class Rehearsal:
+    def __init__(self, allocator: Allocator, retirement: Retirement) -> None:
+        self.minimums = retirement.missing_minimums(allocator.market.backoffs)
+        self._allocator = allocator
+        self._retirement = retirement
+        self._has_idle_nodes = any(node.idle_s is not None for node in retirement.staying)
+
+    def settle(self) -> tuple[Allocation, Outlook]:
+        outlook = Outlook(self.minimums)
+        tried = [self._allocate(outlook)]
+        for turn in range(_MOST_REHEARSALS):
+            last = tried[-1]
+            if last.bought:
+                new = self._to_launch(last) if turn < _RETHINKS else outlook.new + last.bought
+                outlook = Outlook(new)
+                tried.append(self._allocate(outlook))
+                continue
+            leaner = self._needed_by(last)
+            if leaner == outlook or not _is_better(without := self._allocate(leaner), last, leaner):
+                break
+            outlook = leaner
+            tried.append(without)
+        if tried[-1].bought:
+            return tried[0], Outlook(self._to_launch(tried[0]))
+        # An earlier packing may give work to a new node that the last one leaves empty.
+        fitting = [
+            allocation
+            for allocation in reversed(tried)
+            if self._to_launch(allocation) == outlook.new
+            and (not outlook.gone or allocation.used_ids().isdisjoint(outlook.gone))
+        ]
+        return min(fitting, key=_shortfall, default=tried[-1]), outlook
+
+    def _allocate(self, outlook: Outlook) -> Allocation:
+        """What is bought must not depend on which nodes have joined. What is used does."""
+        allowance = self._retirement.allowance
+        timeless = self._allocator.allocate(allowance, replace(outlook, timeless=True))
+        if timeless.bought or not self._has_idle_nodes:
+            return timeless
+        live_first = self._allocator.allocate(allowance, outlook)
+        is_worse = live_first.bought or _shortfall(live_first) > _shortfall(timeless)
+        return timeless if is_worse else live_first
+
+    def _needed_by(self, allocation: Allocation) -> Outlook:
+        unused, _ = self._retirement.release(allocation.used_ids())
+        return Outlook(self._to_launch(allocation), {removal.node_id for removal in unused})
+
+    def _to_launch(self, allocation: Allocation) -> Counter[str]:
+        types = self._allocator.market.types
+        used = allocation.new_in_use()
+        return Counter({n: c + -c % types[n].hosts for n, c in used.items()}) | self.minimums
+
+
+def _shortfall(allocation: Allocation) -> int:
+    short = (*allocation.work.short, *allocation.floor.short)
+    return sum(claim.count for claim in short) + len(allocation.work.refused)
+
+
+def _is_better(without: Allocation, before: Allocation, leaner: Outlook) -> bool:
+    """Buying after all is worth it only if a launch that we dropped has made room under a limit."""
+    if without.bought:
+        return not leaner.gone and _shortfall(without) < _shortfall(before)
+    return _shortfall(without) <= _shortfall(before)
