@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from importlib.resources import files
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from autoscalerd import __version__
 from autoscalerd.whatif import summary
@@ -37,7 +37,7 @@ def render(comparison: Comparison) -> str:
             element("div", *(_card(n, comparison) for n in range(len(results))), class_="cards"),
             *(element("p", note, class_="note") for note in summary.notes(comparison)),
             element("div", *_charts_of_all(comparison), class_="pairs"),
-            element("div", *_charts_of_each(comparison), class_="pairs"),
+            *_rows_of_charts(comparison),
             element("div", _table("All figures", overview), breakdowns, class_="pairs"),
         ),
     )
@@ -74,30 +74,40 @@ def _charts_of_all(comparison: Comparison) -> Iterator[Markup]:
     yield chart("Tasks waiting", lines(lambda timeline: timeline.waiting), comparison)
 
 
-def _charts_of_each(comparison: Comparison) -> Iterator[Markup]:
-    """The configs' charts of one kind share a scale, and stand side by side."""
+def _node_charts(comparison: Comparison) -> Iterator[Markup]:
     results = comparison.results
     # Types take the colours that configs have left, so that neither is taken for the other.
     types = enumerate(summary.type_names(comparison), len(results))
     colours = {name: nth_colour(n) for n, name in types}
     most = max(max(_all_nodes(result.timeline), default=0) for result in results)
     for result in results:
-        nodes = result.timeline.nodes.items()
-        layers = [Series(name, colours[name], counts) for name, counts in nodes]
+        layers = [Series(name, colours[name], n) for name, n in result.timeline.nodes.items()]
         title = _titled("Nodes by type", result, comparison)
         yield chart(title, layers, comparison, stacked=True, reaches=most)
-    for name in results[0].use:
-        unit, scale = (" in GiB", 2**30) if name.endswith("memory") else ("", 1)
-        most = max(max(result.timeline.capacity[name]) for result in results) / scale
-        for result in results:
-            used, paid = result.timeline.used[name], result.timeline.capacity[name]
-            unused = [max(0.0, p - u) / scale for p, u in zip(paid, used, strict=True)]
-            layers = [
-                Series("used", "used", [u / scale for u in used]),
-                Series("paid for and unused", "unused", unused),
-            ]
-            title = _titled(name + unit, result, comparison)
-            yield chart(title, layers, comparison, stacked=True, reaches=most)
+
+
+def _use_charts(comparison: Comparison, resource: str) -> Iterator[Markup]:
+    unit, scale = (" in GiB", 2**30) if resource.endswith("memory") else ("", 1)
+    most = max(max(result.timeline.capacity[resource]) for result in comparison.results) / scale
+    for result in comparison.results if most else ():
+        used, paid = result.timeline.used[resource], result.timeline.capacity[resource]
+        unused = [max(0.0, p - u) / scale for p, u in zip(paid, used, strict=True)]
+        layers = [
+            Series("used", "used", [u / scale for u in used]),
+            Series("paid for and unused", "unused", unused),
+        ]
+        title = _titled(resource + unit, result, comparison)
+        yield chart(title, layers, comparison, stacked=True, reaches=most)
+
+
+def _rows_of_charts(comparison: Comparison) -> list[Markup]:
+    """The configs' charts of one kind share a scale, and stand side by side."""
+    kinds = [
+        list(_node_charts(comparison)),
+        *(list(_use_charts(comparison, name)) for name in comparison.results[0].use),
+    ]
+    rows = kinds if len(comparison.results) > 1 else [list(chain(*kinds))]
+    return [element("div", *row, class_="cards") for row in rows if row]
 
 
 def _titled(subject: str, result: Result, comparison: Comparison) -> str:

@@ -95,26 +95,32 @@ def type_names(comparison: Comparison) -> list[str]:
 
 def notes(comparison: Comparison) -> Iterator[str]:
     """What would mislead someone who read only the figures."""
+    configs: dict[str, list[str]] = {}
     for result in comparison.results:
-        name = result.config
-        if unpriced := [t for t, nodes in result.node_types.items() if nodes.cost is None]:
-            yield (
-                f"{name}: the cost is unknown. Give {', '.join(unpriced)} a price_per_hour,"
-                " in the config or under node_types in the workload file."
-            )
-        if waiting := result.tasks.waiting:
-            yield (
-                f"{name}: {waiting:,} of the tasks still waited at the end. Their waits count"
-                " up to then, and the cost of running them does not."
-            )
-        for unserved in result.unserved[:_MOST_UNSERVED]:
-            yield f"{name}: no node for {unserved.count:,} of {unserved.demand}: {unserved.detail}"
+        for note in _notes_on(result):
+            configs.setdefault(note, []).append(result.config)
+    yield from (f"{', '.join(names)}: {note}" for note, names in configs.items())
     delay_s = max(result.longest_round_delay_s for result in comparison.results)
     if delay_s >= _NOTABLE_DELAY_S:
         yield (
             f"To save time, decisions came up to {span(delay_s)} late, which lengthens waits."
             " --every-round is exact, and much slower."
         )
+
+
+def _notes_on(result: Result) -> Iterator[str]:
+    if unpriced := [name for name, nodes in result.node_types.items() if nodes.cost is None]:
+        yield (
+            f"the cost is unknown. Give {', '.join(unpriced)} a price_per_hour,"
+            " in the config or under node_types in the workload file."
+        )
+    if waiting := result.tasks.waiting:
+        yield (
+            f"{waiting:,} of the tasks still waited at the end. Their waits count"
+            " up to then, and the cost of running them does not."
+        )
+    for unserved in result.unserved[:_MOST_UNSERVED]:
+        yield f"no node for {unserved.count:,} of {unserved.demand}: {unserved.detail}"
 
 
 def _by_config(
