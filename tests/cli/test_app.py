@@ -14,6 +14,8 @@ from tests.support.config_files import BASE
 from tests.support.daemon import run_cli
 from tests.support.programs import ROOT, free_port
 
+OWN_PAGES = {"explain": "explain", "events": "explain", "simulate": "simulate"}
+
 
 def test_the_version():
     result = run_cli("--version")
@@ -23,8 +25,8 @@ def test_the_version():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_help_and_its_options_are_in_the_manual(name):
     assert cli(name, "--help").code == 0
-    pages = (ROOT / "docs" / f"{page}.md" for page in ("cli", "explain", "simulate"))
-    manual = "".join(page.read_text() for page in pages)
+    pages = {"cli", OWN_PAGES.get(name, "cli")}
+    manual = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
     parameters = typer.main.get_command(build_app()).commands[name].params
     options = {p.opts[0] for p in parameters if p.opts[0].startswith("--")}
     assert options <= set(re.findall(r"--[a-z-]+", manual))
