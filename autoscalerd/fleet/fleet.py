@@ -117,9 +117,10 @@ class Fleet:
     ) -> None:
         self.roster.cluster_id, self._adopter.replaced_ids = cluster_id, replaced_ids
         self._launcher.ray = ray
-        is_new, self._listing = listing is not self._listing, listing
-        if is_new:
-            self._adopter.adopt(listing.recently_shown(), ray, self._cloud.capabilities)
+        earlier, self._listing = self._listing, listing
+        if is_new := listing is not earlier:
+            shown = [*listing.instances.values(), *listing.unseen_since(earlier)]
+            self._adopter.adopt(shown, ray, self._cloud.capabilities)
         self._tracker.see_ray(ray, replaced_ids)
         if is_new:
             self._tracker.see_listing(listing)

@@ -65,7 +65,8 @@ class Worker:
     shares_machine: bool = False  # other raylets run on it too, which one drain would not ask
     past_raylets: frozenset[bytes] = frozenset()  # dead before its current start
     missing_since: float | None = None  # the first of an unbroken run of lists without it
-    unlisted: bool = False  # missing for longer than a list may lag
+    misses: int = 0  # those of that run that lag cannot excuse
+    unlisted: bool = False  # missing for too long to blame the lists
 
     was_set_up: bool = False  # so it is worth stopping for reuse
     to_stop: bool | None = None  # while releasing: stop it or terminate it; None until decided

@@ -3,17 +3,25 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from autoscalerd.fleet.backoff import jittered_delay
 from autoscalerd.fleet.clock import Clock
 from autoscalerd.fleet.cloud import Cloud
-from autoscalerd.providers import Instance, ProviderError, Throttled
+from autoscalerd.providers import Instance, InstanceState, ProviderError, Throttled
 
 _QUIET_SLOWDOWN = 4
 _LONGEST_QUIET_INTERVAL_S = 30.0  # well inside the shortest spot notice
 _OVERDUE_AFTER_S = 10.0
+MISSES_TO_BELIEVE = 3  # lists in a row, since any one of them may be partial
+
+
+@dataclass(frozen=True, slots=True)
+class Absence:
+    instance: Instance  # as last shown
+    since: float
+    misses: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,12 +30,17 @@ class Listing:
     started_at: float
     finished_at: float
     covers: float  # every write that ended before this moment shows in it
-    # Left out for less time than a list may lag: each as last shown, and since when.
-    missing: Mapping[str, tuple[Instance, float]]
+    missing: Mapping[str, Absence]  # shown earlier, and not left out for long enough to be gone
 
-    def recently_shown(self) -> list[Instance]:
-        """One list can be partial, and may be the only one that a new fleet has seen."""
-        return [*self.instances.values(), *(instance for instance, _ in self.missing.values())]
+    @property
+    def is_exact(self) -> bool:
+        """Whether the provider's lists have no lag."""
+        return self.covers >= self.started_at
+
+    def unseen_since(self, earlier: "Listing | None") -> list[Instance]:
+        """What is missing here, and was shown only by lists that the reader never saw."""
+        seen = earlier.instances.keys() | earlier.missing.keys() if earlier and self.missing else ()
+        return [absence.instance for key, absence in self.missing.items() if key not in seen]
 
 
 class Lister:
@@ -86,14 +99,18 @@ class Lister:
 
     def _lately_missing(
         self, listed: Mapping[str, Instance], started: float, covers: float
-    ) -> dict[str, tuple[Instance, float]]:
-        if self.latest is None:
+    ) -> dict[str, Absence]:
+        last = self.latest
+        if last is None or last.is_exact:
             return {}
-        known = {i.id: (i, started) for i in self.latest.instances.values() if not i.placeholder}
+        absences = [Absence(i, started) for i in last.instances.values() if i.id not in listed]
+        absences += (a for a in last.missing.values() if a.instance.id not in listed)
         return {
-            instance.id: (instance, since)
-            for instance, since in (*known.values(), *self.latest.missing.values())
-            if instance.id not in listed and since > covers
+            absence.instance.id: replace(absence, misses=absence.misses + 1)
+            for absence in absences
+            if not absence.instance.placeholder
+            and absence.instance.state is not InstanceState.TERMINATING
+            and (absence.since > covers or absence.misses + 1 < MISSES_TO_BELIEVE)
         }
 
     def _intervals(self) -> tuple[float, float]:

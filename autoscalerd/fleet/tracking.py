@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from autoscalerd.fleet.clock import Clock
 from autoscalerd.fleet.lifecycle import Worker
-from autoscalerd.fleet.listing import Listing
+from autoscalerd.fleet.listing import MISSES_TO_BELIEVE, Listing
 from autoscalerd.fleet.matching import RayIndex
 from autoscalerd.fleet.roster import Roster
 from autoscalerd.model import tags as tag
@@ -57,6 +57,7 @@ class Tracker:
         for worker in list(self._roster.workers.values()):
             if instance := listing.instances.get(worker.id):
                 worker.instance, worker.missing_since, worker.unlisted = instance, None, False
+                worker.misses = 0
                 self._see_listed(worker, up_to_date=listing.covers >= worker.written_at)
             else:
                 self._see_unlisted(worker, listing)
@@ -217,7 +218,11 @@ class Tracker:
         """One list can be late or partial, so believe only a run of them as long as the lag."""
         if worker.missing_since is None:
             worker.missing_since = listing.started_at
-        worker.unlisted = listing.covers >= max(worker.missing_since, worker.written_at)
+        worker.misses += listing.covers >= worker.written_at
+        is_no_surprise = worker.stage is Stage.TERMINATING or worker.instance.placeholder
+        worker.unlisted = listing.covers >= max(worker.missing_since, worker.written_at) and (
+            worker.misses >= MISSES_TO_BELIEVE or is_no_surprise or listing.is_exact
+        )
         if not worker.unlisted or worker.busy or worker.ray:
             return
         if worker.stage in _STARTED and not worker.instance.placeholder and not worker.adopted:

@@ -11,6 +11,7 @@ from autoscalerd.model.policy import NodeType, Policy
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
 from autoscalerd.model.status import ON_THE_WAY, Stage
 from autoscalerd.reconciler.damping import Damper
+from autoscalerd.reconciler.displacement import with_displaced_work
 from autoscalerd.reconciler.idleness import Idleness
 from autoscalerd.reconciler.load_lag import LoadLag
 from autoscalerd.reconciler.waiting import Waits
@@ -63,7 +64,7 @@ class Observer:
         counts = self.waits.counts if tuning.damp_short_tasks else {}
         snapshot = Snapshot(
             nodes=nodes,
-            demand=state.demand,
+            demand=with_displaced_work(state.demand, fleet.roster, policy, now),
             backoffs=fleet.backoffs(),
             paused_gangs=self.waits.paused_gangs(now),
             damped=self._damper.limits(counts, ray.live, policy, now, fleet.boot_s),

@@ -12,12 +12,14 @@ from autoscalerd.model.cluster import RayNode, RayStatus
 from autoscalerd.model.plan import Plan, Removal
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import ON_THE_WAY, EventKind, Stage
+from autoscalerd.reconciler.displacement import awaited_nodes
 from autoscalerd.reconciler.idleness import Idleness
 from autoscalerd.reconciler.observer import View
 
 _DRAIN_TAKES_AT_MOST_S = 30.0
 _RETRY_S = 2.0
 _DOOMED = (Stage.PREEMPTED, Stage.RELEASING, Stage.STOPPING, Stage.TERMINATING)
+_FOR_WANT_OF_WORK = (Code.IDLE, Code.UNNEEDED)
 _REST_OF_REPLICA = Reason(Code.IDLE, "the rest of its replica has gone, and it is now idle too")
 
 
@@ -67,7 +69,13 @@ class Remover:
             undrained = worker.ray and worker.ray.status is not RayStatus.DRAINING
             if undrained and not worker.busy and now - worker.since > _DRAIN_TAKES_AT_MOST_S:
                 self._roster.move(worker, Stage.RUNNING)
-        removals = [*self._past_grace(view, plan), *self._rest_of_replicas()]
+        awaited = awaited_nodes(self._roster, view.snapshot, now)
+        removals = [
+            removal
+            for removal in self._past_grace(view, plan)
+            if removal.node_id not in awaited or removal.reason.code not in _FOR_WANT_OF_WORK
+        ]
+        removals += self._rest_of_replicas()
         units: dict[str, dict[str, Removal]] = {}
         for removal in removals:
             worker = self._roster.workers.get(removal.node_id)

@@ -68,7 +68,8 @@ class Wire:
 
     is_cut: bool = False
     on_write: Callable[[str, Sequence[str], LaunchRequest | None], None] = lambda *call: None
-    on_answer: Callable[[Sequence[Instance]], None] = lambda instances: None
+    on_launched: Callable[[Sequence[Instance]], None] = lambda instances: None
+    on_list: Callable[[Sequence[Instance]], None] = lambda instances: None
 
 
 class SimulatedDriver(Driver):
@@ -88,7 +89,7 @@ class SimulatedDriver(Driver):
         as_of = asyncio.get_running_loop().time() - self._api.lag_s()
         shown = self._api.shows(self._cloud.list_as_of(as_of))
         await self._call("list", lambda: None)
-        self._wire.on_answer(shown)
+        self._wire.on_list(shown)
         return shown
 
     async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
@@ -96,7 +97,7 @@ class SimulatedDriver(Driver):
         launched = await self._call(
             "launch", lambda: self._cloud.launch(request, self.context.settings)
         )
-        self._wire.on_answer(launched)
+        self._wire.on_launched(launched)
         return launched
 
     async def terminate(self, ids: Sequence[str]) -> Failures:

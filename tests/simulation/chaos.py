@@ -236,10 +236,13 @@ class Chaos:
 
 @virtual
 async def run_seed(seed):
+    """Returns a digest of every call that the daemons made."""
     failures = []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: failures.append(context))
-    await Chaos(seed).run()
+    chaos = Chaos(seed)
+    await chaos.run()
     assert not failures, failures
+    return chaos.world.rules.trace.hexdigest()
 
 
 if __name__ == "__main__":

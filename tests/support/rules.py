@@ -1,5 +1,6 @@
 """The safety rules, checked from outside at every call that a simulated daemon makes."""
 
+import hashlib
 from collections import Counter
 from functools import partial
 
@@ -8,6 +9,7 @@ from autoscalerd.model.status import Mode
 
 FRESH_S = 3.0  # a read of the GCS that is older than this is no view
 CONFIG_TAKES_S = 5.0
+BELIEVABLE_MISSES = 3
 
 
 class Rules:
@@ -15,21 +17,36 @@ class Rules:
         self.broken = []
         self.strangers = set()  # ids of machines that are not this cluster's
         self.hidden = set()  # ids that some list has wrongly left out
+        self.trace = hashlib.sha256()  # of every call and its time
         self._world = world
-        self._shown = {}
+        self._misses = {}  # by daemon and instance: lists without it, since it was last shown
         self._tokens = set()
         self._earlier_configs = []
 
     def watch(self, daemon):
-        self._shown[daemon] = shown = set()
-        daemon.wire.on_answer = lambda instances: shown.update(i.id for i in instances)
+        self._misses[daemon] = misses = {}
+
+        def see(instances):
+            misses.update((instance.id, 0) for instance in instances)
+
+        def see_list(instances):
+            for instance_id in self.hidden & misses.keys():
+                misses[instance_id] += 1
+            see(instances)
+
+        daemon.wire.on_launched, daemon.wire.on_list = see, see_list
         daemon.wire.on_write = partial(self.check_write, daemon)
         daemon.gcs.on_drain = partial(self.check_drain, daemon)
+
+    def check(self):
+        if self.broken:
+            raise AssertionError("\n".join(self.broken))
 
     def config_changes(self):
         self._earlier_configs.append((self._world.clock.now(), self._world.settings))
 
     def check_write(self, daemon, operation, ids, request):
+        self._note(operation, ids, request and (request.token, request.node_type.name))
         self._check_only_one_acts(daemon, operation)
         machines = self._world.cloud.find(ids)
         if touched := self.strangers.intersection(ids):
@@ -44,12 +61,16 @@ class Rules:
             self._check_launch(daemon, request)
 
     def check_drain(self, daemon, node, only_if_idle):
+        self._note("drain", node.node_id, only_if_idle)
         self._check_only_one_acts(daemon, "drain")
         machine = self._world.cloud.machines.get(node.instance_id)
         if node.is_head or node.instance_id in self.strangers:
             self._break("strangers are never touched", f"drain {node.instance_id or 'the head'}")
         elif not only_if_idle and machine and machine.is_in_ray and not self._is_doomed(machine):
             self._break("work is never lost", f"forced drain of {machine.id}")
+
+    def _note(self, *call):
+        self.trace.update(repr((self._world.clock.now(), call)).encode())
 
     def _check_no_work_is_lost(self, daemon, operation, machine):
         if self._is_doomed(machine) or not machine.is_billed:
@@ -97,8 +118,11 @@ class Rules:
             self._check_limits(daemon, Counter({request.node_type.name: request.count}))
 
     def _check_limits(self, daemon, new):
-        # A daemon cannot count an instance that every list has kept from it.
-        unknowable = (self.hidden - self._shown[daemon]) | self.strangers
+        # A daemon cannot count an instance that list after list has kept from it.
+        in_mind = {
+            key for key, misses in self._misses[daemon].items() if misses < BELIEVABLE_MISSES
+        }
+        unknowable = (self.hidden - in_mind) | self.strangers
         counts = new + Counter(
             machine.node_type.name
             for machine in self._world.cloud.billed()

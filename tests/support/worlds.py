@@ -5,15 +5,19 @@ import functools
 import inspect
 import logging
 from collections import Counter
+from dataclasses import replace
 
 import structlog
 
 from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.selectors import parse_selector
+from autoscalerd.simulation.driver import Api, Fate
 from autoscalerd.simulation.virtual_time import run_virtually
 from autoscalerd.simulation.world import World
 from tests.support.rules import Rules
+
+SETTLES_S = 10
 
 
 def virtual(test):
@@ -73,7 +77,7 @@ class CheckedWorld(World):
 
     async def __aexit__(self, kind, error, traceback):
         await self.aclose()
-        assert not self.rules.broken, self.rules.broken[:3]
+        self.rules.check()
 
     def start_daemon(self, journal=None, **options):
         daemon = super().start_daemon(journal, **options)
@@ -83,6 +87,45 @@ class CheckedWorld(World):
     def reconfigure(self, settings):
         self.rules.config_changes()
         super().reconfigure(settings)
+
+    async def fill(self, bundle, count, duration_s=float("inf")):
+        """Submits work, with a daemon started if need be, and waits until Ray shows it running."""
+        if not self.daemons:
+            self.start_daemon()
+        self.work.submit(bundle, count, duration_s)
+        await self.until(lambda: not self.work.waiting, 3600)
+        await asyncio.sleep(SETTLES_S)
+
+    def fail(self, operations, error, *, times=float("inf"), lands=False):
+        """Until `mend`. Returns a list that gets the time of each failed call."""
+        failed_at, usual = [], self.api.fate
+
+        def fate(operation):
+            if operation not in operations.split() or len(failed_at) >= times:
+                return usual(operation)
+            failed_at.append(self.clock.now())
+            return Fate(error=error, lands=lands)
+
+        self.api.fate = fate
+        return failed_at
+
+    def mend(self):
+        self.api.fate = Api().fate
+
+    def can(self, **capabilities):
+        self.api.capabilities = replace(self.api.capabilities, **capabilities)
+
+    def node(self, machine):
+        return next(node for node in self.status().nodes if node.id == machine.id)
+
+    def stages(self):
+        return Counter(node.stage.value for node in self.status().nodes if node.stage != "head")
+
+    def reasons(self, kind):
+        return [event.reason.code.value for event in self.events(kind)]
+
+    def stopped(self):
+        return [m for m in self.cloud.machines.values() if m.instance.state == "stopped"]
 
     def billed(self):
         return Counter(machine.node_type.name for machine in self.cloud.billed())
@@ -104,7 +147,7 @@ class CheckedWorld(World):
         """Returns how long it took."""
         started = self.clock.now()
         while not condition():
-            assert not self.rules.broken, self.rules.broken[:3]
+            self.rules.check()
             assert self.clock.now() - started <= within_s, (
                 f"not within {within_s} s: {self.summary()}"
             )

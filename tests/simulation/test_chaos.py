@@ -1,0 +1,105 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from autoscalerd.fleet.adoption import Adopter
+from autoscalerd.fleet.cleanup import Cleanup
+from autoscalerd.fleet.journal import Journal
+from autoscalerd.model.status import Stage
+from autoscalerd.reconciler.authority import Authority
+from autoscalerd.reconciler.head_loss import HeadLoss
+from autoscalerd.reconciler.lease import Lease
+from autoscalerd.reconciler.removals import Remover
+from tests.simulation.chaos import run_seed
+
+SEEDS = 250
+SEEDS_PER_TEST = 25
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))
+def test_no_rule_is_broken_and_all_comes_right_once_the_faults_stop(first):
+    for seed in range(first, first + SEEDS_PER_TEST):
+        print("seed", seed)
+        run_seed(seed)
+
+
+def test_a_seed_gives_the_same_calls_at_the_same_times_in_any_process():
+    script = "from tests.simulation.chaos import run_seed; print(*map(run_seed, range(6)))"
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", script],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"PYTHONHASHSEED": hash_seed},
+        ).split()
+        for hash_seed in "12"
+    )
+    assert first == second
+    assert len(set(first)) == 6
+
+
+def remove_nodes_without_a_drain(patch):
+    def release(remover, removals):
+        for removal in removals:
+            worker = remover._roster.workers[removal.node_id]
+            remover._roster.move(worker, Stage.DRAINING, removal.reason)
+            remover._roster.move(worker, Stage.RELEASING)
+            worker.forced = True
+
+    patch(Remover, "_begin_drain", release)
+
+
+def take_a_silent_head_for_an_empty_cluster(patch):
+    head_silent = HeadLoss.head_silent
+
+    def impatient(head_loss, settings, cluster_ids):
+        tuning = settings.autoscalerd.model_copy(update={"release_after_head_loss_s": 5})
+        head_silent(head_loss, settings.model_copy(update={"autoscalerd": tuning}), cluster_ids)
+
+    patch(HeadLoss, "head_silent", impatient)
+
+
+def launch_straight_after_a_takeover(patch):
+    patch(Authority, "catch_up_to", property(lambda _: None, lambda *_: None), raising=False)
+
+
+def trust_the_cluster_name(patch):
+    patch(Adopter, "_is_ours", lambda *_: True)
+
+
+def act_without_the_lease(patch):
+    patch(Lease, "is_mine", True)
+    patch(Lease, "is_valid", True)
+
+
+def launch_without_a_record(patch):
+    patch(Journal, "write_intents", lambda *_: None)
+
+
+def leave_orphans(patch):
+    patch(Cleanup, "release_lost", lambda _: None)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [
+        (remove_nodes_without_a_drain, "work is never lost"),
+        (take_a_silent_head_for_an_empty_cluster, "no view, no removal"),
+        (launch_straight_after_a_takeover, "never past a limit"),
+        (trust_the_cluster_name, "strangers are never touched"),
+        (act_without_the_lease, "one autoscaler acts"),
+        (launch_without_a_record, "the token is stored first"),
+        (leave_orphans, "not within"),
+    ],
+)
+def test_a_rule_broken_on_purpose_is_caught(monkeypatch, sabotage, complaint):
+    sabotage(monkeypatch.setattr)
+    for seed in range(SEEDS):
+        try:
+            run_seed(seed)
+        except AssertionError as error:
+            if complaint in str(error):
+                return
+    pytest.fail(f"no seed showed: {complaint}")
