@@ -14,6 +14,7 @@ from autoscalerd.simulation.virtual_time import VirtualClock
 from autoscalerd.whatif.ledger import BillingCloud
 
 _ALLOWANCE_PER_NODE_S = 0.025
+_ALLOWANCE_PER_ENTRY_S = 0.1  # a waiting shape or placement group
 _SAVED_ALLOWANCE_S = 120.0  # so that a burst after a quiet spell is followed closely
 _LONGEST_REST_S = STALLED_AFTER_S - 10
 _WATCHFUL_REST_S = 5.0  # while a backoff, a grace period or the cloud's list may move things on
@@ -39,7 +40,7 @@ class Pace:
         """With `watch_load`, as headroom needs, any change in a node's use is news."""
         started = self._clock.now()
         self._spent_until = max(self._spent_until, started - _SAVED_ALLOWANCE_S)
-        self._spent_until += self._round_allowance_s()
+        self._spent_until += min(self._round_allowance_s(), _LONGEST_REST_S)
         delay_s = min(self._spent_until - started, _LONGEST_REST_S)
         self.longest_delay_s = max(self.longest_delay_s, delay_s)
         seen, due = self._news(), self._next_timeout(started) if reconciler.is_at_ease else started
@@ -56,7 +57,9 @@ class Pace:
         return min(max(_SHORTEST_LIST_QUEUE_S, self._round_allowance_s()), _LONGEST_LIST_QUEUE_S)
 
     def _round_allowance_s(self) -> float:
-        return len(self._cloud.machines) * _ALLOWANCE_PER_NODE_S
+        demand = self._head.demand()
+        entries = len(demand.gangs) + len(demand.requests)
+        return len(self._cloud.machines) * _ALLOWANCE_PER_NODE_S + entries * _ALLOWANCE_PER_ENTRY_S
 
     def _news(self) -> object:
         return self._head.demand(), self._head.joins_and_deaths

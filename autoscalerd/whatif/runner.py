@@ -7,6 +7,8 @@ from math import inf
 from random import Random
 
 from autoscalerd.config.settings import Settings
+from autoscalerd.model.problems import UserError
+from autoscalerd.model.reasons import Code
 from autoscalerd.reconciler.loop import Reconciler
 from autoscalerd.simulation.virtual_time import run_virtually
 from autoscalerd.simulation.world import World
@@ -55,6 +57,7 @@ class _Trial(World):
         self._workload = workload
         self._candidate = candidate
         self._every_round = every_round
+        self._failure = ""
         self._ledger = Ledger(self.clock.now)
         self.cloud = cloud = BillingCloud(self.head, self.clock, self._ledger)
         self._pace = Pace(self.head, cloud, self.clock, candidate.policy)
@@ -74,6 +77,8 @@ class _Trial(World):
             await asyncio.sleep(step * accounts.step_s - self.clock.now())
             if daemon.task.done():
                 daemon.task.result()
+            if self._failure:  # the loop would carry on, and the figures would be wrong
+                raise UserError(f"{self._candidate.name} cannot be simulated: {self._failure}")
             accounts.close_step(self.clock.now())
             self.head.work.waits.clear()  # the ledger keeps these in less memory
             progress(1 / STEPS)
@@ -95,6 +100,10 @@ class _Trial(World):
         )
 
     async def pause(self, reconciler: Reconciler, seconds: float) -> None:
+        problems = reconciler.health().problems
+        self._failure = self._failure or next(
+            (problem.detail for problem in problems if problem.code is Code.ROUND_FAILED), ""
+        )
         if self._every_round:
             await asyncio.sleep(seconds)
         else:

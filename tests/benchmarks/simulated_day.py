@@ -51,7 +51,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--hours", type=float, default=24)
-    parser.add_argument("--every-round", action="store_true", help="skip none, to compare figures")
+    parser.add_argument("--every-round", action="store_true", help="one a second, to compare")
     options = parser.parse_args()
     configure_logging("error")
     workload = busy_day(options.nodes, options.hours)
@@ -60,7 +60,9 @@ def main():
         "provider": {"type": "process"},
         "available_node_types": TYPES,
     }
-    settings = settings_from_document(cluster | {"max_workers": 2 * options.nodes})
+    tuning = {"poll_interval_s": 1} if options.every_round else {}
+    cluster |= {"max_workers": 2 * options.nodes, "autoscalerd": tuning}
+    settings = settings_from_document(cluster)
 
     started = time.process_time()
     result = simulate(workload, prepare("day", settings, workload), every_round=options.every_round)

@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 
 from autoscalerd.daemon.loading import load_checked
+from autoscalerd.model.problems import UserError
 from autoscalerd.whatif.candidates import prepare
 from autoscalerd.whatif.results import Waits, percentiles
 from autoscalerd.whatif.runner import simulate
@@ -122,6 +123,20 @@ def test_a_large_busy_cluster_says_how_late_its_rounds_were():
 
     assert (result.nodes.peak, result.tasks.finished) == (800, 800)
     assert 2 < result.longest_round_delay_s <= 20
+
+
+def test_a_backlog_of_placement_groups_slows_the_rounds_too():
+    groups = job(2, "1h", placement_group="PACK", every="1s")
+    result = run(workload({"groups": groups}, length="5m"), max_workers=1)
+
+    assert (result.tasks.running, result.tasks.waiting) == (4, 596)
+    assert result.longest_round_delay_s > 10
+
+
+def test_a_failing_round_ends_the_run_instead_of_spoiling_its_figures(monkeypatch):
+    monkeypatch.setattr("autoscalerd.simulation.world.plan", lambda *inputs: 1 / 0)
+    with pytest.raises(UserError, match=r"cannot be simulated: .*ZeroDivisionError"):
+        run(workload({"j": job()}))
 
 
 def test_percentiles_are_by_nearest_rank():
