@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from autoscalerd.model.resources import UNIT
 from autoscalerd.planner.market import Allowance
-from autoscalerd.planner.offers import Cut, Offer, Values
-from autoscalerd.planner.room import Counts, repeats, subtract
+from autoscalerd.planner.offers import Cut, Offer, Quota, Values
+from autoscalerd.planner.room import ACCELERATORS, Counts, repeats, subtract
 from autoscalerd.planner.search import is_small, search
 
 
-def cover(left: Counts, offers: Sequence[Offer], allowance: Allowance) -> list[Cut]:
+def cover(left: Counts, offers: Sequence[Offer], allowance: Allowance, spent: float) -> list[Cut]:
     """Where the limits do not allow all of it, covers as much as they do."""
     worth = _worth(left, offers)
     work = _Work({item: count for item, count in left.items() if item in worth}, allowance)
@@ -30,11 +31,45 @@ def cover(left: Counts, offers: Sequence[Offer], allowance: Allowance) -> list[C
         from autoscalerd.planner.relaxation import relax
 
         shares, duals = relax(work.left, [*owned, *for_sale], allowance, worth)
-        work.round(shares)
+        work.round(shares, duals)
         floors = {item: min(value, worth[item]) for item, value in duals.items()}
     work.fill(owned)
     values = {item: max(floor, worth[item] / 2) for item, floor in floors.items()}
-    return [*work.cuts, *search(work.left, for_sale, work.allowance, values, floors)]
+    spent += sum(cut.offer.cost * cut.nodes for cut in work.cuts)
+    return [*work.cuts, *search(work.left, for_sale, work.allowance, values, floors, spent)]
+
+
+def cover_bulk_together(left: Counts, offers: Sequence[Offer], allowance: Allowance) -> list[Cut]:
+    """Fills accelerator nodes with other work in mind. It gets no more of them, nor of devices."""
+    from autoscalerd.planner.relaxation import relax
+
+    worth = _worth(left, offers)
+    work = _Work({item: count for item, count in left.items() if item in worth}, allowance)
+    accelerated = {item: count for item, count in work.left.items() if item.accelerated}
+    theirs = {
+        replace(offer, items=items): offer
+        for offer in offers
+        if (items := [item for item in offer.items if item.accelerated])
+    }
+    if not theirs:
+        return []
+    alone, _ = relax(accelerated, list(theirs), allowance, worth)
+    quotas = []
+    for weigh in (lambda offer: 1.0, _devices):
+        weights = {offer: weigh(offer) for offer in theirs.values() if offer.to_buy}
+        most = sum(weights.get(theirs[offer], 0.0) * amount for offer, _, amount in alone)
+        quotas.append(Quota(weights, most))
+    seeds = [(theirs[offer], pattern) for offer, pattern, _ in alone]
+    shares, duals = relax(work.left, offers, allowance, worth, quotas, seeds)
+    rightful = {offer for offer in offers if not offer.to_buy or offer not in theirs.values()}
+    shares = [s for s in shares if s[0] in rightful or any(item.accelerated for item in s[1])]
+    # No accelerator work may be dropped from a pattern, or its node would be bought for guests.
+    work.round(shares, {**duals, **dict.fromkeys(accelerated, 1.0)})
+    return work.cuts
+
+
+def _devices(offer: Offer) -> float:
+    return sum(offer.room.free.get(name, 0) for name in sorted(ACCELERATORS)) / UNIT
 
 
 def _worth(left: Counts, offers: Sequence[Offer]) -> Values:
@@ -70,10 +105,17 @@ class _Work:
         self.cuts: list[Cut] = []
         self.used: Counter[Offer] = Counter()
 
-    def round(self, shares: list[tuple[Offer, Counts, float]]) -> None:
+    def round(self, shares: list[tuple[Offer, Counts, float]], duals: Values) -> None:
         """Take the whole nodes of each share, then one more where it would be full."""
         for offer, pattern, amount in shares:
-            self._use(offer, pattern, int(amount + 1e-6))
+            nodes = int(amount + 1e-6)
+            while pattern and (nodes := nodes - self._use(offer, pattern, nodes)):
+                # The shares have places to spare for an item of no value, so it may run out.
+                rest = {
+                    i: min(n, self.left.get(i, 0)) if not duals[i] else n
+                    for i, n in pattern.items()
+                }
+                pattern = {} if rest == pattern else {i: n for i, n in rest.items() if n}
         for offer, pattern, amount in sorted(shares, key=lambda share: -(share[2] % 1)):
             if 0.5 <= amount % 1 < 1 - 1e-6:
                 self._use(offer, pattern, 1)
@@ -85,7 +127,7 @@ class _Work:
             ):
                 self._use(offer, pattern, offer.most)
 
-    def _use(self, offer: Offer, pattern: Counts, nodes: int) -> None:
+    def _use(self, offer: Offer, pattern: Counts, nodes: int) -> int:
         most = self.allowance.most(offer.to_buy) if offer.to_buy else offer.most - self.used[offer]
         nodes = min(nodes, most, repeats(pattern, self.left))
         if nodes := nodes - nodes % offer.hosts:
@@ -94,3 +136,4 @@ class _Work:
             self.used[offer] += nodes
             if offer.to_buy:
                 self.allowance = self.allowance.after(offer.to_buy, nodes)
+        return nodes

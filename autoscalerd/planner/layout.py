@@ -1,14 +1,15 @@
 """Places items on the nodes that we have, and buys nodes for the rest."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from autoscalerd.planner.cover import cover
+from autoscalerd.planner.cover import cover, cover_bulk_together
 from autoscalerd.planner.lots import Lot, Tier
 from autoscalerd.planner.market import Allowance, Market
-from autoscalerd.planner.offers import Offer
+from autoscalerd.planner.offers import Cut, Offer
 from autoscalerd.planner.room import Counts, Item, Room, repeats, subtract
+from autoscalerd.planner.search import is_small
 
 _MOST_OWNED_OFFERS = 64
 
@@ -141,7 +142,12 @@ class Layout:
         return self.shop.ideals[key]
 
     def _buy(self, counts: Counts) -> Counts:
-        """Accelerator work is bought for alone. Other work then takes the room that it leaves."""
+        """Accelerator nodes are bought for accelerator work. Other work takes the room left."""
+        counts = counts.copy()
+        parts = [{i: n for i, n in counts.items() if i.accelerated is a} for a in (True, False)]
+        if not any(map(is_small, parts)):
+            owned, offers = self._offers(counts, guests=True)
+            self._apply(cover_bulk_together(counts, offers, self.allowance), owned, counts)
         unmet: Counts = {}
         for accelerated in (True, False):
             left = {item: n for item, n in counts.items() if item.accelerated is accelerated}
@@ -152,18 +158,37 @@ class Layout:
         return unmet
 
     def _buy_once(self, left: Counts) -> bool:
+        owned, offers = self._offers(left)
+        spent = sum(self.shop.market.costs[name] * count for name, count in self.bought.items())
+        cuts = cover(left, offers, self.allowance, spent)
+        self._apply(cuts, owned, left)
+        return bool(cuts)
+
+    def _offers(self, left: Counts, guests: bool = False) -> tuple[dict[Offer, Bin], list[Offer]]:
+        """With `guests`, a type for accelerator work is also offered to any other that fits it."""
         market = self.shop.market
         takers: dict[str, list[Item]] = {}
         for item in left:
             for node_type in market.best(item, self.allowance):
                 takers.setdefault(node_type.name, []).append(item)
+        for name in takers.keys() & market.accelerated if guests else ():
+            if any(item.accelerated for item in takers[name]):
+                lot = self.shop.new_lots[name]
+                takers[name] = [
+                    item
+                    for item in left
+                    if item in takers[name]
+                    or (not item.accelerated and lot.room.fits(item) and lot.allows(item))
+                ]
         owned = self._owned_offers(left)
         for_sale = [
             Offer(market.rooms[name], items, market.costs[name], self.allowance.most(kind), kind)
             for name, kind in market.types.items()
             if (items := [item for item in takers.get(name, ()) if item in left])
         ]
-        cuts = cover(left, [*owned, *for_sale], self.allowance)
+        return owned, [*owned, *for_sale]
+
+    def _apply(self, cuts: Iterable[Cut], owned: Mapping[Offer, Bin], left: Counts) -> None:
         used: Counter[Bin] = Counter()
         loaded: list[Bin] = []
         for cut in cuts:
@@ -179,7 +204,6 @@ class Layout:
             subtract(left, cut.pattern, cut.nodes)
         rest = (replace(bin, count=bin.count - used[bin]) for bin in self.bins)
         self.bins = loaded + [bin for bin in rest if bin.count]
-        return bool(cuts)
 
     def _owned_offers(self, left: Counts) -> dict[Offer, Bin]:
         """Past a number of kinds, the smaller ones are simply filled, which takes from `left`."""

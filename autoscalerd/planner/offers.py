@@ -29,4 +29,12 @@ class Cut:
     nodes: int
 
 
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """A limit that several offers share. Each node used counts its offer's weight."""
+
+    weights: Mapping[Offer, float]
+    most: float
+
+
 Values = Mapping[Item, float]  # what covering one more bundle is worth

@@ -4,29 +4,37 @@ Each column is one way to fill one node. The solver's dual values say what each 
 and `pricing` looks for fillings that are worth more than their node costs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import highspy
 import numpy as np
 
 from autoscalerd.planner.market import Allowance, money
-from autoscalerd.planner.offers import Offer, Values
+from autoscalerd.planner.offers import Offer, Quota, Values
 from autoscalerd.planner.pricing import Pricer
 from autoscalerd.planner.room import Counts, Item
 
-_MOST_ROUNDS = 30
-_STALLED_BELOW = 0.0005  # of the cost, gained in one round
+_MOST_ROUNDS = 40
+_PATIENCE = 4  # rounds
+_STALLED_BELOW = 0.001  # of the cost, gained in that many rounds
 _UNMET_PENALTY = 1000.0  # times what the bundle would cost
 
 Share = tuple[Offer, Counts, float]
 
 
 def relax(
-    left: Counts, offers: Sequence[Offer], allowance: Allowance, worth: Values
+    left: Counts,
+    offers: Sequence[Offer],
+    allowance: Allowance,
+    worth: Values,
+    quotas: Sequence[Quota] = (),
+    seeds: Sequence[tuple[Offer, Counts]] = (),
 ) -> tuple[list[Share], Values]:
     """The fillings to use, each on a fractional number of nodes, and each bundle's value."""
     items = list(left)
-    master = _Master(left, offers, allowance, worth)
+    master = _Master(left, offers, [*_limits(offers, allowance), *quotas], worth)
+    for offer, pattern in seeds:
+        master.add(offers.index(offer), pattern)
     pricer = Pricer(left, offers)
     for index, offer in enumerate(offers):
         for item in offer.items:
@@ -35,34 +43,37 @@ def relax(
                 master.add(index, {item: count})
     values = np.array([worth[item] for item in items])
     hurdles = np.array([offer.cost for offer in offers]) * 0
-    cost, stalls = float("inf"), 0
+    costs: list[float] = []
     for _ in range(_MOST_ROUNDS):
         added = [master.add(index, pattern) for index, pattern in pricer.price(values, hurdles)]
-        if cost < float("inf") and not any(added):
+        if costs and not any(added):
             break
-        before, cost = cost, master.solve()
+        costs.append(master.solve())
         values, hurdles = master.duals()
-        stalls = stalls + 1 if before - cost <= _STALLED_BELOW * cost else 0
-        if stalls == 2:
+        if len(costs) > _PATIENCE and costs[-1 - _PATIENCE] <= costs[-1] * (1 + _STALLED_BELOW):
             break
     return master.shares(), dict(zip(items, values.tolist(), strict=True))
 
 
-class _Master:
-    """Its rows: one for each item, one for each offer, then the node limit and the budget."""
+def _limits(offers: Sequence[Offer], allowance: Allowance) -> Iterator[Quota]:
+    prices = {offer: money(offer.to_buy.price_per_hour) for offer in offers if offer.to_buy}
+    yield Quota(dict.fromkeys(prices, 1.0), max(0, allowance.nodes))
+    if allowance.money is not None:
+        dearest = max([1, *prices.values()])
+        yield Quota({o: p / dearest for o, p in prices.items()}, max(0, allowance.money) / dearest)
 
-    def __init__(self, left: Counts, offers: Sequence[Offer], allowance: Allowance, worth: Values):
+
+class _Master:
+    """Its rows: one for each item, one for each offer, then one for each quota."""
+
+    def __init__(self, left: Counts, offers: Sequence[Offer], quotas: list[Quota], worth: Values):
         self._offers = offers
         self._rows: dict[Item, int] = {item: row for row, item in enumerate(left)}
         self._columns: dict[tuple[int, tuple[tuple[int, int], ...]], Counts] = {}
         self._unit = max(offer.cost for offer in offers)  # keeps the solver's numbers near 1
-        prices = [money(o.to_buy.price_per_hour) if o.to_buy else 0 for o in offers]
-        dearest = max(*prices, 1)
-        self._bought = np.array([float(offer.to_buy is not None) for offer in offers])
-        self._prices = np.array([price / dearest for price in prices])
+        self._weights = np.array([[q.weights.get(o, 0.0) for q in quotas] for o in offers])
         self._costs = np.array([offer.cost / self._unit for offer in offers])
-        budget = np.inf if allowance.money is None else max(0, allowance.money) / dearest
-        limits = [*(offer.most for offer in offers), max(0, allowance.nodes), budget]
+        limits = [*(offer.most for offer in offers), *(quota.most for quota in quotas)]
         lower = np.array([*left.values(), *[-np.inf] * len(limits)], dtype=float)
         upper = np.array([*[np.inf] * len(left), *limits], dtype=float)
 
@@ -82,9 +93,10 @@ class _Master:
         if (index, entries) in self._columns:
             return False
         self._columns[index, entries] = pattern
-        shared = len(self._rows) + len(self._offers)
-        rows = [*(row for row, _ in entries), len(self._rows) + index, shared, shared + 1]
-        amounts = [*(n for _, n in entries), 1.0, self._bought[index], self._prices[index]]
+        first_quota, weights = len(self._rows) + len(self._offers), self._weights[index].tolist()
+        rows = [*(row for row, _ in entries), len(self._rows) + index]
+        rows += range(first_quota, first_quota + len(weights))
+        amounts = [*(n for _, n in entries), 1.0, *weights]
         self._solver.addCol(self._costs[index], 0, np.inf, len(rows), rows, amounts)
         return True
 
@@ -95,7 +107,8 @@ class _Master:
     def duals(self) -> tuple[np.ndarray, np.ndarray]:
         """Each item's value, and what a filling of each offer must be worth to be of use."""
         duals, items = np.array(self._solver.getSolution().row_dual), len(self._rows)
-        scarcity = duals[items:-2] + duals[-2] * self._bought + duals[-1] * self._prices
+        first_quota = items + len(self._offers)
+        scarcity = duals[items:first_quota] + self._weights @ duals[first_quota:]
         return np.maximum(duals[:items], 0) * self._unit, (self._costs - scarcity) * self._unit
 
     def shares(self) -> list[Share]:

@@ -10,6 +10,7 @@ from autoscalerd.planner.offers import Cut, Offer, Values
 from autoscalerd.planner.room import Counts, Item, Room, repeats, subtract
 
 _EFFORT = 6_000  # items tried on a node, once there is an answer
+_WORTH_ALL_EFFORT = 0.03
 _FEW_SELECTIONS = 200
 _BRANCHING_DEPTH = 60
 
@@ -36,15 +37,25 @@ class _State:
 
 
 def search(
-    left: Counts, offers: Sequence[Offer], allowance: Allowance, values: Values, floors: Values
+    left: Counts,
+    offers: Sequence[Offer],
+    allowance: Allowance,
+    values: Values,
+    floors: Values,
+    spent: float,
 ) -> tuple[Cut, ...]:
-    """Serve the most value, then pay the least. No bundle can cost less than its `floors`."""
+    """Serve the most value, then pay the least. No bundle can cost less than its `floors`.
+
+    The effort follows what could still be saved, as a share of the cost with what is `spent`.
+    """
+    lowest = sum(floors[item] * count for item, count in left.items())
+    effort = 0.0
     searcher = _Searcher(offers, values)
     best: tuple[float, float] | None = None
     best_cuts: tuple[Cut, ...] = ()
     reached: dict[tuple[tuple[Item, int], ...], float] = {}
     stack = [_State(left, allowance, 0.0, (), ())]
-    while stack and (best is None or searcher.effort < _EFFORT):
+    while stack and (best is None or searcher.effort < effort):
         state = stack.pop()
         if best and not best[0]:
             least = state.cost + sum(floors[item] * count for item, count in state.left.items())
@@ -60,6 +71,8 @@ def search(
             searcher.effort = 0
         if best is None or score < best:
             best, best_cuts = score, state.cuts
+            at_stake = (state.cost - lowest) / (spent + state.cost) if state.cost else 0.0
+            effort = _EFFORT * (1.0 if score[0] else min(1.0, at_stake / _WORTH_ALL_EFFORT))
     return best_cuts
 
 
