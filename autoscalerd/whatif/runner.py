@@ -2,13 +2,15 @@
 
 import asyncio
 import gc
+from collections import Counter
 from collections.abc import Callable, Sequence
 from math import inf
 from random import Random
 
 from autoscalerd.config.settings import Settings
 from autoscalerd.model.problems import UserError
-from autoscalerd.model.reasons import Code
+from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.model.status import Status
 from autoscalerd.reconciler.loop import Reconciler
 from autoscalerd.simulation.virtual_time import run_virtually
 from autoscalerd.simulation.world import World
@@ -90,11 +92,7 @@ class _Trial(World):
             tasks=tasks,
             node_types=accounts.node_types(),
             jobs=jobs,
-            unserved=[
-                Unserved(entry.description, unmet.count, unmet.reason.code, unmet.reason.detail)
-                for entry in daemon.reconciler.status().waiting
-                if (unmet := entry.unmet)
-            ],
+            unserved=_unserved(daemon.reconciler.status()),
             longest_round_delay_s=round(self._pace.longest_delay_s, 1),
             timeline=accounts.timeline(),
         )
@@ -145,6 +143,14 @@ class _Trial(World):
         ]
         for machine in self.rng.sample(exposed, round(outage.preempts * len(exposed))):
             self.cloud.preempt(machine, outage.notice)
+
+
+def _unserved(status: Status) -> list[Unserved]:
+    counts: Counter[tuple[str, Reason]] = Counter()  # equal placement groups make one entry
+    for entry in status.waiting:
+        if entry.unmet:
+            counts[entry.description, entry.unmet.reason] += entry.unmet.count
+    return [Unserved(demand, n, why.code, why.detail) for (demand, why), n in counts.most_common()]
 
 
 def _for_skipping(settings: Settings) -> Settings:

@@ -131,6 +131,7 @@ def test_a_backlog_of_placement_groups_slows_the_rounds_too():
 
     assert (result.tasks.running, result.tasks.waiting) == (4, 596)
     assert result.longest_round_delay_s > 10
+    assert len(result.unserved) == 1
 
 
 def test_a_failing_round_ends_the_run_instead_of_spoiling_its_figures(monkeypatch):
