@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -70,14 +70,17 @@ class Api:
         return body
 
     async def pages(self, action: str, item: str, /, **parameters: Any) -> list[Json]:
-        """Every `item` of a list that is paged by token."""
-        items: list[Json] = []
+        return [found async for found in self.each(action, item, **parameters)]
+
+    async def each(self, action: str, item: str, /, **parameters: Any) -> AsyncIterator[Json]:
+        """Every `item` of a list that is paged by token, with one page in memory at a time."""
         token = None
         while True:
             reply = await self.call(action, **parameters, NextToken=token)
-            items += reply[f"{item}s"][item]
+            for found in reply[f"{item}s"][item]:
+                yield found
             if not (token := reply.get("NextToken")):
-                return items
+                return
 
     async def close(self) -> None:
         await self._http.close()

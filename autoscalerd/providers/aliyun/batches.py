@@ -72,4 +72,4 @@ async def change_power(
 
 
 async def _statuses(api: Api, ids: Sequence[str]) -> dict[str, str]:
-    return {i: record["Status"] for i, record in (await instances.by_id(api, ids)).items()}
+    return {record["InstanceId"]: record["Status"] async for record in instances.by_id(api, ids)}

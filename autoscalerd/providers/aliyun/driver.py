@@ -52,10 +52,14 @@ class AliyunDriver(Driver):
         return options.check(settings)
 
     async def list_instances(self) -> Sequence[Instance]:
-        records = await instances.by_cluster(self._api, self.context.settings.cluster_name)
-        reclaimed = (r["InstanceId"] for r in records if instances.is_being_reclaimed(r))
-        self._notices = {i: self._notices.get(i, time.time() + _NOTICE_S) for i in reclaimed}
-        return [instances.to_instance(r, self._notices.get(r["InstanceId"])) for r in records]
+        listed, notices = [], {}
+        async for record in instances.by_cluster(self._api, self.context.settings.cluster_name):
+            instance_id = record["InstanceId"]
+            if instances.is_being_reclaimed(record):
+                notices[instance_id] = self._notices.get(instance_id, time.time() + _NOTICE_S)
+            listed.append(instances.to_instance(record, notices.get(instance_id)))
+        self._notices = notices
+        return listed
 
     async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
         config = options.node_config(node_type)

@@ -1,7 +1,7 @@
 """Reads instances from ECS."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 
 from autoscalerd.model import tags as tag
@@ -18,35 +18,35 @@ _STATES = {
 }
 
 
-async def by_cluster(api: Api, cluster_name: str) -> list[Json]:
-    wanted = [{"Key": tag.CLUSTER_NAME, "Value": cluster_name}]
-    found = {record["InstanceId"]: record for record in await _describe(api, Tag=wanted)}
-    if len(found) >= _MOST_TAG_MATCHES:
-        rows = await api.pages(
-            "ListTagResources", "TagResource", ResourceType="instance", Tag=wanted
-        )
-        found |= await by_id(api, sorted({row["ResourceId"] for row in rows} - found.keys()))
-    return list(found.values())
+async def by_cluster(api: Api, cluster_name: str) -> AsyncIterator[Json]:
+    """Each once. Records are large, so a caller should keep only what it needs of them."""
+    wanted, seen = [{"Key": tag.CLUSTER_NAME, "Value": cluster_name}], set[str]()
+    async for record in _describe(api, Tag=wanted):
+        if record["InstanceId"] not in seen:
+            seen.add(record["InstanceId"])
+            yield record
+    if len(seen) >= _MOST_TAG_MATCHES:
+        rows = api.each("ListTagResources", "TagResource", ResourceType="instance", Tag=wanted)
+        async for record in by_id(api, sorted({row["ResourceId"] async for row in rows} - seen)):
+            yield record
 
 
-async def by_id(api: Api, ids: Sequence[str]) -> dict[str, Json]:
-    return {
-        record["InstanceId"]: record
-        for first in range(0, len(ids), _PAGE)
-        for record in await _describe(api, InstanceIds=json.dumps(ids[first : first + _PAGE]))
-    }
+async def by_id(api: Api, ids: Sequence[str]) -> AsyncIterator[Json]:
+    for first in range(0, len(ids), _PAGE):
+        async for record in _describe(api, InstanceIds=json.dumps(ids[first : first + _PAGE])):
+            yield record
 
 
 async def find_head(api: Api, cluster_name: str, ip: str) -> Json:
     """Addresses repeat between networks and names between clusters, so each narrows the other."""
     address = {"InstanceNetworkType": "vpc", "PrivateIpAddresses": json.dumps([ip])}
-    at_address = await _describe(api, **address) if ip else []
+    at_address = [record async for record in _describe(api, **address)] if ip else []
     if len(at_address) == 1:
         return at_address[0]
     marks = {tag.CLUSTER_NAME: cluster_name, tag.NODE_KIND: tag.KIND_HEAD}
     heads = [
         record
-        for record in at_address or await by_cluster(api, cluster_name)
+        for record in at_address or [record async for record in by_cluster(api, cluster_name)]
         if marks.items() <= _tags(record).items() and record["Status"] == "Running"
     ]
     if len(heads) != 1:
@@ -85,8 +85,8 @@ def to_instance(record: Json, notice_deadline: float | None) -> Instance:
     )
 
 
-async def _describe(api: Api, **filters: object) -> list[Json]:
-    return await api.pages("DescribeInstances", "Instance", MaxResults=_PAGE, **filters)
+def _describe(api: Api, **filters: object) -> AsyncIterator[Json]:
+    return api.each("DescribeInstances", "Instance", MaxResults=_PAGE, **filters)
 
 
 def _tags(record: Json) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Calls to AWS, which raise only our own errors."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from functools import cache
 from importlib import import_module
@@ -48,15 +49,18 @@ class AwsClient:
         return reply
 
     async def pages(self, operation: str, key: str, **parameters: Any) -> list[Any]:
-        """The items under `key` on every page."""
-        items = []
+        return [item async for item in self.each(operation, key, **parameters)]
+
+    async def each(self, operation: str, key: str, **parameters: Any) -> AsyncIterator[Any]:
+        """The items under `key` on every page, with one page in memory at a time."""
         while True:
             page = await self.call(operation, **parameters)
             if key not in page:
                 raise OutcomeUnknown(f"the answer to {operation} has no {key}")
-            items += page[key]
+            for item in page[key]:
+                yield item
             if not page.get("NextToken"):
-                return items
+                return
             parameters["NextToken"] = page["NextToken"]
 
     async def close(self) -> None:

@@ -1,7 +1,7 @@
 """The driver for EC2."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
 import structlog
@@ -68,9 +68,14 @@ class AwsDriver(Driver):
     async def list_instances(self) -> Sequence[Instance]:
         name = self.context.settings.cluster_name
         literal = re.sub(r"[*?\\]", r"\\\g<0>", name)  # filters know wildcards
-        found = await self._find({f"tag:{tag.CLUSTER_NAME}": [literal]}, list(LISTED_STATES))
-        notices = await self._notices() if any("SpotInstanceRequestId" in i for i in found) else {}
-        listed = (replace(i, notice_deadline=notices.get(i.id)) for i in map(to_instance, found))
+        found, any_spot = [], False
+        async for record in self._find({f"tag:{tag.CLUSTER_NAME}": [literal]}, [*LISTED_STATES]):
+            found.append(to_instance(record))
+            any_spot |= "SpotInstanceRequestId" in record
+        notices = await self._notices() if any_spot else {}
+        listed = (
+            replace(i, notice_deadline=notices[i.id]) if i.id in notices else i for i in found
+        )
         return [instance for instance in listed if instance.tags.get(tag.CLUSTER_NAME) == name]
 
     async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
@@ -109,12 +114,14 @@ class AwsDriver(Driver):
         await self._ec2.close()
         await self._prices.close()
 
-    async def _find(self, wanted: dict[str, list[str]], states: list[str]) -> list[Json]:
+    async def _find(self, wanted: dict[str, list[str]], states: list[str]) -> AsyncIterator[Json]:
         conditions = filters(wanted | {"instance-state-name": states})
-        reservations = await self._ec2.pages(
+        reservations = self._ec2.each(
             "describe_instances", "Reservations", Filters=conditions, MaxResults=_PAGE
         )
-        return [found for reservation in reservations for found in reservation["Instances"]]
+        async for reservation in reservations:
+            for record in reservation["Instances"]:
+                yield record
 
     async def _notices(self) -> dict[str, float]:
         """An instance's spot request is the only place where the API shows its notice."""
@@ -147,7 +154,7 @@ class AwsDriver(Driver):
         """None unless we can be sure, since VPCs may use the same addresses."""
         if not (ip := self.context.head_ip()):
             return None
-        found = await self._find({"private-ip-address": [ip]}, ["running"])
+        found = [record async for record in self._find({"private-ip-address": [ip]}, ["running"])]
         name = self.context.settings.cluster_name
         candidates = [
             i for i in found if to_instance(i).tags.get(tag.CLUSTER_NAME) == name
