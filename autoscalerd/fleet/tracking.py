@@ -72,11 +72,13 @@ class Tracker:
 
     def _break_replica(self, lost: Worker, hosts: list[Worker]) -> None:
         reason = Reason(Code.REPLICA_BROKEN, f"its replica has lost the host {lost.id}")
+        notice_ends_at = lost.deadline if lost.stage is Stage.PREEMPTED else None
+        deadline = max(self._clock.now() + REPLICA_NOTICE_S, notice_ends_at or 0.0)
         for host in hosts:
             if host is lost:
                 continue
             if host.stage in _LIVE:
-                self._preempt(host, reason, self._clock.now() + REPLICA_NOTICE_S)
+                self._preempt(host, reason, deadline)
             elif host.stage in _STARTED:
                 self._roster.move(host, Stage.CANCELLING, reason)
 

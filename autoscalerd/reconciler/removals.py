@@ -65,10 +65,7 @@ class Remover:
 
     def carry_out(self, view: View, plan: Plan) -> None:
         now = self._clock.now()
-        for worker in self._roster.at(Stage.DRAINING):
-            undrained = worker.ray and worker.ray.status is not RayStatus.DRAINING
-            if undrained and not worker.busy and now - worker.since > _DRAIN_TAKES_AT_MOST_S:
-                self._roster.move(worker, Stage.RUNNING)
+        self._take_back_undrained(now)
         awaited = awaited_nodes(self._roster, view.snapshot, now)
         removals = [
             removal
@@ -85,6 +82,12 @@ class Remover:
         most = self._roster.catalog.settings.autoscalerd.max_removals_per_round
         for unit in list(units.values())[: max(0, most - self._draining)]:
             self._begin_drain(list(unit.values()))
+
+    def _take_back_undrained(self, now: float) -> None:
+        for worker in self._roster.at(Stage.DRAINING):
+            undrained = worker.ray and worker.ray.status is not RayStatus.DRAINING
+            if undrained and not worker.busy and now - worker.since > _DRAIN_TAKES_AT_MOST_S:
+                self._roster.move(worker, Stage.RUNNING)
 
     def _past_grace(self, view: View, plan: Plan) -> list[Removal]:
         """Demand comes and goes, so a node on its way must be unneeded for a while."""

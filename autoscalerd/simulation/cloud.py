@@ -84,7 +84,9 @@ class SimulatedCloud:
     def launch(self, request: LaunchRequest, settings: Settings) -> list[Instance]:
         if request.token not in self._by_token:
             name = request.node_type.name
+            facts = self.conditions.facts(name)
             count = int(min(request.count, self.conditions.stock(name, request.zone)))
+            count -= count % facts.hosts
             if count < 1:
                 raise NoCapacity(f"InsufficientInstanceCapacity: no {name} is left")
             alone = settings.model_copy(
@@ -93,7 +95,6 @@ class SimulatedCloud:
                     "max_price_per_hour": None,
                 }
             )
-            facts = self.conditions.facts(name)
             (node_type,) = build_policy(alone, {name: facts}, 0.0).node_types
             self._by_token[request.token] = [
                 self.create(
@@ -123,7 +124,7 @@ class SimulatedCloud:
             private_ip="10." + ".".join(map(str, self.launched.to_bytes(3))),
             zone=zone,
             spot=spot,
-            reusable=not spot,
+            reusable=not spot and not replica,
             replica=replica,
         )
         machine = self.machines[instance.id] = self._listed[instance.id] = Machine(

@@ -41,7 +41,10 @@ class Chaos:
         self.conditions = conditions = world.cloud.conditions
         conditions.boot_s = conditions.restart_s = lambda name: rng.uniform(2, 25)
         conditions.starts_ray = rng.random() < 0.5
-        conditions.facts = lambda name: TypeFacts(zones=("a", "b"), spot=name == "small")
+        hosts = {"large": 2} if seed % 4 == 3 else {}
+        conditions.facts = lambda name: TypeFacts(
+            zones=("a", "b"), spot=name == "small", hosts=hosts.get(name, 1)
+        )
         batch = rng.choice([1, 3, 100])
         repeatable = rng.random() < 0.8
         world.api.capabilities = replace(

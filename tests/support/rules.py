@@ -100,11 +100,7 @@ class Rules:
         return (
             machine.instance.notice_deadline is not None
             or (deadline_s is not None and not self._world.head.is_up)
-            or (
-                replica
-                and sum(m.is_in_ray and not m.raylet.draining for m in hosts)
-                < machine.node_type.hosts
-            )
+            or (replica and sum(map(_is_sound, hosts)) < machine.node_type.hosts)
         )
 
     def _check_launch(self, daemon, request):
@@ -153,6 +149,10 @@ def is_known_to(daemon, machine):
     """Whether the daemon has seen the Ray cluster that the machine was launched for."""
     owner = tag.Owner.read(machine.instance.tags)
     return owner is None or owner.cluster_id in daemon.gcs.seen_ids
+
+
+def _is_sound(host):
+    return host.is_in_ray and not host.raylet.draining and host.instance.notice_deadline is None
 
 
 def _within_limits(counts, new, settings):
