@@ -37,6 +37,10 @@ class Scheduler:
         self.interrupted = 0  # bundles whose node went from under them
         self.on_begin: Callable[[Raylet, Run], None] = lambda raylet, run: None
         self.on_end: Callable[[Raylet, Run, bool], None] = lambda raylet, run, is_finished: None
+        # For new work: the nodes to try, in order, each with the most bundles to give it.
+        self.choose_homes: Callable[[Shape, int], Iterable[tuple[Raylet, int]]] = (
+            lambda shape, count: ((raylet, count) for raylet in self.raylets.values())
+        )
         self._clock = clock
         self._changed = changed
         self._queues: dict[Shape, deque[_Batch]] = {}
@@ -79,8 +83,10 @@ class Scheduler:
             queue.append(_Batch(count, duration_s, self._clock.now(), job, waited_s))
             self._counts[shape] += count
         self._changed(None)
-        for raylet in self._likely_homes(shape) if is_first else ():  # else none has room for it
-            if not self._serve(raylet, shape):
+        if not is_first:  # no node has room for it
+            return
+        for raylet, most in self.choose_homes(shape, self._counts[shape]):
+            if not self._serve(raylet, shape, most):
                 break
 
     def submit_group(
@@ -124,33 +130,21 @@ class Scheduler:
             self.on_end(raylet, run, False)
             self.submit_batches(run.shape, [(run.count, run.duration_s)], run.job, run.waited_s)
 
-    def _likely_homes(self, shape: Shape) -> Iterator[Raylet]:
-        """Ray keeps work off GPU nodes while others have room for it."""
-        name, need = shape.resources[0] if shape.resources else ("", 0)
-        with_gpus = []
-        for raylet in self.raylets.values():
-            if raylet.free.get(name, 0) < need:
-                continue
-            if "GPU" in raylet.total:
-                with_gpus.append(raylet)
-            else:
-                yield raylet
-        yield from with_gpus
-
     def _offer(self, raylet: Raylet) -> None:
         self._serve_groups(raylet)
         for shape in list(self._queues):
-            self._serve(raylet, shape)
+            self._serve(raylet, shape, self._counts[shape])
 
-    def _serve(self, raylet: Raylet, shape: Shape) -> bool:
+    def _serve(self, raylet: Raylet, shape: Shape, most: int) -> bool:
         """Whether any of the shape is still waiting."""
         queue = self._queues[shape]
-        while queue and (count := raylet.room_for(shape, queue[0].count)):
+        while queue and (count := raylet.room_for(shape, min(most, queue[0].count))):
             batch = queue[0]
             run = Run(shape, count, batch.duration_s, job=batch.job, waited_s=batch.waited_s)
             raylet.begin(run)
             self._started(raylet, run, batch.since)
             self._counts[shape] -= count
+            most -= count
             batch.count -= count
             if not batch.count:
                 queue.popleft()

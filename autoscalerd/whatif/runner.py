@@ -4,6 +4,7 @@ import asyncio
 import gc
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import inf
 from random import Random
 
@@ -20,6 +21,7 @@ from autoscalerd.whatif.candidates import Candidate
 from autoscalerd.whatif.ledger import BillingCloud, Ledger
 from autoscalerd.whatif.pace import Pace
 from autoscalerd.whatif.results import Result, Unserved
+from autoscalerd.whatif.spreading import spread
 from autoscalerd.whatif.workload import Outage, Workload
 
 _ALLOCATIONS_PER_COLLECTION = 100_000
@@ -64,6 +66,7 @@ class _Trial(World):
         self.cloud = cloud = BillingCloud(self.head, self.clock, self._ledger)
         self._pace = Pace(self.head, cloud, self.clock, candidate.policy)
         self.head.work.on_begin, self.head.work.on_end = self._ledger.began, self._ledger.ended
+        self.head.work.choose_homes = partial(spread, self.head.work.raylets, self.rng)
         self.api.capabilities = candidate.capabilities
         if not every_round:
             self.api.list_queue_s = self._pace.list_queue_s

@@ -22,7 +22,7 @@ from autoscalerd.whatif.workload import Workload
 from tests.support.daemon import Daemon
 from tests.support.ray_cluster import RayCluster
 
-LENGTH_S = 300
+LENGTH_S = 360
 TYPES = {
     "small": {"resources": {"CPU": 2}, "price_per_hour": 0.1, "idle_timeout_s": 20},
     "large": {"resources": {"CPU": 4}, "price_per_hour": 0.18, "idle_timeout_s": 20},
@@ -30,8 +30,15 @@ TYPES = {
 CLUSTER = {"cluster_name": "accuracy", "max_workers": 3, "available_node_types": TYPES}
 JOBS = {
     "backlog": {"resources": {"CPU": 2}, "count": 10, "duration": "40s", "at": "5s"},
-    "wide": {"resources": {"CPU": 4}, "count": 2, "duration": "30s", "at": "140s"},
-    "late": {"resources": {"CPU": 1}, "count": 2, "duration": "35s", "at": "215s"},
+    "wide": {"resources": {"CPU": 4}, "count": 3, "duration": "30s", "at": "140s"},
+    # These would fit on one node, and so show how widely Ray spreads them.
+    "trickle": {
+        "resources": {"CPU": 1},
+        "duration": "22s",
+        "at": "195s",
+        "every": "6s",
+        "until": "290s",
+    },
 }
 PLAY = """
 import time

@@ -55,6 +55,18 @@ def test_an_outage_interrupts_work_and_moves_it_to_a_dearer_type_until_it_ends()
     assert {name: n.starts for name, n in result.node_types.items()} == {"spot": 2, "steady": 1}
 
 
+def test_light_work_is_spread_and_keeps_more_nodes_than_it_needs():
+    jobs = {"burst": job(16, "1m"), "light": job(4, "10m", at="150s")}
+    nodes = run(workload(jobs)).timeline.nodes["cpu"]
+    assert (max(nodes), nodes[len(nodes) // 2]) == (4, 2)
+
+
+def test_work_keeps_off_a_gpu_node_while_another_has_room():
+    types = {"cpu": kind(least=1, CPU=4), "gpu": kind(least=1, CPU=4, GPU=1)}
+    jobs = {"plain": job(4, at="2m"), "train": job(resources={"CPU": 4, "GPU": 1}, at="3m")}
+    assert run(workload(jobs), types).tasks.wait_s.max == 0
+
+
 def test_a_placement_group_starts_when_its_last_node_has_booted():
     group = job(3, resources={"CPU": 1}, placement_group="STRICT_SPREAD")
     result = run(workload({"group": group}, boot=["1m", "4m"]))
