@@ -145,8 +145,9 @@ class Journal:
         code = getattr(error, "sqlite_errorcode", None)
         if code == sqlite3.SQLITE_BUSY:
             return JournalInUse(f"another autoscalerd is using {self._path}")
-        # Anything but a database or system error comes from a row that does not decode.
-        if code in _CORRUPT or not isinstance(error, sqlite3.Error | OSError):
+        has_bad_row = not isinstance(error, sqlite3.Error | OSError)
+        lacks_a_table = code == sqlite3.SQLITE_ERROR and str(error).startswith("no such")
+        if code in _CORRUPT or has_bad_row or lacks_a_table:
             self._set_aside(error)
         return JournalError(f"the journal {self._path} cannot be used: {error}")
 

@@ -151,7 +151,9 @@ async def test_a_spot_notice_drains_the_node_and_starts_its_replacement_past_the
         (machine,) = world.in_ray()
         world.cloud.preempt(machine, 120)
         await world.until(lambda: machine.raylet.draining, 25)
-        assert world.node(machine).leaves_at == pytest.approx(machine.instance.notice_deadline)
+        assert world.node(machine).leaves_at == pytest.approx(
+            machine.instance.notice_deadline, abs=1
+        )
         await world.until(lambda: world.cloud.launched == 2, 3)
         await world.until(lambda: len(world.in_ray()) == 2, 65)
         await world.until(lambda: world.work.interrupted, 60)

@@ -1,0 +1,117 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from autoscalerd.fleet.journal import Intent, Journal, JournalError, JournalInUse, JournalTooNew
+from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.model.status import Event, EventKind
+
+REASON = Reason(Code.DEMAND, "work waits")
+EVENT = Event(1.0, EventKind.LAUNCH, REASON, "cpu")
+
+
+def intent(token):
+    return Intent(token=token, node_type="cpu", count=2, reason=REASON, created_at=1.0, tags={})
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = tmp_path / "journal.sqlite"
+    with closing(Journal(path)) as journal:
+        journal.write_intents([intent("open"), intent("done")])
+        journal.settle_intents(["done"])
+        journal.write_events([EVENT] * 200)
+    return path
+
+
+def run_sql(path, script):
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(script)
+
+
+def test_launches_in_flight_and_event_numbers_outlive_the_process(path):
+    with closing(Journal(path)) as journal:
+        assert journal.open_intents() == [intent("open")]
+        assert journal.find_intent("done") == intent("done")
+        journal.write_events([EVENT])
+        assert [event.id for event in journal.events(None, 2)] == [200, 201]
+        assert [event.id for event in journal.events(7, 2)] == [8, 9]
+
+
+def test_a_journal_of_format_1_is_read(tmp_path):
+    """Spelled out, so that a change to what is stored cannot go without a new format."""
+    reason = '"reason": {"code": "demand", "detail": "work waits"}, "node_type": "cpu"'
+    run_sql(
+        path := tmp_path / "journal.sqlite",
+        f"""
+        CREATE TABLE launches (id INTEGER PRIMARY KEY, token TEXT, settled INTEGER, body TEXT);
+        CREATE TABLE events (id INTEGER PRIMARY KEY, body TEXT);
+        INSERT INTO launches VALUES (1, 'open', 0, '{{"token": "open", "count": 2, {reason},
+            "created_at": 1.0, "zone": "", "tags": {{}}, "reuse": false, "instance_ids": []}}');
+        INSERT INTO events VALUES (1, '{{"time": 1.0, "kind": "launch", {reason},
+            "instance_id": "", "count": 1, "price_per_hour": null}}');
+        PRAGMA user_version = 1;
+        """,
+    )
+    with closing(Journal(path)) as journal:
+        assert journal.open_intents() == [intent("open")]
+        assert journal.events(None, 5) == [Event(1.0, EventKind.LAUNCH, REASON, "cpu", id=1)]
+
+
+def test_a_newer_format_is_refused_untouched(path):
+    run_sql(path, "PRAGMA user_version = 2")
+    before = path.read_bytes()
+    with pytest.raises(JournalTooNew, match="has format 2"):
+        Journal(path).write_events([EVENT])
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda good: b"rubbish" * 1000,
+        lambda good: good[: len(good) // 2],
+        lambda good: good[:-8192] + b"\xff" * 8192,
+    ],
+    ids=["not a database", "cut short", "bad pages"],
+)
+def test_a_corrupt_file_is_set_aside_and_never_over_an_earlier_one(path, damage):
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    (earlier := path.with_name("journal.sqlite.corrupt-1")).write_text("earlier")
+    with closing(Journal(path)) as journal:
+        journal.write_intents([intent("new")])
+        assert journal.open_intents() == [intent("new")]
+    assert path.with_name("journal.sqlite.corrupt-2").read_bytes() == damaged
+    assert earlier.read_text() == "earlier"
+
+
+@pytest.mark.parametrize("script", ["UPDATE launches SET body = '{}'", "DROP TABLE launches"])
+def test_a_sound_file_with_unusable_contents_is_set_aside_too(path, script):
+    run_sql(path, script)
+    with closing(Journal(path)) as journal:
+        with pytest.raises(JournalError):
+            journal.open_intents()
+        assert journal.open_intents() == []
+    assert path.with_name("journal.sqlite.corrupt-1").exists()
+
+
+def test_only_one_daemon_at_a_time_has_the_file(path):
+    with closing(Journal(path)) as first, closing(Journal(path)) as second:
+        first.open_intents()
+        with pytest.raises(JournalInUse):
+            second.open_intents()
+        first.close()
+        assert second.open_intents() == [intent("open")]
+
+
+def test_old_rows_go_but_never_a_launch_in_flight(path, monkeypatch):
+    monkeypatch.setattr("autoscalerd.fleet.journal.KEPT_EVENTS", 5)
+    monkeypatch.setattr("autoscalerd.fleet.journal.KEPT_LAUNCHES", 2)
+    with closing(Journal(path)) as journal:
+        for token in "abc":
+            journal.write_intents([intent(token)])
+            journal.settle_intents([token])
+        journal.write_events([EVENT])
+        assert [t for t in ("open", "done", *"abc") if journal.find_intent(t)] == ["open", "b", "c"]
+        assert len(journal.events(None, 100)) == 5

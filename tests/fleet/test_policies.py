@@ -1,0 +1,146 @@
+"""What the loop does over time with drift, headroom, deadlines, pacing and a budget."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from autoscalerd.model.demand import Request
+from autoscalerd.simulation.virtual_time import MONDAY_2024
+from tests.support.worlds import CheckedWorld, kind, settings_for, shape, virtual
+
+CPU = shape(CPU=1)
+
+
+@pytest.mark.parametrize("replace_outdated", [True, False])
+@virtual
+async def test_a_node_of_an_older_launch_config_is_replaced_once_idle(replace_outdated):
+    def types(image):
+        return {"cpu": kind(least=1, settings={"node_config": {"image": image}}, CPU=1)}
+
+    tuning = {"replace_outdated": replace_outdated}
+    async with CheckedWorld(types(1), tuning=tuning) as world:
+        await world.fill(CPU, 1)
+        (old,) = world.in_ray()
+        world.reconfigure(settings_for(types(2), tuning=tuning))
+        await asyncio.sleep(120)
+        assert (world.cloud.billed(), world.node(old).outdated) == ([old], True)
+        world.work.finish_running()
+        await asyncio.sleep(120)
+        (node,) = world.in_ray()
+        assert (node is not old, world.node(node).outdated) == (replace_outdated, node is old)
+        assert world.reasons("terminate") == ["outdated"] * replace_outdated
+
+
+@virtual
+async def test_headroom_is_kept_free_during_its_hours_in_its_own_time_zone():
+    schedule = {"days": "mon", "from": "09:00", "to": "09:10", "time_zone": "Asia/Tokyo"}
+    headroom = [{"resources": {"CPU": 1}, "count": 2, "schedule": schedule}]
+    async with CheckedWorld({"cpu": kind(CPU=1)}, tuning={"headroom": headroom}) as world:
+        world.clock.wall_offset = MONDAY_2024 - 120  # 08:58 in Tokyo
+        world.start_daemon()
+        assert await world.until(lambda: world.billed() == {"cpu": 2}, 125) >= 120
+        await asyncio.sleep(200)
+        world.work.submit(CPU, 1)
+        assert world.work.running == 1
+        await world.until(lambda: world.billed() == {"cpu": 3}, 5)
+        await world.until(lambda: world.billed() == {"cpu": 1}, 410)
+        assert world.clock.wall() >= MONDAY_2024 + 600
+
+
+@virtual
+async def test_a_group_that_cannot_be_completed_gives_up_its_nodes_and_tries_again_later():
+    async with CheckedWorld({"gpu": kind(GPU=1)}, tuning={"group_deadline_s": 300}) as world:
+        most = 2
+        world.cloud.conditions.stock = lambda name, zone: most - len(world.cloud.billed())
+        world.start_daemon()
+        world.work.submit_group([shape(GPU=1)] * 3, "STRICT_SPREAD")
+        await asyncio.sleep(290)
+        assert world.billed() == {"gpu": 2}
+        await world.until(lambda: not world.billed(), 30)
+        assert "group_deadline" in world.reasons("notice")
+
+        most = 3
+        assert await world.until(world.billed, 330) >= 270
+        await world.until(lambda: world.work.running == 3, 70)
+
+
+@pytest.mark.parametrize("new_node_helps", [True, False])
+@virtual
+async def test_work_stuck_beside_a_node_that_seems_to_fit_it_gets_one_more_node(new_node_helps):
+    async with CheckedWorld({"cpu": kind(CPU=4)}) as world:
+        await world.fill(CPU, 1)
+        (first,) = world.in_ray()
+        serve = world.work._serve
+        world.work._serve = lambda raylet, bundle: (
+            serve(raylet, bundle) if new_node_helps and raylet is not first.raylet else True
+        )
+        world.work.submit(shape(CPU=2), 1)
+        assert await world.until(lambda: world.cloud.launched == 2, 25) >= 15
+        await asyncio.sleep(900)
+        assert (world.cloud.launched, world.work.waiting) == (2, 0 if new_node_helps else 1)
+
+
+@virtual
+async def test_upscaling_speed_limits_pending_nodes_to_five_or_a_multiple_of_the_running():
+    async with CheckedWorld({"cpu": kind(CPU=1)}, upscaling_speed=2) as world:
+        world.start_daemon()
+        world.work.submit(CPU, 100)
+        await asyncio.sleep(40)
+        sizes = []
+        for _ in range(4):
+            sizes.append(world.cloud.launched)
+            await asyncio.sleep(60)
+        assert sizes == [5, 15, 45, 100]
+
+
+@virtual
+async def test_upscaling_speed_holds_back_no_minimum_floor_or_group():
+    types = {"a": kind(least=10, a=1), "b": kind(b=1), "c": kind(c=1)}
+    async with CheckedWorld(types, upscaling_speed=1) as world:
+        world.start_daemon()
+        world.head.floor = (Request(shape(b=1), 10),)
+        world.work.submit_group([shape(c=1)] * 10, "PACK")
+        await world.until(lambda: world.billed() == {"a": 10, "b": 10, "c": 10}, 4)
+
+
+@pytest.mark.xfail(reason="idle nodes keep their share of the budget until their timeout")
+@virtual
+async def test_under_a_price_cap_a_dear_shape_is_served_as_soon_as_nodes_fall_idle():
+    types = {"cpu": kind(0.25, CPU=1), "gpu": kind(0.75, GPU=1)}
+    async with CheckedWorld(types, max_price_per_hour=1.0) as world:
+        await world.fill(CPU, 4, duration_s=100)
+        world.work.submit(shape(GPU=1), 1)
+        await asyncio.sleep(5)
+        assert [w.unmet.reason.code for w in world.status().waiting] == ["max_price_per_hour"]
+        for _ in range(12):  # small work keeps coming, and the nodes never idle to their timeout
+            world.work.submit(CPU, 4, 10)
+            await asyncio.sleep(40)
+        assert world.billed() == {"cpu": 1, "gpu": 1}
+
+
+@virtual
+async def test_under_a_price_cap_shapes_that_arrive_together_each_get_a_node():
+    types = {"cpu": kind(0.25, CPU=1), "gpu": kind(0.75, GPU=1)}
+    async with CheckedWorld(types, max_price_per_hour=1.5) as world:
+        world.work.submit(CPU, 1000)
+        world.work.submit(shape(GPU=1), 1)
+        world.start_daemon()
+        await asyncio.sleep(100)
+        assert Counter(m.node_type.name for m in world.in_ray()) == {"cpu": 3, "gpu": 1}
+
+
+@virtual
+async def test_with_no_capacity_the_next_type_is_asked_for_within_two_rounds():
+    async with CheckedWorld({"cheap": kind(0.1, CPU=1), "dear": kind(0.9, CPU=1)}) as world:
+        world.step_s, world.doze_s = lambda: 5.0, 0.0
+        asked_at = {}
+
+        def stock(name, zone):
+            asked_at.setdefault(name, world.clock.now())
+            return 0 if name == "cheap" else 1000
+
+        world.cloud.conditions.stock = stock
+        await world.fill(CPU, 300)
+        assert 0 < asked_at["dear"] - asked_at["cheap"] <= 2 * 5.0
+        assert world.billed() == {"dear": 300}
