@@ -41,6 +41,7 @@ class Load:
     median_s: float
     slowest_s: float
     median_cpu_s: float
+    most_cpu_s: float
     peak_mib: float
     slowest_health_s: float
     failed_health_checks: int
@@ -126,6 +127,7 @@ def carry(size, seconds, share_with_room):
         median_s=median(walls),
         slowest_s=max(walls),
         median_cpu_s=median(cpus),
+        most_cpu_s=max(cpus),
         peak_mib=int(re.search(r"VmHWM:\s+(\d+)", memory)[1]) / 1024,
         slowest_health_s=max(took for _, took in checking.result()),
         failed_health_checks=sum(status != 200 for status, _ in checking.result()),
@@ -164,6 +166,7 @@ def figures(sizes, seconds, share_with_room):
         yield "  median round, seconds", load.median_s, ray_s
         yield "  median round, CPU seconds", load.median_cpu_s, ray_s
         yield "  slowest round, seconds", load.slowest_s, ray_s
+        yield "  costliest round, CPU seconds", load.most_cpu_s, ray_s
         yield "  peak memory, MiB", load.peak_mib, 500
         yield "  failed health checks", load.failed_health_checks, 0
         yield "  slowest health check, seconds", load.slowest_health_s, None
