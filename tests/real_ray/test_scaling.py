@@ -108,12 +108,16 @@ def test_rays_request_resources_is_a_floor_that_work_does_not_add_to(daemon, job
 
 
 def test_a_node_whose_resources_are_free_stays_while_ray_refuses_its_drain(daemon, job):
-    # A running actor with no CPUs leaves every resource free.
+    # A running actor with no CPUs leaves every resource free. Another holds the node as it starts.
     first = job.run("""
+        holder = Actor.options(label_selector={"disk": "ssd"}).remote()
+        ray.get(holder.where.remote(), timeout=90)
         actor = Actor.options(num_cpus=0, label_selector={"disk": "ssd"}).remote()
         result = ray.get(actor.where.remote(), timeout=90)
     """)
-    daemon.wait_for(lambda: daemon.new("drain_refused"), "a refused drain")
+    earlier = len(daemon.new("drain_refused"))
+    job.run("ray.kill(holder)")
+    daemon.wait_for(lambda: daemon.new("drain_refused")[earlier:], "a refused drain")
     assert job.run("result = ray.get(actor.where.remote(), timeout=30)") == first
     assert not daemon.new("drain", "terminate")
     job.run("ray.kill(actor)")
@@ -139,7 +143,7 @@ def test_workers_outlive_the_daemon_and_a_killed_one_is_replaced(daemon, job, sh
 
 
 def test_ray_status_shows_a_failed_launch_and_only_hopeless_work_is_infeasible(
-    daemon, job, shared_cluster, monkeypatch
+    daemon, job, shared_cluster
 ):
     config = cluster_file(shared_cluster)
     # No machine has room for such an object store, so `ray start` fails.
@@ -154,6 +158,7 @@ def test_ray_status_shows_a_failed_launch_and_only_hopeless_work_is_infeasible(
     daemon.wait_for(lambda: daemon.new("launch_failed"), "a failed launch")
     status = ("status", "--address", shared_cluster.address, "--verbose")
     daemon.wait_for(lambda: "`ray start` failed" in shared_cluster.ray(*status), "ray status")
-    unmet = {w["description"]: w["unmet"] for w in daemon.status()["waiting"]}
-    assert unmet["{CPU: 64}"]["reason"]["code"] == "infeasible"
-    job.run("ray.cancel(stuck); ray.cancel(hopeless)")
+    with pytest.raises(AssertionError, match="TaskUnschedulableError"):
+        job.run("ray.get(hopeless, timeout=90)")
+    assert job.run("result = len(ray.wait([stuck], timeout=0)[1])") == 1, "it must still wait"
+    job.run("ray.cancel(stuck)")
