@@ -7,6 +7,12 @@ from tests.support.daemon import Daemon, run_cli
 from tests.support.fake_aliyun import FakeAliyun
 from tests.support.scenes import CPUS, aliyun_file, join_all, let_it_run
 
+SHORT_LISTING_LAG = """
+from dataclasses import replace
+from autoscalerd.providers.aliyun.driver import AliyunDriver
+AliyunDriver.capabilities = replace(AliyunDriver.capabilities, listing_lag_s=2)
+"""
+
 
 def test_killed_during_a_launch_that_no_list_shows_it_launches_nothing_twice(tmp_path, gcs):
     with FakeAliyun(lag_s=3600) as cloud:
@@ -37,7 +43,8 @@ def test_of_two_daemons_one_acts_and_the_other_takes_over_when_it_is_killed(tmp_
     gcs.set_demand((CPUS, 2))
     with Daemon(tmp_path / "first", gcs.address, aliyun_file(cloud)) as first:
         first.wait_for(lambda: len(cloud.vms) == 2)
-        with Daemon(tmp_path / "second", gcs.address, aliyun_file(cloud)) as second:
+        second = Daemon(tmp_path / "second", gcs.address, aliyun_file(cloud))
+        with second.patch(SHORT_LISTING_LAG):
             second.wait_for(lambda: "standby" in second.problems())
             assert (second.get("/healthz")[0], second.get("/readyz")[0]) == (200, 503)
             gcs.set_demand((CPUS, 3))
