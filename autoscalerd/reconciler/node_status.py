@@ -9,6 +9,7 @@ from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.resources import UNIT, Amounts, is_bookkeeping
 from autoscalerd.model.status import ON_THE_WAY, NodeStatus, Stage
 from autoscalerd.reconciler.session import Outcome
+from autoscalerd.reconciler.waste import spare_homes
 
 _UNBILLED = {Stage.STOPPING, Stage.STOPPED, Stage.TERMINATING}
 _HEAD = Reason(Code.UNMANAGED, "it is the head, which is never removed")
@@ -34,6 +35,7 @@ class _Describer:
         self._types = {t.name: t for t in outcome.view.policy.node_types}
         self._going = {removal.node_id: removal.reason for removal in outcome.plan.removals}
         self._idle_s = {node.id: node.idle_s for node in outcome.view.snapshot.nodes}
+        self._spare_homes = spare_homes(self._roster.at(Stage.RUNNING))
 
     def all(self) -> list[NodeStatus]:
         fleet = self._outcome.fleet
@@ -107,7 +109,9 @@ class _Describer:
         elif worker.shares_machine or worker.unlisted:
             row.held = _SHARED if worker.shares_machine else _UNLISTED
         elif row.idle_s is None:
-            row.held = Reason(Code.BUSY, "it is in use" + _activity(node))
+            home = self._spare_homes.get(worker.id)
+            waste = f"; its work would fit on {home}, but work is never moved" if home else ""
+            row.held = Reason(Code.BUSY, f"it is in use{_activity(node)}{waste}")
         elif kept and kept.code is not Code.IDLE_TIMEOUT_PENDING:
             row.held = kept
         else:

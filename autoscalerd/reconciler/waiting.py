@@ -73,25 +73,33 @@ class Waits:
         }
 
     def shunned_by(self) -> Mapping[str, frozenset[Shape]]:
-        shunned: dict[str, frozenset[Shape]] = {}
+        """Nodes that the same shapes shun share one set of them."""
+        groups: list[tuple[set[str], frozenset[Shape]]] = []
         for wait in self._waits.values():
-            for node_id in wait.shunned:
-                earlier = shunned.get(node_id)
-                shunned[node_id] = earlier | wait.shapes if earlier else wait.shapes
-        return shunned
+            rest, split = wait.shunned, []
+            for ids, shapes in groups if rest else ():
+                if ids <= rest:
+                    split.append((ids, shapes | wait.shapes))
+                else:
+                    split += [(ids & rest, shapes | wait.shapes), (ids - rest, shapes)]
+                rest = rest - ids
+            if wait.shunned:
+                groups = [group for group in (*split, (rest, wait.shapes)) if group[0]]
+        return {node_id: shapes for ids, shapes in groups for node_id in ids}
 
     def notice_stuck(self, snapshot: Snapshot, plan: Plan, now: float) -> None:
         """Sums can show room that a raylet cannot use. If it could, it would have by now."""
         if not self._waits:
             return
         live = {node.id: node for node in snapshot.nodes if node.phase is Phase.LIVE}
-        newcomers, self._live_ids = live.keys() - self._live_ids, set(live)
+        newcomers, gone = live.keys() - self._live_ids, self._live_ids - live.keys()
+        self._live_ids = set(live)
         on_live = _placed_on(live, snapshot.demand, plan)
         on_newcomers = _placed_on(newcomers, snapshot.demand, plan)
         # A group cannot start until all its nodes are there.
         needed = {gang.id: len(gang.bundles) for gang in snapshot.demand.gangs}
         for subject, wait in self._waits.items():
-            wait.shunned &= self._live_ids
+            wait.shunned -= gone
             if on_live[subject] < (needed[subject] if isinstance(subject, str) else 1):
                 wait.counted_on_live_since = None
             elif wait.counted_on_live_since is None or subject in on_newcomers:

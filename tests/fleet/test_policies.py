@@ -5,7 +5,11 @@ from collections import Counter
 
 import pytest
 
-from autoscalerd.model.demand import Request
+from autoscalerd.model.demand import Demand, Request
+from autoscalerd.model.plan import Plan
+from autoscalerd.model.snapshot import Node, Phase, Snapshot
+from autoscalerd.reconciler.waiting import STUCK_AFTER_S, Waits
+from autoscalerd.simulation.raylet import Raylet
 from autoscalerd.simulation.virtual_time import MONDAY_2024
 from tests.support.worlds import CheckedWorld, kind, settings_for, shape, virtual
 
@@ -67,18 +71,33 @@ async def test_a_group_that_cannot_be_completed_gives_up_its_nodes_and_tries_aga
 
 @pytest.mark.parametrize("new_node_helps", [True, False])
 @virtual
-async def test_work_stuck_beside_a_node_that_seems_to_fit_it_gets_one_more_node(new_node_helps):
+async def test_work_stuck_beside_a_node_that_seems_to_fit_it_gets_one_more_node(
+    new_node_helps, monkeypatch
+):
     async with CheckedWorld({"cpu": kind(CPU=4)}) as world:
         await world.fill(CPU, 1)
         (first,) = world.in_ray()
-        serve = world.work._serve
-        world.work._serve = lambda raylet, bundle: (
-            serve(raylet, bundle) if new_node_helps and raylet is not first.raylet else True
-        )
+
+        def room(raylet, bundle, most, true_room=Raylet.room_for):
+            return true_room(raylet, bundle, most) * (new_node_helps and raylet is not first.raylet)
+
+        monkeypatch.setattr(Raylet, "room_for", room)
         world.work.submit(shape(CPU=2), 1)
         assert await world.until(lambda: world.cloud.launched == 2, 25) >= 15
         await asyncio.sleep(900)
         assert (world.cloud.launched, world.work.waiting) == (2, 0 if new_node_helps else 1)
+
+
+def test_each_node_is_shunned_by_just_the_shapes_that_were_stuck_while_it_was_there():
+    waits, shapes = Waits(), [shape(CPU=n) for n in (1, 2, 3)]
+    demand = Demand(tuple(Request(bundle, 1) for bundle in shapes))
+    waits.observe(demand, 0)
+    for turn, (stuck, live) in enumerate([(0, "ab"), (1, "bc"), (2, "bcd")]):
+        nodes = tuple(Node(name, "cpu", Phase.LIVE, {"CPU": 9}, {"CPU": 8}, {}) for name in live)
+        plan = Plan(on_existing={"b": {f"request/{stuck}": 1}})
+        for now in (100 * turn, 100 * turn + STUCK_AFTER_S):
+            waits.notice_stuck(Snapshot(nodes, demand), plan, now)
+    assert waits.shunned_by() == {"b": set(shapes), "c": set(shapes[1:]), "d": set(shapes[2:])}
 
 
 @virtual

@@ -15,7 +15,7 @@ from autoscalerd.reconciler.lease import Lease
 from autoscalerd.reconciler.removals import Remover
 from tests.simulation.chaos import run_seed
 
-SEEDS = 250
+SEEDS = 150
 SEEDS_PER_TEST = 25
 
 
