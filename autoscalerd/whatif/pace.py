@@ -13,7 +13,7 @@ from autoscalerd.simulation.head import SimulatedHead
 from autoscalerd.simulation.virtual_time import VirtualClock
 from autoscalerd.whatif.ledger import BillingCloud
 
-_ALLOWANCE_PER_NODE_S = 0.025
+_ALLOWANCE_PER_NODE_S = 0.03
 _ALLOWANCE_PER_ENTRY_S = 0.1  # a waiting shape or placement group
 _SAVED_ALLOWANCE_S = 120.0  # so that a burst after a quiet spell is followed closely
 _LONGEST_REST_S = STALLED_AFTER_S - 10

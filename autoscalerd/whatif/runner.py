@@ -4,7 +4,6 @@ import asyncio
 import gc
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 from math import inf
 from random import Random
 
@@ -13,6 +12,7 @@ from autoscalerd.model.problems import UserError
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import Status
 from autoscalerd.reconciler.loop import Reconciler
+from autoscalerd.simulation.raylet import Raylet, Run
 from autoscalerd.simulation.virtual_time import run_virtually
 from autoscalerd.simulation.world import World
 from autoscalerd.whatif.accounts import STEPS, Accounts
@@ -21,7 +21,7 @@ from autoscalerd.whatif.candidates import Candidate
 from autoscalerd.whatif.ledger import BillingCloud, Ledger
 from autoscalerd.whatif.pace import Pace
 from autoscalerd.whatif.results import Result, Unserved
-from autoscalerd.whatif.spreading import spread
+from autoscalerd.whatif.spreading import Spreader
 from autoscalerd.whatif.workload import Outage, Workload
 
 _ALLOCATIONS_PER_COLLECTION = 100_000
@@ -65,8 +65,10 @@ class _Trial(World):
         self._ledger = Ledger(self.clock.now)
         self.cloud = cloud = BillingCloud(self.head, self.clock, self._ledger)
         self._pace = Pace(self.head, cloud, self.clock, candidate.policy)
-        self.head.work.on_begin, self.head.work.on_end = self._ledger.began, self._ledger.ended
-        self.head.work.choose_homes = partial(spread, self.head.work.raylets, self.rng)
+        self._spreader = Spreader(self.head, self.rng)
+        work = self.head.work
+        work.on_begin, work.on_end = self._began, self._ended
+        work.choose_homes = self._spreader.choose
         self.api.capabilities = candidate.capabilities
         if not every_round:
             self.api.list_queue_s = self._pace.list_queue_s
@@ -110,6 +112,14 @@ class _Trial(World):
         else:
             watch_load = bool(self.settings.autoscalerd.headroom)
             await self._pace.pause(reconciler, seconds, watch_load=watch_load)
+
+    def _began(self, raylet: Raylet, run: Run) -> None:
+        self._ledger.began(raylet, run)
+        self._spreader.see_change(raylet)
+
+    def _ended(self, raylet: Raylet, run: Run, is_finished: bool) -> None:
+        self._ledger.ended(raylet, run, is_finished)
+        self._spreader.see_change(raylet)
 
     def _set_conditions(self) -> None:
         workload, conditions = self._workload, self.cloud.conditions

@@ -4,42 +4,72 @@ Nodes under half full rank first and alike, then the others by how full they are
 of the best fifth of the cluster. GPU nodes come last.
 """
 
-from bisect import insort
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from itertools import islice
 from random import Random
 
 from autoscalerd.model.demand import Shape
+from autoscalerd.simulation.head import SimulatedHead
 from autoscalerd.simulation.raylet import Raylet
 
 _LIGHT_USE = 0.5
 _BEST_SHARE = 0.2
 _TURNS_PER_NODE = 4  # a flood is dealt in handfuls, since tasks are simulated faster together
 
-
-def spread(
-    raylets: Mapping[bytes, Raylet], rng: Random, shape: Shape, count: int
-) -> Iterator[tuple[Raylet, int]]:
-    """Each node with how many tasks it takes. They must have begun before the next is asked for."""
-    name, need = shape.resources[0]
-    roomy = [raylet for raylet in raylets.values() if raylet.free.get(name, 0) >= need]
-    best = max(1, int(len(raylets) * _BEST_SHARE))
-    for has_gpus in (False, True):
-        ranks = sorted(_rank(r) for r in roomy if ("GPU" in r.total) == has_gpus)
-        while ranks:
-            handful = max(1, count // (_TURNS_PER_NODE * len(ranks)))
-            _, node_id = ranks.pop(rng.randrange(min(best, len(ranks))))
-            raylet = raylets[node_id]
-            if taken := raylet.room_for(shape, handful):
-                yield raylet, taken
-                if not (count := count - taken):
-                    return
-                if raylet.free[name] >= need:
-                    insort(ranks, _rank(raylet))
+_Rank = tuple[float, bytes, Raylet]
 
 
-def _rank(raylet: Raylet) -> tuple[float, bytes]:
+class Spreader:
+    def __init__(self, head: SimulatedHead, rng: Random) -> None:
+        self._head = head
+        self._rng = rng
+        # Kept in order between arrivals: the nodes without GPUs, and those with.
+        self._ranked: tuple[list[_Rank], list[_Rank]] = ([], [])
+        self._ranks: dict[Raylet, _Rank] = {}
+        self._stale: set[Raylet] = set()
+        self._joins_and_deaths = -1
+
+    def see_change(self, raylet: Raylet) -> None:
+        self._stale.add(raylet)
+
+    def choose(self, shape: Shape, count: int) -> Iterator[tuple[Raylet, int]]:
+        """Each node with how many tasks it takes, which must begin before the next is asked for."""
+        self._rank_again()
+        name, need = shape.resources[0]
+        best = max(1, int(len(self._head.work.raylets) * _BEST_SHARE))
+        for ranked in self._ranked["GPU" in dict(shape.resources) :]:
+            roomy = (rank for rank in ranked if rank[2].free.get(name, 0) >= need)
+            pool = list(islice(roomy, best))
+            while pool:
+                *_, raylet = pool.pop(self._rng.randrange(min(best, len(pool))))
+                handful = max(1, count // (_TURNS_PER_NODE * len(ranked)))
+                if taken := raylet.room_for(shape, handful):
+                    yield raylet, taken
+                    if not (count := count - taken):
+                        return
+                    insort(pool, _rank(raylet))
+                if following := next(roomy, None):
+                    insort(pool, following)
+
+    def _rank_again(self) -> None:
+        live = self._head.work.raylets
+        if self._joins_and_deaths != self._head.joins_and_deaths:
+            self._joins_and_deaths = self._head.joins_and_deaths
+            self._stale |= self._ranks.keys() ^ set(live.values())
+        for raylet in self._stale:
+            ranked = self._ranked["GPU" in raylet.total]
+            if old := self._ranks.pop(raylet, None):
+                del ranked[bisect_left(ranked, old)]
+            if raylet.node_id in live:
+                self._ranks[raylet] = _rank(raylet)
+                insort(ranked, self._ranks[raylet])
+        self._stale.clear()
+
+
+def _rank(raylet: Raylet) -> _Rank:
     use = 0.0
     for name in ("CPU", "memory"):
         if total := raylet.total.get(name):
             use = max(use, 1 - raylet.free[name] / total)
-    return 0.0 if use < _LIGHT_USE else use, raylet.node_id
+    return 0.0 if use < _LIGHT_USE else use, raylet.node_id, raylet

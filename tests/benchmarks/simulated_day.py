@@ -23,7 +23,7 @@ TYPES = {
 
 def busy_day(nodes, hours):
     """Work arrives all day, so that there is no quiet spell to skip."""
-    scale = nodes / 1000
+    scale = nodes / 1070  # the mean size of the cluster at the rates below
 
     def job(resources, count, duration, **when):
         return {"resources": resources, "count": count, "duration": duration, **when}

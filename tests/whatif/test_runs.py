@@ -134,7 +134,7 @@ def test_a_large_busy_cluster_says_how_late_its_rounds_were():
     result = run(workload({"j": job(800, resources={"CPU": 4})}, boot=["1m", "3m"], length="10m"))
 
     assert (result.nodes.peak, result.tasks.finished) == (800, 800)
-    assert 2 < result.longest_round_delay_s <= 20
+    assert 2 < result.longest_round_delay_s <= 25
 
 
 def test_a_backlog_of_placement_groups_slows_the_rounds_too():
