@@ -76,7 +76,9 @@ def _describe_syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> str:
     """Leaves out the line itself, which may hold a secret."""
     index = error.problem_mark.line if error.problem_mark else 0
     lines = data.splitlines()
-    for number in range(max(index - 1, 0), min(index + 1, len(lines))):  # it may show a line late
+    earlier = [n for n, line in enumerate(lines[:index]) if line.strip()[:1] not in (b"", b"#")]
+    suspects = [*earlier[-1:], index]  # a slip may show only at the next key
+    for number in (n for n in suspects if n < len(lines)):
         for pattern, cause in _COMMON_SLIPS.items():
             if re.match(pattern, lines[number]):
                 return f"line {number + 1}: {cause}"

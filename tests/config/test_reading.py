@@ -93,6 +93,7 @@ REFUSED = {
         "line 2: holds a no-break space",
     ),
     "no-break space after a key": ("a:\u00a0b\nc: d\n".encode(), "line 1: holds a no-break"),
+    "and then a gap": ("a:\u00a0b\n\n\nc: d\n".encode(), "line 1: holds a no-break"),
     "code fence": ("```yaml\na: 1\n```\n", "Markdown"),
     "latin-1": ("a: 1\n# café\nb: 2\n".encode("latin-1"), "UTF-8"),
     "empty": ("# nothing\n", "is empty"),
