@@ -1,7 +1,7 @@
 """One pass over everything that needs nodes: waiting work, then the floor, then headroom."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from autoscalerd.model.policy import Policy
@@ -99,9 +99,7 @@ class Allocator:
         # A group that no nodes could ever hold must not push the others into taking turns.
         hopeless = [group for group in active if self._is_hopeless(group, layout)]
         active = [group for group in active if group not in hopeless] if hopeless else active
-        work = self._server.serve(
-            layout, active, requests, lambda item: self._has_a_node_for(item, outlook)
-        )
+        work = self._server.serve(layout, active, requests, self._has_a_node(outlook))
         work.refused += hopeless
 
         floor = self._serve_floor(work, outlook)
@@ -124,12 +122,12 @@ class Allocator:
         unsold = {item: count for item, count in counts.items() if not self.market.able(item)}
         return bool(unsold and layout.copy().fill(unsold))
 
-    def _has_a_node_for(self, item: Item, outlook: Outlook) -> bool:
+    def _has_a_node(self, outlook: Outlook) -> Callable[[Item], bool]:
         # A type's nodes are alike enough for one to stand for all.
         samples = {n.node_type or n.id: n for n in self._nodes if n.id not in outlook.gone}
         kinds = [(node.total, node.labels) for node in samples.values()]
         kinds += ((t.resources, t.labels) for t in map(self.market.types.__getitem__, outlook.new))
-        return any(could_hold(total, item) and item.shape.allows(labels) for total, labels in kinds)
+        return lambda item: any(could_hold(t, item) and item.shape.allows(ls) for t, ls in kinds)
 
     def _serve_floor(self, work: Service, outlook: Outlook) -> Service:
         floor = Service(Layout(self._shop, [], work.layout.allowance))

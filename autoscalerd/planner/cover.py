@@ -10,6 +10,8 @@ from autoscalerd.planner.offers import Cut, Offer, Quota, Values
 from autoscalerd.planner.room import ACCELERATORS, Counts, repeats, subtract
 from autoscalerd.planner.search import is_small, search
 
+_FEW_NODES = 12
+
 
 def cover(left: Counts, offers: Sequence[Offer], allowance: Allowance, spent: float) -> list[Cut]:
     """Where the limits do not allow all of it, covers as much as they do."""
@@ -25,18 +27,22 @@ def cover(left: Counts, offers: Sequence[Offer], allowance: Allowance, spent: fl
             for offer in for_sale
             if (items := [item for item in offer.items if item in work.left])
         ]
-    floors = worth if len(work.left) == 1 else dict.fromkeys(worth, 0.0)
-    if work.left and _needs_relaxation(work.left, for_sale, allowance):
-        # Loaded on use: a daemon that never meets such a problem is spared their memory.
-        from autoscalerd.planner.relaxation import relax
+    if not work.left or not _needs_relaxation(work.left, for_sale, allowance):
+        floors = worth if len(work.left) == 1 else dict.fromkeys(worth, 0.0)
+        return work.finish(owned, for_sale, worth, floors, spent).cuts
+    # Loaded on use: a daemon that never meets such a problem is spared their memory.
+    from autoscalerd.planner.relaxation import relax
 
-        shares, duals = relax(work.left, [*owned, *for_sale], allowance, worth)
-        work.round(shares, duals)
-        floors = {item: min(value, worth[item]) for item, value in duals.items()}
-    work.fill(owned)
-    values = {item: max(floor, worth[item] / 2) for item, floor in floors.items()}
-    spent += sum(cut.offer.cost * cut.nodes for cut in work.cuts)
-    return [*work.cuts, *search(work.left, for_sale, work.allowance, values, floors, spent)]
+    shares, duals = relax(work.left, [*owned, *for_sale], allowance, worth)
+    floors = {item: min(value, worth[item]) for item, value in duals.items()}
+    attempts = [work.copy()]
+    attempts[0].round(shares, duals)
+    # Where a plan is a few nodes, one that is rounded badly is a large part of its cost.
+    is_few = sum(amount for *_, amount in shares) <= _FEW_NODES
+    if is_few and spent <= sum(offer.cost * amount for offer, _, amount in shares):
+        attempts.append(work)
+    finished = (attempt.finish(owned, for_sale, worth, floors, spent) for attempt in attempts)
+    return min(finished, key=lambda w: (sum(worth[i] * n for i, n in w.left.items()), w.cost)).cuts
 
 
 def cover_bulk_together(left: Counts, offers: Sequence[Offer], allowance: Allowance) -> list[Cut]:
@@ -104,6 +110,30 @@ class _Work:
         self.allowance = allowance
         self.cuts: list[Cut] = []
         self.used: Counter[Offer] = Counter()
+
+    @property
+    def cost(self) -> float:
+        return sum(cut.offer.cost * cut.nodes for cut in self.cuts)
+
+    def copy(self) -> "_Work":
+        other = _Work(self.left.copy(), self.allowance)
+        other.cuts, other.used = self.cuts.copy(), self.used.copy()
+        return other
+
+    def finish(
+        self,
+        owned: Sequence[Offer],
+        for_sale: Sequence[Offer],
+        worth: Values,
+        floors: Values,
+        spent: float,
+    ) -> "_Work":
+        self.fill(owned)
+        values = {item: max(floor, worth[item] / 2) for item, floor in floors.items()}
+        for cut in search(self.left, for_sale, self.allowance, values, floors, spent + self.cost):
+            subtract(self.left, cut.pattern, cut.nodes)
+            self.cuts.append(cut)
+        return self
 
     def round(self, shares: list[tuple[Offer, Counts, float]], duals: Values) -> None:
         """Take the whole nodes of each share, then one more where it would be full."""

@@ -87,14 +87,14 @@ class Layout:
     def fill(self, counts: Counts, usable: Callable[[Bin], bool] = lambda bin: True) -> Counts:
         """Fill one node after another, hardest item first. Returns what is left."""
         left = {item: counts[item] for item in self.shop.market.hardest_first(counts)}
+        least = _least_needs(left)
         bins: list[Bin] = []
         for position, bin in enumerate(self.bins):
             if not left:
                 bins += self.bins[position:]
                 break
             count = bin.count
-            items = [item for item in left if _fits(bin, item)] if usable(bin) else None
-            while items and count and (pattern := bin.room.copy().fill(items, left)):
+            while count and usable(bin) and (pattern := _pattern(bin, left, least)):
                 nodes = min(count, repeats(pattern, left))
                 subtract(left, pattern, nodes)
                 bins.append(bin.loaded(pattern, nodes))
@@ -220,6 +220,28 @@ class Layout:
             for bin in useful
         )
         return {offer: bin for offer, bin in offers if offer.items}
+
+
+def _least_needs(items: Counts) -> list[tuple[str, int]]:
+    """What every one of them needs, at the least."""
+    needs = [dict(item.sums) for item in items]
+    shared = set(needs[0]).intersection(*needs) if needs else ()
+    return [(name, min(need[name] for need in needs)) for name in shared]
+
+
+def _pattern(bin: Bin, left: Counts, least: list[tuple[str, int]]) -> Counts:
+    """As many of each item in turn as one node of the bin takes."""
+    room, taken = bin.room, dict[Item, int]()
+    if any(room.free.get(name, 0) < amount for name, amount in least):
+        return taken
+    for item, wanted in left.items():
+        if (count := room.fits(item)) and bin.lot.allows(item):
+            room = room if taken else room.copy()
+            taken[item] = count = min(count, wanted)
+            room.take(item, count)
+            if any(room.free.get(name, 0) < amount for name, amount in least):
+                break
+    return taken
 
 
 def _fits(bin: Bin, item: Item) -> bool:

@@ -23,7 +23,7 @@ def plan(snapshot: Snapshot, policy: Policy, now: float) -> Plan:
     on_existing, on_new = find_placements(allocation)
 
     reasons = Reasons(snapshot.demand, policy)
-    unused, kept = retirement.release(allocation.used_ids())
+    unused, kept = retirement.release(allocation.used_ids(), allocation.work.saving_for)
     removals = [removal for removal in unused if removal.node_id in outlook.gone]
     kept |= {r.node_id: TOO_TIGHT for r in unused if r.node_id not in outlook.gone}
     if allocation.waiting_groups:

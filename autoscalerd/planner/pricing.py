@@ -1,7 +1,7 @@
 """Finds valuable fillings of a node: a knapsack in several resources, for all offers at once.
 
-Many greedy fillings run side by side as rows of an array, each begun with another item. A step adds
-half of what fits of the item that gives most for the room left, so the mix keeps rebalancing.
+Many greedy fillings run side by side as columns of an array, each begun with another item. A step
+adds half of what fits of the item that gives most for the room left, so the mix keeps rebalancing.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,13 @@ from autoscalerd.model.resources import UNIT
 from autoscalerd.planner.offers import Offer
 from autoscalerd.planner.room import Counts, Item
 
-_CELLS = 12_000  # rows times items, which bounds a step's cost
+_CELLS = 12_000  # fillings times items, which bounds a step's cost
 _MOST_STEPS = 24
-_SLACK = 1 + 1e-6  # for rounding; a real node checks each filling
+_HALVING_STEPS = 4  # later steps add all that fits
+# How much of a node the first item takes. Each round tries two of these.
+_FIRST_PARTS = np.array([1, 0.33, 0.7, 0.15, 0.85, 0.5])
+_TINY = 1e-12
+_SLACK = 1 + 1e-5  # for rounding; a real node checks each filling
 
 
 class Pricer:
@@ -24,7 +28,7 @@ class Pricer:
         names = sorted({name for item in left for name, _ in item.shape.resources})
         needs = np.array([[_need(item, name) for name in names] for item in left], dtype=float)
         scale = needs.max(axis=0)
-        self._needs = needs / scale
+        self._needs = (needs / scale).astype(np.float32)
         self._rooms = np.array([[_space(o, name) for name in names] for o in offers]) / scale
         self._most = np.zeros((len(offers), len(left)))
         columns = {item: column for column, item in enumerate(left)}
@@ -36,7 +40,8 @@ class Pricer:
 
     def price(self, values: np.ndarray, hurdles: np.ndarray) -> Iterator[tuple[int, Counts]]:
         """For each offer, the best filling found, if it clears the offer's hurdle."""
-        counts = self._fill(values).reshape(len(self._offers), self._starts, -1)
+        counts = self._fill(values).T.reshape(len(self._offers), self._starts, -1)
+        self._round += 1
         totals = counts @ values
         best = totals.argmax(axis=1)
         for index in np.flatnonzero(totals.max(axis=1) > hurdles * (1 + 1e-9)).tolist():
@@ -55,33 +60,40 @@ class Pricer:
                 yield index, pattern
 
     def _fill(self, values: np.ndarray) -> np.ndarray:
+        """Items by fillings. That way round, and in single precision, numpy is twice as quick."""
         needs, starts = self._needs, self._starts
-        allowed = np.repeat(self._most, starts, axis=0)
-        free = np.repeat(self._rooms, starts, axis=0) * _SLACK
-        rows = np.arange(len(free))
-        # Each offer's most promising items begin its rows, and later rounds try the others.
-        ranked = np.argsort(-self._most * values, axis=1, kind="stable")
-        useful = np.maximum(1, np.count_nonzero(self._most * values, axis=1))[:, None]
-        turns = (np.arange(starts) // 2 + self._round * (starts // 2)) % useful
-        self._round += 1
-        chosen = np.take_along_axis(ranked, turns, axis=1).ravel()
-        added = np.ceil(allowed[rows, chosen] / (1 + rows % 2 * 2))
+        allowed = np.repeat(self._most.T.astype(np.float32), starts, axis=1)
+        free = np.repeat(self._rooms.T.astype(np.float32), starts, axis=1) * _SLACK
+        fillings = np.arange(free.shape[1])
+        chosen = self._first_items(values)
+        part = _FIRST_PARTS[(2 * self._round + fillings % 2) % len(_FIRST_PARTS)]
+        added = np.ceil(allowed[chosen, fillings] * part, dtype=np.float32)
+        worth = (values / max(values.max(), _TINY)).astype(np.float32)[:, None]
         rest = allowed.copy()
-        for _ in range(_MOST_STEPS):
-            rest[rows, chosen] -= added
-            free -= needs[chosen] * added[:, None]
-            scarcity = 1 / np.maximum(free, 1e-12)
-            peak = np.full(rest.shape, 1e-12)
-            for resource in range(needs.shape[1]):
-                np.maximum(peak, scarcity[:, resource, None] * needs[:, resource], out=peak)
-            scores = values / (scarcity @ needs.T + peak) * ((peak <= 1) & (rest > 0))
-            chosen = scores.argmax(axis=1)
-            fitting = np.minimum(np.floor(1 / peak[rows, chosen]), rest[rows, chosen])
-            added = np.ceil(fitting / 2) * (scores[rows, chosen] > 0)
+        for step in range(_MOST_STEPS):
+            rest[chosen, fillings] -= added
+            free -= needs.T.take(chosen, axis=1) * added
+            scarcity = 1 / np.maximum(free, _TINY)
+            peak = (needs.T[:, :, None] * scarcity[:, None]).max(axis=0, initial=_TINY)
+            scores = worth / (needs @ scarcity + peak)
+            scores *= (peak <= 1) & (rest > 0)
+            chosen = scores.argmax(axis=0)
+            cells = chosen * len(fillings) + fillings
+            fitting = np.minimum(np.floor(1 / peak.take(cells)), rest.take(cells))
+            added = (np.ceil(fitting / 2) if step < _HALVING_STEPS else fitting) * (
+                scores.take(cells) > 0
+            )
             if not added.any():
                 break
         filled: np.ndarray = allowed - rest
         return filled
+
+    def _first_items(self, values: np.ndarray) -> np.ndarray:
+        """Each offer's most promising items begin its fillings, and later rounds try the others."""
+        ranked = np.argsort(-self._most * values, axis=1, kind="stable")
+        useful = np.maximum(1, np.count_nonzero(self._most * values, axis=1))[:, None]
+        turns = (np.arange(self._starts) // 2 + self._round * (self._starts // 2)) % useful
+        return np.take_along_axis(ranked, turns, axis=1).ravel()
 
 
 def _need(item: Item, name: str) -> float:

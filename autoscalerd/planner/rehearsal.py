@@ -59,7 +59,7 @@ class Rehearsal:
         return timeless if is_worse else live_first
 
     def _needed_by(self, allocation: Allocation) -> Outlook:
-        unused, _ = self._retirement.release(allocation.used_ids())
+        unused, _ = self._retirement.release(allocation.used_ids(), allocation.work.saving_for)
         return Outlook(self._to_launch(allocation), {removal.node_id for removal in unused})
 
     def _to_launch(self, allocation: Allocation) -> Counter[str]:

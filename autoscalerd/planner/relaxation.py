@@ -17,6 +17,7 @@ from autoscalerd.planner.room import Counts, Item
 _MOST_ROUNDS = 40
 _PATIENCE = 4  # rounds
 _STALLED_BELOW = 0.001  # of the cost, gained in that many rounds
+_FEW_ITEMS = 6
 _UNMET_PENALTY = 1000.0  # times what the bundle would cost
 
 Share = tuple[Offer, Counts, float]
@@ -46,10 +47,13 @@ def relax(
     costs: list[float] = []
     for _ in range(_MOST_ROUNDS):
         added = [master.add(index, pattern) for index, pattern in pricer.price(values, hurdles)]
-        if costs and not any(added):
+        if any(added) or not costs:
+            costs.append(master.solve())
+            values, hurdles = master.duals()
+        elif len(left) <= _FEW_ITEMS:
             break
-        costs.append(master.solve())
-        values, hurdles = master.duals()
+        else:
+            costs.append(costs[-1])  # the next round begins its fillings differently
         if len(costs) > _PATIENCE and costs[-1 - _PATIENCE] <= costs[-1] * (1 + _STALLED_BELOW):
             break
     return master.shares(), dict(zip(items, values.tolist(), strict=True))

@@ -10,6 +10,7 @@ from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
 from autoscalerd.planner.lots import keep_order, tier_of
 from autoscalerd.planner.market import Allowance, full_allowance, money
+from autoscalerd.planner.room import Item
 
 _UNNEEDED = Reason(Code.UNNEEDED, "nothing needs it any more")
 _OUTDATED = Reason(Code.OUTDATED, "it is idle, and its type's launch config has changed")
@@ -75,8 +76,13 @@ class Retirement:
                 allowance = allowance.after(node_type, missing[name])
         return +missing
 
-    def release(self, needed: Collection[str]) -> tuple[list[Removal], dict[str, Reason]]:
-        """The workers that may go, and the reasons of those that stay for no demand's sake."""
+    def release(
+        self, needed: Collection[str], saving_for: Item | None
+    ) -> tuple[list[Removal], dict[str, Reason]]:
+        """The workers that may go, and the reasons of those that stay for no demand's sake.
+
+        While we are `saving_for` work that a shared limit starves, no idle node waits to time out.
+        """
         removals: list[Removal] = []
         kept: dict[str, Reason] = {}
         counts = self.counts.copy()
@@ -86,11 +92,14 @@ class Retirement:
                 reason = _REPLICA_BUSY
             elif counts[kind.name] - len(unit.hosts) < kind.min_workers:
                 reason = minimum_reason(kind)
-            elif unit.is_live and unit.idle_s <= kind.idle_timeout_s:
+            elif unit.is_live and unit.idle_s <= kind.idle_timeout_s and not saving_for:
                 detail = f"it has not been idle for {kind.idle_timeout_s:g} s yet"
                 reason = Reason(Code.IDLE_TIMEOUT_PENDING, detail)
             else:
                 idle = Reason(Code.IDLE, f"idle for over {kind.idle_timeout_s:g} s")
+                if saving_for:
+                    detail = f"idle, and {saving_for.shape} has long waited for a limit"
+                    idle = Reason(Code.IDLE, detail)
                 removals += (Removal(h.id, idle if unit.is_live else _UNNEEDED) for h in unit.hosts)
                 counts[kind.name] -= len(unit.hosts)
                 continue

@@ -79,7 +79,9 @@ class Server:
             grouped = [claim for group in plain for claim in group.claims]
             left = service.layout.place(total([*grouped, *requests]))
             unlimited = service.layout.allowance.without_shared_limits()
-            rivalry = len(groups) + len(requests) > 1
+            # Work that starves has rivals even when it waits alone: the nodes that hold the limit.
+            is_starving = any(self._starved_s(item) >= STARVING_S for item in left)
+            rivalry = is_starving or len(groups) + len(requests) > 1
             is_contested = rivalry and any(layout.shop.market.best(i, unlimited) for i in left)
             if not is_contested and left.keys().isdisjoint(total(grouped)):
                 service.grant([*grouped, *requests], left)

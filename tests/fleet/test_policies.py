@@ -123,7 +123,6 @@ async def test_upscaling_speed_holds_back_no_minimum_floor_or_group():
         await world.until(lambda: world.billed() == {"a": 10, "b": 10, "c": 10}, 4)
 
 
-@pytest.mark.xfail(reason="idle nodes keep their share of the budget until their timeout")
 @virtual
 async def test_under_a_price_cap_a_dear_shape_is_served_as_soon_as_nodes_fall_idle():
     types = {"cpu": kind(0.25, CPU=1), "gpu": kind(0.75, GPU=1)}

@@ -11,6 +11,7 @@ from autoscalerd.model.resources import UNIT, to_amounts
 from autoscalerd.model.selectors import parse_selector
 from autoscalerd.model.snapshot import Backoff, Node, Phase, Snapshot
 from autoscalerd.planner import plan
+from autoscalerd.planner.placements import TOO_TIGHT
 
 NOW = 1000.0
 SOLD_OUT = Backoff(NOW + 30, Reason(Code.NO_CAPACITY, "InsufficientInstanceCapacity"))
@@ -166,7 +167,10 @@ def _limit_faults(snapshot, policy, result):
             yield f"{name} may not be launched"
         if number % kind.hosts or filled[name] > number:
             yield f"{name}: launches {number}, and fills {filled[name]}"
-        if number - filled[name] >= max(kind.hosts, kind.min_workers + kind.hosts):
+        spare = sum(
+            x.count for x in result.launches if (x.node_type, x.reason) == (name, TOO_TIGHT)
+        )
+        if number - filled[name] - spare >= max(kind.hosts, kind.min_workers + kind.hosts):
             yield f"{name}: launches nodes for nothing"
     budget = policy.max_price_per_hour
     if launches and after.total() > policy.max_workers:

@@ -215,3 +215,27 @@ def test_only_what_nothing_could_ever_run_is_reported_to_ray_as_infeasible():
     doubtful = [want(1, {"memory": 2**30}), want(1, CPU, {"ray.io/availability-zone": "a"})]
     result = solve(types, *doubtful, want(1, CPU), backoffs={"large": SOLD_OUT})
     assert len(result.unmet) == 3 and not result.infeasible.shapes
+
+
+def test_much_other_work_adds_no_accelerator_node_though_those_are_the_cheapest_cpus():
+    types = [
+        kind("cpu", 1.0, {"CPU": 8}),
+        kind("one", 0.6, {"CPU": 16, "GPU": 1}),
+        kind("four", 2.0, {"CPU": 16, "GPU": 4}),
+    ]
+    training = want(300, {"GPU": 1, "CPU": 1}), want(100, {"GPU": 1, "CPU": 2})
+    launches = solve(
+        types, *training, want(5000, {"CPU": 1}), want(900, {"CPU": 3})
+    ).launch_counts()
+    assert launches.keys() == {"cpu", "four"}
+    assert launches["four"] == solve(types, *training).launch_counts()["four"] == 100
+
+
+def test_accelerator_nodes_are_bought_where_other_work_can_use_their_spare_room():
+    types = [
+        kind("gpu-a", 1.00, {"CPU": 16, "GPU": 1}, labels={"zone": "a"}),
+        kind("gpu-b", 1.01, {"CPU": 16, "GPU": 1}, labels={"zone": "b"}),
+        kind("cpu-b", 0.50, {"CPU": 16}, labels={"zone": "b"}),
+    ]
+    result = solve(types, want(300, {"GPU": 1, "CPU": 1}), want(4500, {"CPU": 1}, {"zone": "b"}))
+    assert result.launch_counts() == {"gpu-b": 300}

@@ -11,6 +11,7 @@ from scipy.optimize import LinearConstraint, milp
 
 from autoscalerd.model.demand import Demand, Topology
 from autoscalerd.model.snapshot import Phase
+from autoscalerd.planner.placements import TOO_TIGHT
 from tests.planner.problems import (
     SOLD_OUT,
     carried_out,
@@ -107,6 +108,12 @@ def test_a_plan_is_valid_and_once_carried_out_asks_for_nothing_more(phase):
         if (second.launches or removals) and not freed_a_limit and not waited:
             restless.append(seed)
     assert not restless
+
+
+def test_a_node_is_hardly_ever_bought_only_to_keep_the_next_plan_quiet():
+    plans = (checked_plan(*random_problem(seed)) for seed in SEEDS)
+    padded = sum(any(launch.reason == TOO_TIGHT for launch in plan.launches) for plan in plans)
+    assert padded <= len(SEEDS) / 100
 
 
 def test_the_order_of_the_input_does_not_matter():
