@@ -1,6 +1,7 @@
 # Workers that are processes on this machine: a way to try autoscalerd with no cloud.
 #
-#   ray start --head --num-cpus=0 --no-monitor
+#   ray get-auth-token --generate
+#   RAY_enable_autoscaler_v2=1 ray start --head --num-cpus=0 --no-monitor
 #   autoscalerd run --config config/process.yaml
 
 cluster_name: on-this-machine

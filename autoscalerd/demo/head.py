@@ -1,4 +1,4 @@
-"""A private Ray head on loopback, with no autoscaler of its own."""
+"""A throwaway Ray head, with a token of its own and no autoscaler."""
 
 import os
 import secrets
@@ -33,6 +33,7 @@ def private_environment(home: Path) -> dict[str, str]:
         **{name: value for name, value in os.environ.items() if not name.startswith(theirs)},
         "HOME": str(home),
         "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or site.getuserbase(),
+        "DASHBOARD_METRIC_PORT": str(free_port()),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -55,6 +56,7 @@ class LocalHead:
             *(self._ray, "start", "--head", "--num-cpus=0", "--num-gpus=0", *options),
             f"--node-ip-address={LOOPBACK}",
             f"--port={self.address.rpartition(':')[2]}",
+            f"--ray-client-server-port={free_port()}",  # the default may be a real head's
             f"--temp-dir={folder}",
             f"--object-store-memory={100 * 2**20}",
             *("--include-dashboard=false", "--disable-usage-stats"),
