@@ -109,6 +109,11 @@ class Chaos:
             types, limits = self._config()
             world.reconfigure(settings_for(types, **self.options, **limits))
 
+        def fill_a_disk():
+            journal = rng.choice(self.journals)
+            _set_read_only(journal, True)
+            self._later(rng.uniform(1, 60), _set_read_only, journal, False)
+
         def jump_the_clock():
             world.clock.wall_offset += rng.choice([-3600, -30, 30, 86_400])
 
@@ -126,6 +131,7 @@ class Chaos:
             lose_the_head,
             cut_a_daemon_off,
             edit_the_config,
+            fill_a_disk,
             jump_the_clock,
             set_the_floor,
             world.work.cancel_waiting,
@@ -235,6 +241,11 @@ class Chaos:
         ]
         wanted = world.settings.available_node_types["small"].min_workers
         return [(m.node_type.name, m.is_in_ray) for m in left] == [("small", True)] * wanted
+
+
+def _set_read_only(journal, is_read_only):
+    with journal._transaction() as db:
+        db.execute(f"PRAGMA query_only = {is_read_only}")
 
 
 @virtual
