@@ -30,7 +30,7 @@ async def test_it_draws_alone_fits_a_phone_and_keeps_names_as_text(comparison):
 
         assert not requests and await page.locator("img, b, script").count() == 0
         assert await page.title() == f"{MARKUP}: 9 tasks in 20 min"
-        assert await page.locator(".cards h2").all_inner_texts() == [MARKUP, "unpriced"]
+        assert await page.locator("h2:has(.swatch)").all_inner_texts() == [MARKUP, "unpriced"]
         notes = " ".join(await page.locator(".note").all_inner_texts())
         assert "unpriced: the cost is unknown" in notes and "no node for 1 of {CPU: 99}" in notes
         assert await page.evaluate("document.documentElement.scrollWidth") <= 390
