@@ -29,6 +29,7 @@ from tests.support.ray_cluster import RayCluster
 from tests.support.waiting import wait_for
 
 RAYS_PERIOD_S = 5
+STEPS = ("setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
 QUICK_HEAD = {"RAY_gcs_pull_resource_loads_period_milliseconds": "100"}
 NOTE_LAUNCHES = """
 import time
@@ -72,6 +73,10 @@ def cluster_file(provider, trials):
         "max_workers": trials,
         "idle_timeout_minutes": 0.05,
         "provider": provider,
+        **{f"{step}_commands": [] for step in STEPS},
+        "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
         "head_node_type": FAKE_HEAD_NODE_TYPE,
         "available_node_types": {FAKE_HEAD_NODE_TYPE: head, **types},
     }
