@@ -9,7 +9,7 @@ import pytest
 
 from autoscalerd.config.loader import settings_from_document
 from autoscalerd.demo.head import end_machines
-from autoscalerd.providers import DriverContext, Gone, InstanceState, Misconfigured
+from autoscalerd.providers import DriverContext, Gone, InstanceState, Misconfigured, Throttled
 from autoscalerd.providers.process import driver as driver_module
 from autoscalerd.providers.process.driver import ProcessDriver
 from autoscalerd.providers.process.machines import Machines
@@ -38,7 +38,12 @@ def settings_for(folder, name="lab", resources=(("CPU", 2),)):
 
 
 @pytest.fixture
-def rig(tmp_path, monkeypatch):
+def live():
+    return {"127.0.0.2"}
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch, live):
     (tmp_path / "ray").write_text(RAY.format(folder=tmp_path))
     (tmp_path / "ray").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
@@ -50,6 +55,7 @@ def rig(tmp_path, monkeypatch):
                 gcs_address="127.0.0.2:1234",
                 state_dir=tmp_path / "state",
                 head_ip=lambda: "127.0.0.2",
+                live_ips=lambda: live,
                 auth_token=lambda: "the-token",
             )
         )
@@ -113,6 +119,13 @@ async def test_a_failed_start_shows_the_end_of_its_output(rig, tmp_path):
     assert failed.detail.startswith("`ray start` failed:")
     assert failed.detail.endswith("1000\nno room")
     assert not failed.reusable
+
+
+async def test_no_worker_starts_before_the_heads_raylet(rig, live):
+    live.clear()
+    with pytest.raises(Throttled):
+        await rig.driver.launch(await rig.request(1))
+    assert await rig.workers() == {}
 
 
 async def test_without_ray_a_launch_says_what_to_install(rig, monkeypatch):

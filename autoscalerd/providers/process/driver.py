@@ -24,7 +24,7 @@ from autoscalerd.providers.driver import (
     InstanceState,
     LaunchRequest,
 )
-from autoscalerd.providers.errors import Gone, Misconfigured
+from autoscalerd.providers.errors import Gone, Misconfigured, Throttled
 from autoscalerd.providers.process.machines import Machine, Machines, Record
 from autoscalerd.setup.environment import ray_environment
 
@@ -77,6 +77,10 @@ class ProcessDriver(Driver):
         ray = find_ray()
         if ray is None:
             raise Misconfigured("there is no `ray` on PATH; install autoscalerd with its ray extra")
+        # The GCS answers before the head's raylet is up. On Ray 2.49, a worker that starts in
+        # between can take that raylet's socket, and the head then fails to start.
+        if not self.context.live_ips():
+            raise Throttled("the head's raylet has not started yet")
         launched: list[Instance] = []
         for index in range(request.count):
             machine = self._machines.get(f"p-{request.token[:8]}{index:x}")
