@@ -9,6 +9,7 @@ metadata:
     autoscalerd/prices: '{"small": 0.10, "large": 0.34, "gpu": 1.21}'
 spec:
   rayVersion: "2.61.0"
+  authOptions: {mode: token}     # Ray 2.61 needs a token. KubeRay makes one, and gives it to us too
   enableInTreeAutoscaling: true  # keeps Ray's own autoscaler off, and the choice of pods with us
   autoscalerOptions:
     # Leave `version` out. With v2, KubeRay never restarts the head's containers, this one included.

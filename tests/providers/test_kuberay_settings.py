@@ -146,6 +146,10 @@ def test_the_manifest_makes_pods_that_are_accepted():
     assert len(server.get(pods)["items"]) == 4
 
 
+def test_the_manifest_asks_for_the_token_without_which_its_ray_does_not_start():
+    assert MANIFEST["spec"]["authOptions"] == {"mode": "token"}
+
+
 def test_the_command_takes_the_manifests_arguments():
     done = run_cli(*MANIFEST["spec"]["autoscalerOptions"]["args"], "--help")
     assert done.returncode == 0, done.stderr

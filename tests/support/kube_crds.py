@@ -52,6 +52,7 @@ RAY_CLUSTER = crd(
     spec=fields(
         "headGroupSpec",
         rayVersion=TEXT,
+        authOptions=fields(mode={**TEXT, "enum": ["disabled", "token"]}),
         suspend=FLAG,
         enableInTreeAutoscaling=FLAG,
         autoscalerOptions=fields(
