@@ -7,6 +7,7 @@ from pathlib import Path
 
 import structlog
 
+from autoscalerd.config.keys import dotted, walk
 from autoscalerd.config.loader import LoadedConfig
 from autoscalerd.config.settings import Settings
 from autoscalerd.config.watch import FileWatch
@@ -19,6 +20,17 @@ log = structlog.get_logger()
 
 _LOOK_EVERY_S = 1.0
 _LET_WRITES_END_S = 0.2
+# Keys of `provider` that say where a cloud lists the workers.
+_SCOPE_KEYS = {
+    "region",
+    "compartment_id",
+    "compartment_ocid",
+    "namespace",
+    "vsphere_config.namespace",
+    "project_id",
+    "subscription_id",
+    "resource_group",
+}
 
 
 class ConfigSource:
@@ -51,7 +63,7 @@ class ConfigSource:
             await asyncio.sleep(_LET_WRITES_END_S)
         try:
             settings = (await asyncio.to_thread(self._load)).settings
-            _check_same_cluster(self.settings, settings)
+            check_same_cluster(self.settings, settings)
             reconciler.reconfigure(settings)
         except ConfigError as error:
             reconciler.reject_config(str(error))
@@ -68,16 +80,20 @@ class ConfigSource:
         return loaded
 
 
-def _check_same_cluster(before: Settings, after: Settings) -> None:
-    """A change to any of these would hide the running workers from us."""
-
-    def identity(settings: Settings) -> dict[str, object]:
-        return {
-            "cluster_name": settings.cluster_name,
-            "provider.type": settings.provider.type,
-            "provider.region": settings.provider.options.get("region"),
-        }
-
-    old, new = identity(before), identity(after)
-    if changed := [key for key in old if old[key] != new[key]]:
+def check_same_cluster(before: Settings, after: Settings) -> None:
+    """Refuses a change that would hide the running workers from us, and so leave them unowned."""
+    old, new = _identity(before), _identity(after)
+    if changed := [key for key in old | new if old.get(key) != new.get(key)]:
         raise ConfigError(Problem(key, "cannot change without a restart") for key in changed)
+
+
+def _identity(settings: Settings) -> dict[str, object]:
+    provider = settings.provider
+    # Ray's GCP class lists one zone, whereas the other clouds list them all.
+    keys = _SCOPE_KEYS | {"availability_zone"} if provider.type == "gcp" else _SCOPE_KEYS
+    written = {dotted(path): value for path, value in walk(provider.options)}
+    return {
+        "cluster_name": settings.cluster_name,
+        "provider.type": provider.type,
+        **{f"provider.{key}": value for key, value in written.items() if key in keys},
+    }

@@ -2,6 +2,9 @@ import signal
 
 import pytest
 
+from autoscalerd.config.loader import settings_from_document
+from autoscalerd.daemon.reloading import check_same_cluster
+from autoscalerd.model.problems import ConfigError
 from tests.support.daemon import Daemon
 from tests.support.scenes import CPUS, aliyun_file, metric
 
@@ -48,3 +51,31 @@ def test_a_bad_edit_is_shown_everywhere_and_scaling_goes_on(daemon, gcs, cloud):
     daemon.write_config(aliyun_file(cloud, max_workers=2))
     daemon.wait_for(lambda: len(cloud.vms) == 2 and not daemon.problems())
     assert metric(daemon, "autoscalerd_problem", reason="config_rejected") == 0
+
+
+def with_provider(kind, keys):
+    types = {"head": {"node_config": {}}}
+    document = {"cluster_name": "demo", "head_node_type": "head", "available_node_types": types}
+    return settings_from_document({**document, "provider": {"type": kind, **keys}})
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "before", "after"),
+    [
+        ("aws", "region", {"region": "a"}, {"region": "b"}),
+        ("oci", "compartment_id", {"compartment_id": "a"}, {"compartment_id": "b"}),
+        ("oci", "compartment_ocid", {}, {"compartment_ocid": "b"}),
+        ("kuberay", "namespace", {"namespace": "a"}, {}),
+        ("vsphere", "vsphere_config.namespace", {}, {"vsphere_config": {"namespace": "b"}}),
+        ("gcp", "availability_zone", {"availability_zone": "a"}, {"availability_zone": "b"}),
+        ("azure", "resource_group", {"resource_group": "a"}, {"resource_group": "b"}),
+    ],
+)
+def test_an_edit_that_would_hide_the_workers_is_refused(kind, key, before, after):
+    with pytest.raises(ConfigError, match=f"^provider.{key}: cannot change without a restart$"):
+        check_same_cluster(with_provider(kind, before), with_provider(kind, after))
+
+
+def test_a_zone_may_be_added_where_lists_cover_the_region():
+    before, after = ({"region": "r", "availability_zone": zones} for zones in ("a", "a,b"))
+    assert check_same_cluster(with_provider("aws", before), with_provider("aws", after)) is None
