@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from autoscalerd import __version__
+from autoscalerd.cli.options import BadOption
 from autoscalerd.model.problems import ConfigError, UserError
 
 # Each is a module of this package, with a function named `command`.
@@ -56,4 +57,4 @@ def main() -> None:
         build_app(chosen or COMMANDS)(prog_name="autoscalerd")
     except UserError as error:
         typer.echo(f"error: {error}", err=True)
-        sys.exit(EXIT_BAD_CONFIG if isinstance(error, ConfigError) else 1)
+        sys.exit(EXIT_BAD_CONFIG if isinstance(error, BadOption | ConfigError) else 1)

@@ -10,6 +10,7 @@ from urllib.request import ProxyHandler, build_opener
 
 from pydantic import TypeAdapter, ValidationError
 
+from autoscalerd.cli.options import BadOption
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.status import Event, Status
 
@@ -72,5 +73,5 @@ def _checked(url: str) -> str:
         is_sound = False
     # The URL is not repeated, since it may hold a password.
     if not is_sound or any(sign in url for sign in "@?# "):
-        raise UserError("--daemon must be a plain URL, such as http://127.0.0.1:44217")
+        raise BadOption("--daemon must be a plain URL, such as http://127.0.0.1:44217")
     return url.rstrip("/")

@@ -6,8 +6,23 @@ from typing import Annotated
 
 import typer
 
+from autoscalerd.model.problems import UserError
+
 DEFAULT_LISTEN = "127.0.0.1:44217"
 DEFAULT_DAEMON = f"http://{DEFAULT_LISTEN}"
+
+
+class BadOption(UserError):
+    """The command line, or a variable that stands for it, is wrong. Trying again cannot help."""
+
+
+def gcs_address(given: str | None) -> str:
+    from autoscalerd.gcs.credentials import resolve_address
+
+    try:
+        return resolve_address(given)
+    except UserError as error:
+        raise BadOption(str(error)) from error
 
 
 class Format(StrEnum):

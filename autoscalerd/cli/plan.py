@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from autoscalerd.cli.options import AddressOption, ConfigOption, Format, FormatOption
-from autoscalerd.model.problems import UserError
+from autoscalerd.cli.options import AddressOption, BadOption, ConfigOption, Format, FormatOption
 
 
 def command(
@@ -34,9 +33,9 @@ def command(
     from autoscalerd.cli import plan_inputs, plan_output
 
     if state and record:
-        raise UserError("give --state or --record, not both")
+        raise BadOption("give --state or --record, not both")
     if not record and (list_decisions or decision is not None):
-        raise UserError("--list and --decision need --record")
+        raise BadOption("--list and --decision need --record")
     if record and list_decisions:
         plan_output.show_decisions(record, output)
         return

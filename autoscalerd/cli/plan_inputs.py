@@ -4,7 +4,7 @@ import asyncio
 import gc
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from operator import methodcaller
@@ -12,7 +12,8 @@ from pathlib import Path
 
 from google.protobuf import json_format
 
-from autoscalerd.config.policy import build_policy
+from autoscalerd.cli.options import gcs_address
+from autoscalerd.config.policy import MARKET_LABEL, build_policy
 from autoscalerd.config.settings import Settings
 from autoscalerd.daemon.loading import load_checked, or_head_copy
 from autoscalerd.gcs import wire_pb2 as wire
@@ -26,6 +27,8 @@ from autoscalerd.planner import plan
 
 _LARGEST_STATE_BYTES = 512 * 2**20
 _LARGEST_AMOUNT = 1e100
+# A recorded type's other labels came from the config of that time.
+_LOOKED_UP_LABELS = (MARKET_LABEL, "ray.io/availability-region", "ray.io/availability-zone")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +42,7 @@ class Planned:
 
 def plan_file(config: Sequence[Path], path: Path) -> Planned:
     settings = load_checked(or_head_copy(config)).settings
-    if blank := [
-        n for n, t in settings.available_node_types.items() if t.max_workers and not t.resources
-    ]:
-        message = "must be written out for `plan --state`, which looks nothing up"
-        raise ConfigError(Problem(f"available_node_types.{n}.resources", message) for n in blank)
+    _require_resources(settings, "--state", known=())
     return _plan(_read_state(path), settings, {})
 
 
@@ -72,14 +71,22 @@ def _under_other_config(settings: Settings, recorded: Policy, now: float) -> Pol
     facts = {
         t.name: TypeFacts(
             to_quantities(t.resources),
-            dict(t.labels),
+            {key: value for key, value in t.labels.items() if key in _LOOKED_UP_LABELS},
             t.instance_type,
             t.price_per_hour,
             hosts=t.hosts,
         )
         for t in recorded.node_types
     }
+    _require_resources(settings, "--record", known=[n for n, f in facts.items() if f.resources])
     return build_policy(settings, facts, now)
+
+
+def _require_resources(settings: Settings, option: str, known: Collection[str]) -> None:
+    types = settings.available_node_types.values()
+    if blank := [t.name for t in types if t.max_workers and not (t.resources or t.name in known)]:
+        message = f"must be written out for `plan {option}`, which looks nothing up"
+        raise ConfigError(Problem(f"available_node_types.{n}.resources", message) for n in blank)
 
 
 def _plan(
@@ -165,10 +172,9 @@ async def _look_up(
     settings: Settings, address: str | None
 ) -> tuple[wire.ClusterResourceState, Settings, dict[str, TypeFacts]]:
     from autoscalerd.daemon.providers import standalone_driver
-    from autoscalerd.gcs.credentials import resolve_address
     from autoscalerd.sdk import get_cluster_resource_state
 
-    address = resolve_address(address)
+    address = gcs_address(address)
     state = await get_cluster_resource_state(address)
     head_ip = next((node.ip for node in decode_state(state).nodes if node.is_head), "")
     async with standalone_driver(settings, address, None, head_ip) as cloud:

@@ -6,9 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from autoscalerd.cli.options import AddressOption, Format, FormatOption
+from autoscalerd.cli.options import AddressOption, BadOption, Format, FormatOption, gcs_address
 from autoscalerd.cli.status import describe_bundle
-from autoscalerd.model.problems import UserError
 
 MOST_BUNDLES = 1_000_000
 _EXAMPLE = """'{"resources": {"GPU": 1}, "label_selector": {"zone": "a"}, "count": 4}'"""
@@ -27,21 +26,20 @@ def command(
 ) -> None:
     """Keep the cluster large enough for some bundles. With no option, show the floor in force."""
     from autoscalerd.cli import tables
-    from autoscalerd.gcs.credentials import resolve_address
     from autoscalerd.sdk import get_cluster_status_sync, request_cluster_resources_sync
 
     entries = [_parse(text) for text in bundle or ()]
     entries += [({"resources": {"CPU": 1}}, cpus)] if cpus else []
     if entries and clear:
-        raise UserError("--clear cannot be combined with --cpus or --bundle")
+        raise BadOption("--clear cannot be combined with --cpus or --bundle")
     if sum(count for _, count in entries) > MOST_BUNDLES:
-        raise UserError(f"a request may have at most {MOST_BUNDLES:,} bundles")
-    address = resolve_address(address)
+        raise BadOption(f"a request may have at most {MOST_BUNDLES:,} bundles")
+    address = gcs_address(address)
     if entries or clear:
         try:
             request_cluster_resources_sync(address, (b for b, n in entries for _ in range(n)))
         except ValueError as error:
-            raise UserError(f"--bundle: {str(error).partition(': ')[2]}") from error
+            raise BadOption(f"--bundle: {str(error).partition(': ')[2]}") from error
     floor = get_cluster_status_sync(address).demands.floor
     if output is Format.JSON:
         typer.echo(json.dumps([asdict(entry) for entry in floor]))
@@ -58,8 +56,8 @@ def _parse(text: str) -> tuple[dict[str, Any], int]:
     except (ValueError, RecursionError):
         bundle = None
     if not isinstance(bundle, dict):
-        raise UserError(f"--bundle must be a JSON object, such as {_EXAMPLE}")
+        raise BadOption(f"--bundle must be a JSON object, such as {_EXAMPLE}")
     count = bundle.pop("count", 1)
     if type(count) is not int or count < 1:
-        raise UserError(f"--bundle: count must be a whole number from 1, not {count!r}")
+        raise BadOption(f"--bundle: count must be a whole number from 1, not {count!r}")
     return bundle, count

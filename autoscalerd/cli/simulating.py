@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 
 from autoscalerd.cli import tables
-from autoscalerd.cli.options import Format
+from autoscalerd.cli.options import BadOption, Format
 from autoscalerd.cli.phrases import printable
 from autoscalerd.daemon.loading import load_checked
 from autoscalerd.model.problems import Problem, UserError
@@ -74,9 +74,9 @@ def show(comparison: Comparison, output: Format) -> None:
 
 def check_report_path(path: Path, inputs: Sequence[Path]) -> None:
     if path.is_dir() or not path.parent.is_dir():
-        raise UserError(f"--html {path}: name a file in a folder that exists")
+        raise BadOption(f"--html {path}: name a file in a folder that exists")
     if path.exists() and any(map(path.samefile, inputs)):
-        raise UserError(f"--html {path}: the report would overwrite one of the inputs")
+        raise BadOption(f"--html {path}: the report would overwrite one of the inputs")
 
 
 def write_report(comparison: Comparison, path: Path) -> None:

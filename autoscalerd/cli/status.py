@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autoscalerd.cli.options import AddressOption, Format, FormatOption
+from autoscalerd.cli.options import AddressOption, Format, FormatOption, gcs_address
 from autoscalerd.model.resources import describe_amounts, describe_quantity, to_amounts
 
 if TYPE_CHECKING:
@@ -31,10 +31,9 @@ def command(
 ) -> None:
     """Show the cluster's nodes, usage and waiting demand."""
     from autoscalerd.cli import tables
-    from autoscalerd.gcs.credentials import resolve_address
     from autoscalerd.sdk import get_cluster_status_sync
 
-    address = resolve_address(address)
+    address = gcs_address(address)
     if watch:
         with suppress(KeyboardInterrupt):
             _watch(address, output)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autoscalerd.cli.options import AddressOption, ConfigOption, StateDirOption
+from autoscalerd.cli.options import AddressOption, ConfigOption, StateDirOption, gcs_address
 from autoscalerd.model import tags as tag
 from autoscalerd.model.problems import UserError
 
@@ -35,11 +35,10 @@ def command(
     """Terminate the workers, whatever they are running. Stop the daemon first."""
     from autoscalerd.cli import tables
     from autoscalerd.daemon.loading import load_checked, or_head_copy
-    from autoscalerd.gcs.credentials import resolve_address
     from autoscalerd.telemetry.logs import configure_logging
 
     configure_logging("warning")
-    settings, address = load_checked(or_head_copy(config)).settings, resolve_address(address)
+    settings, address = load_checked(or_head_copy(config)).settings, gcs_address(address)
     workers = asyncio.run(_list(settings, address, state_dir))
     chosen = _choose(workers, cluster_id or (), asyncio.run(_head_id(address)) if workers else None)
     for title, listed in (

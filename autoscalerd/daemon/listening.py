@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 import structlog
 
-from autoscalerd.cli.options import DEFAULT_LISTEN
+from autoscalerd.cli.options import DEFAULT_LISTEN, BadOption
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.status import StatusSource
 from autoscalerd.telemetry.metrics import Metrics
@@ -23,7 +23,7 @@ class Listener:
     def __init__(self, listen: str | None, *, only_watching: bool) -> None:
         host, colon, port = (listen or DEFAULT_LISTEN).rpartition(":")
         if not colon or not port.isdecimal() or int(port) > 65_535:
-            raise UserError(f"--listen must be HOST:PORT, as in {DEFAULT_LISTEN}, not {listen!r}")
+            raise BadOption(f"--listen must be HOST:PORT, as in {DEFAULT_LISTEN}, not {listen!r}")
         self._host, self._port = host.strip("[]") or "0.0.0.0", int(port)
         self._is_default = listen is None
         self._only_watching = only_watching
@@ -70,7 +70,7 @@ class Listener:
             server = serve(source, metrics, self._host, self._port)
             self._port = await self._exits.enter_async_context(server)
         except UnicodeError as error:
-            raise UserError(f"cannot listen on {self._host}: it is not a host name") from error
+            raise BadOption(f"cannot listen on {self._host}: it is not a host name") from error
         except OSError as error:
             if error.errno == errno.EADDRINUSE and self._is_default:
                 return False

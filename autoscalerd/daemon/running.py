@@ -12,6 +12,7 @@ from random import Random
 import structlog
 
 from autoscalerd import __version__
+from autoscalerd.cli.options import gcs_address
 from autoscalerd.config.settings import Settings
 from autoscalerd.daemon import systemd
 from autoscalerd.daemon.listening import Listener
@@ -22,7 +23,7 @@ from autoscalerd.fleet.fleet import Services
 from autoscalerd.fleet.history import History
 from autoscalerd.fleet.journal import Journal, JournalError, JournalTooNew
 from autoscalerd.gcs.client import GcsClient
-from autoscalerd.gcs.credentials import resolve_address, tls_credentials
+from autoscalerd.gcs.credentials import tls_credentials
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.problems import ConfigError, Problem
@@ -61,7 +62,7 @@ async def run_daemon(options: RunOptions) -> None:
         loop.add_signal_handler(number, stop.set)
     config = ConfigSource(options.config, options.provider)
     loop.add_signal_handler(signal.SIGHUP, config.ask_for_reload)
-    settings, address = config.settings, resolve_address(options.address)
+    settings, address = config.settings, gcs_address(options.address)
     tls_credentials()  # a missing file is better said now
     only_watching = options.dry_run or find_driver(settings.provider).capabilities.read_only
     listener = Listener(options.listen, only_watching=only_watching)

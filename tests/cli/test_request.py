@@ -48,6 +48,6 @@ def test_a_floor_is_set_shown_replaced_and_cleared(request_, gcs):
 def test_a_mistake_leaves_the_floor_as_it_was(request_, gcs, arguments, words):
     request_("--cpus", 3)
     result = request_(*arguments)
-    assert result.code != 0
+    assert result.code == 2
     assert words in result.err
     assert stored(gcs) == [({"CPU": 1}, 3)]

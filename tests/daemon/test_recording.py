@@ -72,6 +72,30 @@ def test_a_daemon_s_decisions_are_made_again_and_no_secret_is_kept(tmp_path, clo
     assert [s for s in (token, password, SECRET) if any(s in text for text in kept)] == []
 
 
+def test_another_config_has_its_own_labels_and_must_size_its_new_types(tmp_path):
+    labels = {"disk": "ssd", "ray.io/market-type": "spot"}
+    policy = replace(POLICY, node_types=(replace(POLICY.node_types[0], labels=labels),))
+    shapes = (Shape.of(CPUS, [parse_selector({key: value})]) for key, value in labels.items())
+    snapshot = Snapshot(demand=Demand(tuple(Request(shape, 1) for shape in shapes)))
+    Recorder(tmp_path).see(snapshot, policy, 0.0, plan(snapshot, policy, 0.0))
+    machine = {"node_config": {"InstanceType": "ecs.g7.large", "ImageId": "ubuntu"}}
+    config = {
+        "provider": {"type": "aliyun", "region": "cn-hangzhou"},
+        "head_node_type": "head",
+        "available_node_types": {"head": machine, "cpu": machine},
+    }
+    (other := tmp_path / "other.yaml").write_text(yaml.safe_dump(config))
+    instead = replay(tmp_path, "--config", other)
+    assert instead["launch"] == {"cpu": 1}
+    assert [entry["demand"] for entry in instead["unmet"]] == ["request/0"]
+
+    config["available_node_types"]["new"] = machine
+    other.write_text(yaml.safe_dump(config))
+    refusal = run_cli("plan", "--record", tmp_path, "--config", other)
+    assert refusal.returncode == 2
+    assert "available_node_types.new.resources: must be written out" in refusal.stderr
+
+
 def test_everything_that_the_planner_saw_is_read_back(tmp_path):
     selector = parse_selector({"zone": "!in(a,b)"})
     shape, amounts = Shape.of({"CPU": 0.5}, [selector]), to_amounts(CPUS)
