@@ -8,11 +8,12 @@ from autoscalerd.model.policy import Policy
 from autoscalerd.model.snapshot import Node, Snapshot
 from autoscalerd.planner.claims import Claim, Items, total
 from autoscalerd.planner.layout import Bin, Layout, Workshop
+from autoscalerd.planner.lineup import Outlook, line_up
 from autoscalerd.planner.lots import Lot, group_nodes
 from autoscalerd.planner.market import Allowance, Market, full_allowance
 from autoscalerd.planner.room import Item, could_hold
-from autoscalerd.planner.serving import Group, Server, Service
-from autoscalerd.planner.stock import Outlook, line_up
+from autoscalerd.planner.service import Group, Service
+from autoscalerd.planner.serving import Server
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,10 @@ class Allocation:
     waiting_groups: Layout | None  # the nodes that groups hold on to while a launch is failing
     bought: Counter[str]
     allowance: Allowance
+
+    @property
+    def shortfall(self) -> int:
+        return self.work.shortfall + self.floor.shortfall
 
     def used_ids(self) -> set[str]:
         layouts = filter(None, (self.work.layout, self.floor.layout, self.waiting_groups))
@@ -83,7 +88,7 @@ class Allocator:
         self._lots = group_nodes(nodes, work_items, label_keys, self.market)
         floor_items = list(total(self.floor))
         self._floor_lots = group_nodes(nodes, floor_items, label_keys, self.market, by_total=True)
-        self._server = Server(snapshot, items, full_allowance(policy))
+        self._server = Server(snapshot, items, self._bare_layout(policy))
         self._damped: tuple[list[Claim], list[Claim]] = self.requests, []
         if snapshot.damped:
             bins = line_up(self._shop, self._lots, Outlook(Counter()))
@@ -91,9 +96,18 @@ class Allocator:
             self._damped = self._server.damp(present, self.requests)
 
     def allocate(self, allowance: Allowance, outlook: Outlook) -> Allocation:
-        for name, count in outlook.new.items():
-            allowance = allowance.after(self.market.types[name], count)
+        allowance = self._after(allowance, outlook.new)
         layout = Layout(self._shop, line_up(self._shop, self._lots, outlook), allowance)
+        usual = self._allocate(layout, outlook, self.headroom)
+        # Work may be planned onto the only nodes that suit the headroom, while others stay empty.
+        if not (usual.bought and self.headroom) or layout.fill(total(self.headroom)):
+            return usual
+        other = self._allocate(layout, outlook, [])
+        other.work.served += self.headroom
+        is_better = other.bought < usual.bought and other.shortfall <= usual.shortfall
+        return other if is_better else usual
+
+    def _allocate(self, layout: Layout, outlook: Outlook, headroom: list[Claim]) -> Allocation:
         requests, damped = self._damped
         active = [group for group in self.groups if group.index not in self.paused]
         # A group that no nodes could ever hold must not push the others into taking turns.
@@ -105,17 +119,35 @@ class Allocator:
         floor = self._serve_floor(work, outlook)
         work.layout.allowance = floor.layout.allowance
         work.layout.add_new(floor.layout.bought)
-        if self.headroom:
+        if headroom:
             place = work.layout.fill if work.saving_for else work.layout.place
-            work.grant(self.headroom, place(total(self.headroom)))
+            work.grant(headroom, place(total(headroom)))
         bought = work.layout.bought + floor.layout.bought
         waiting = self._hold_for_failing_groups(work)
         return Allocation(work, floor, damped, waiting, bought, work.layout.allowance)
+
+    def bought_for_floor_alone(self, allowance: Allowance, outlook: Outlook) -> Counter[str]:
+        no_work = Service(Layout(self._shop, [], self._after(allowance, outlook.new)))
+        return self._serve_floor(no_work, outlook).layout.bought
+
+    def ways_to_place(self, group: Group, layout: Layout) -> list[list[Claim]]:
+        return self._server.ways_to_place(group, layout)
 
     def is_blocked_by_backoff(self, group: Group) -> bool:
         backoffs = self.market.backoffs
         able = [self.market.able(item) for item in total(group.claims)]
         return all(able) and any(t.name in backoffs for types in able for t in types)
+
+    def _after(self, allowance: Allowance, new: Counter[str]) -> Allowance:
+        for name, count in new.items():
+            allowance = allowance.after(self.market.types[name], count)
+        return allowance
+
+    def _bare_layout(self, policy: Policy) -> Layout:
+        minimums = +Counter({t.name: t.min_workers for t in policy.node_types})
+        layout = Layout(self._shop, [], self._after(full_allowance(policy), minimums))
+        layout.add_new(minimums)
+        return layout
 
     def _is_hopeless(self, group: Group, layout: Layout) -> bool:
         counts = total(group.claims)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from autoscalerd.model.policy import NodeType
 from autoscalerd.planner.cover import cover, cover_bulk_together
 from autoscalerd.planner.lots import Lot, Tier
 from autoscalerd.planner.market import Allowance, Market
@@ -84,6 +85,21 @@ class Layout:
         self.bought += layout.bought
         return left | homeless
 
+    def place_on_any_type(self, counts: Counts) -> Counts:
+        """A last resort under a tight limit: heeds no order of types, and buys for all at once."""
+        trial = self.copy()
+        left = trial.fill(counts)
+        owned, offers = trial._offers(left, self.shop.market.available, guests=True)
+        cuts = cover(left, offers, trial.allowance, 0.0)
+        if not all(self.may_buy_for(c.offer.to_buy, c.pattern) for c in cuts if c.offer.to_buy):
+            return counts
+        trial._apply(cuts, owned, left)
+        self.bins, self.allowance, self.bought = trial.bins, trial.allowance, trial.bought
+        return left
+
+    def may_buy_for(self, node_type: NodeType, holds: Counts) -> bool:
+        return not holds or any(node_type in self.shop.market.able(item) for item in holds)
+
     def fill(self, counts: Counts, usable: Callable[[Bin], bool] = lambda bin: True) -> Counts:
         """Fill one node after another, hardest item first. Returns what is left."""
         left = {item: counts[item] for item in self.shop.market.hardest_first(counts)}
@@ -146,7 +162,7 @@ class Layout:
         counts = counts.copy()
         parts = [{i: n for i, n in counts.items() if i.accelerated is a} for a in (True, False)]
         if not any(map(is_small, parts)):
-            owned, offers = self._offers(counts, guests=True)
+            owned, offers = self._offers(counts, self.shop.market.best, guests=True)
             self._apply(cover_bulk_together(counts, offers, self.allowance), owned, counts)
         unmet: Counts = {}
         for accelerated in (True, False):
@@ -158,18 +174,22 @@ class Layout:
         return unmet
 
     def _buy_once(self, left: Counts) -> bool:
-        owned, offers = self._offers(left)
-        spent = sum(self.shop.market.costs[name] * count for name, count in self.bought.items())
-        cuts = cover(left, offers, self.allowance, spent)
+        owned, offers = self._offers(left, self.shop.market.best)
+        cuts = cover(left, offers, self.allowance, self.shop.market.cost(self.bought))
         self._apply(cuts, owned, left)
         return bool(cuts)
 
-    def _offers(self, left: Counts, guests: bool = False) -> tuple[dict[Offer, Bin], list[Offer]]:
+    def _offers(
+        self,
+        left: Counts,
+        choose: Callable[[Item, Allowance], list[NodeType]],
+        guests: bool = False,
+    ) -> tuple[dict[Offer, Bin], list[Offer]]:
         """With `guests`, a type for accelerator work is also offered to any other that fits it."""
         market = self.shop.market
         takers: dict[str, list[Item]] = {}
         for item in left:
-            for node_type in market.best(item, self.allowance):
+            for node_type in choose(item, self.allowance):
                 takers.setdefault(node_type.name, []).append(item)
         for name in takers.keys() & market.accelerated if guests else ():
             if any(item.accelerated for item in takers[name]):

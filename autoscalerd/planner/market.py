@@ -78,9 +78,19 @@ class Market:
     def best(self, item: Item, allowance: Allowance) -> list[NodeType]:
         """Those of them that can be had now, under its first selector and top priority."""
         for rank in self._ranked(item):
-            if found := [t for t in rank if t.name not in self.backoffs and allowance.most(t)]:
+            if found := self._to_be_had(rank, allowance):
                 return found
         return []
+
+    def available(self, item: Item, allowance: Allowance) -> list[NodeType]:
+        """Those of them that can be had now, under any selector and priority."""
+        return self._to_be_had({t.name: t for t in self.able(item)}.values(), allowance)
+
+    def needs_no_accelerator(self, item: Item) -> bool:
+        return any(node_type.name not in self.accelerated for node_type in self.able(item))
+
+    def cost(self, counts: Mapping[str, int]) -> float:
+        return sum(self.costs.get(name, 0.0) * count for name, count in sorted(counts.items()))
 
     def worth(self, item: Item) -> float:
         """What one bundle costs on nodes filled with its like. Infinite if none can be bought."""
@@ -100,6 +110,9 @@ class Market:
         """Dear nodes are filled last, which leaves them free to go."""
         return name in self.accelerated, self.costs.get(name, 0.0), name
 
+    def _to_be_had(self, types: Iterable[NodeType], allowance: Allowance) -> list[NodeType]:
+        return [t for t in types if t.name not in self.backoffs and allowance.most(t)]
+
     def _ranked(self, item: Item) -> list[list[NodeType]]:
         if item not in self._choices:
             self._choices[item] = self._rank(item)
@@ -107,11 +120,12 @@ class Market:
 
     def _rank(self, item: Item) -> list[list[NodeType]]:
         roomy = [t for t in self.on_sale if self.rooms[t.name].fits(item)]
+        roomy = [t for t in roomy if item.shape.allows(t.labels)]
+        if not item.accelerated:
+            roomy = [t for t in roomy if t.name not in self.accelerated] or roomy
         ranks: list[list[NodeType]] = []
         for selector in item.shape.selectors or ((),):
             able = [t for t in roomy if matches(selector, t.labels)] if selector else roomy
-            if not item.accelerated:
-                able = [t for t in able if t.name not in self.accelerated] or able
             priorities = sorted({t.priority for t in able}, reverse=True)
             ranks += ([t for t in able if t.priority == priority] for priority in priorities)
         return ranks

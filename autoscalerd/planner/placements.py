@@ -12,7 +12,7 @@ from autoscalerd.planner.allocation import Allocation, loaded_nodes
 from autoscalerd.planner.claims import Claim
 from autoscalerd.planner.retirement import minimum_reason
 from autoscalerd.planner.room import Counts, Item
-from autoscalerd.planner.serving import Service
+from autoscalerd.planner.service import Service
 
 # A node that holds several kinds is bought for the first of them.
 _KINDS = ("gang", "constraint", "request", "headroom")

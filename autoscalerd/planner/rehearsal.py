@@ -8,8 +8,8 @@ from collections import Counter
 from dataclasses import replace
 
 from autoscalerd.planner.allocation import Allocation, Allocator
+from autoscalerd.planner.lineup import Outlook
 from autoscalerd.planner.retirement import Retirement
-from autoscalerd.planner.stock import Outlook
 
 _MOST_REHEARSALS = 20
 _RETHINKS = 3  # after these a rehearsal may only add nodes, so that two choices cannot alternate
@@ -23,8 +23,8 @@ class Rehearsal:
         self._has_idle_nodes = any(node.idle_s is not None for node in retirement.staying)
 
     def settle(self) -> tuple[Allocation, Outlook]:
-        outlook = Outlook(self.minimums)
-        tried = [self._allocate(outlook)]
+        outlook, first = self._start()
+        tried = [first]
         for turn in range(_MOST_REHEARSALS):
             last = tried[-1]
             if last.bought:
@@ -46,7 +46,22 @@ class Rehearsal:
             if self._to_launch(allocation) == outlook.new
             and (not outlook.gone or allocation.used_ids().isdisjoint(outlook.gone))
         ]
-        return min(fitting, key=_shortfall, default=tried[-1]), outlook
+        return min(fitting, key=lambda allocation: allocation.shortfall, default=tried[-1]), outlook
+
+    def _start(self) -> tuple[Outlook, Allocation]:
+        """The floor overlaps the work. Either may be the one whose nodes also hold the other."""
+        outlook = Outlook(self.minimums)
+        first = self._allocate(outlook)
+        if not first.work.layout.bought or not (first.floor.layout.bought or first.floor.short):
+            return outlook, first
+        for_floor = self._allocator.bought_for_floor_alone(self._retirement.allowance, outlook)
+        floor_first = Outlook(self.minimums + for_floor)
+        starts = [(outlook, first), (floor_first, self._allocate(floor_first))]
+        return min(starts, key=lambda start: self._drawbacks(start[1]))
+
+    def _drawbacks(self, allocation: Allocation) -> tuple[int, int, float]:
+        cost = self._allocator.market.cost(self._to_launch(allocation))
+        return allocation.work.shortfall, allocation.floor.shortfall, cost
 
     def _allocate(self, outlook: Outlook) -> Allocation:
         """What is bought must not depend on which nodes have joined. What is used does."""
@@ -55,7 +70,7 @@ class Rehearsal:
         if timeless.bought or not self._has_idle_nodes:
             return timeless
         live_first = self._allocator.allocate(allowance, outlook)
-        is_worse = live_first.bought or _shortfall(live_first) > _shortfall(timeless)
+        is_worse = live_first.bought or live_first.shortfall > timeless.shortfall
         return timeless if is_worse else live_first
 
     def _needed_by(self, allocation: Allocation) -> Outlook:
@@ -68,13 +83,8 @@ class Rehearsal:
         return Counter({n: c + -c % types[n].hosts for n, c in used.items()}) | self.minimums
 
 
-def _shortfall(allocation: Allocation) -> int:
-    short = (*allocation.work.short, *allocation.floor.short)
-    return sum(claim.count for claim in short) + len(allocation.work.refused)
-
-
 def _is_better(without: Allocation, before: Allocation, leaner: Outlook) -> bool:
     """Buying after all is worth it only if a launch that we dropped has made room under a limit."""
     if without.bought:
-        return not leaner.gone and _shortfall(without) < _shortfall(before)
-    return _shortfall(without) <= _shortfall(before)
+        return not leaner.gone and without.shortfall < before.shortfall
+    return without.shortfall <= before.shortfall

@@ -100,7 +100,9 @@ class Room:
 
 
 def room_for(names: Iterable[str], amounts: Amounts, groups: frozenset[str] = frozenset()) -> Room:
-    return Room({n: amounts.get(n, UNIT if n.startswith(_IMPLICIT) else 0) for n in names}, groups)
+    """An overcommitted node reports less than nothing, which is no room."""
+    free = {n: max(0, amounts.get(n, UNIT if n.startswith(_IMPLICIT) else 0)) for n in names}
+    return Room(free, groups)
 
 
 def could_hold(amounts: Amounts, item: Item) -> bool:

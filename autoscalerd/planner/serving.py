@@ -1,57 +1,31 @@
 """Decides which waiting work is served, when not all of it can be."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf
 
-from autoscalerd.model.demand import Gang
 from autoscalerd.model.selectors import LabelConstraint, matches
 from autoscalerd.model.snapshot import Snapshot
 from autoscalerd.planner.claims import Claim, Items, total
 from autoscalerd.planner.layout import Layout
 from autoscalerd.planner.lots import Tier
-from autoscalerd.planner.market import Allowance
+from autoscalerd.planner.market import Market
 from autoscalerd.planner.room import Counts, Item
+from autoscalerd.planner.service import Group, Service
+from autoscalerd.planner.stocking import with_best_stock
 
 STARVING_S = 120.0
 # Purchases for other work pause in every second span, since what is saved for may never fit.
 SAVING_SPAN_S = 600.0
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
-    index: int
-    gang: Gang
-    claims: list[Claim]  # without its topology
-    waited_s: float
-
-
-@dataclass(slots=True)
-class Service:
-    """Claims are listed in the order in which they get their item's places."""
-
-    layout: Layout
-    served: list[Claim] = field(default_factory=list)
-    short: list[Claim] = field(default_factory=list)
-    refused: list[Group] = field(default_factory=list)
-    saving_for: Item | None = None
-
-    def grant(self, claims: Sequence[Claim], left: Counts) -> None:
-        """Serve the claims but for `left`, which the last of them go without."""
-        left, granted = left.copy(), []
-        for claim in reversed(claims):
-            if missing := min(claim.count, left.get(claim.item, 0)):
-                left[claim.item] -= missing
-                self.short.append(replace(claim, count=missing))
-            if missing < claim.count:
-                granted.append(replace(claim, count=claim.count - missing) if missing else claim)
-        self.served += reversed(granted)
-
-
 class Server:
-    def __init__(self, snapshot: Snapshot, items: Items, all_allowed: Allowance) -> None:
+    def __init__(self, snapshot: Snapshot, items: Items, bare: Layout) -> None:
+        """`bare` is the cluster with nothing but its minimums."""
         self._snapshot = snapshot
         self._items = items
-        self._all_allowed = all_allowed
+        self._bare = bare
 
     def damp(self, layout: Layout, claims: list[Claim]) -> tuple[list[Claim], list[Claim]]:
         """Splits requests into those to serve and those that are not worth a node."""
@@ -86,7 +60,12 @@ class Server:
             if not is_contested and left.keys().isdisjoint(total(grouped)):
                 service.grant([*grouped, *requests], left)
                 return service
-        return self._ration(layout, groups, requests, has_a_node)
+        everything = total([*(claim for group in groups for claim in group.claims), *requests])
+
+        def ration(start: Layout) -> Service:
+            return self._ration(start, groups, requests, has_a_node)
+
+        return with_best_stock(layout, everything, ration)
 
     def _ration(
         self,
@@ -123,24 +102,28 @@ class Server:
         return service
 
     def _serve_group(self, service: Service, group: Group) -> bool:
-        costs, best = service.layout.shop.market.costs, None
-        for claims in self._ways_to_place(group, service.layout):
-            trial = service.layout.copy()
-            if (trial.fill if service.saving_for else trial.place)(total(claims)):
-                continue
-            cost = sum(
-                costs[name] * n for name, n in (trial.bought - service.layout.bought).items()
-            )
-            if best is None or cost < best[0]:
-                best = (cost, trial, claims)
-            if not cost:
-                break
-        if best:
-            service.layout = best[1]
-            service.served += best[2]
-        return best is not None
+        ways = self.ways_to_place(group, service.layout)
+        market = service.layout.shop.market
+        # Within a domain an accelerator type may be the only one, though another domain has others.
+        plain = [way for way in ways if all(market.needs_no_accelerator(c.item) for c in way)]
+        for place in (Layout.place, Layout.place_on_any_type):
+            trials = []
+            for claims in ways:
+                trial = service.layout.copy()
+                may_buy = not service.saving_for and (claims in plain or not plain)
+                if not (place if may_buy else Layout.fill)(trial, total(claims)):
+                    trials.append(
+                        (_dearness(trial.bought - service.layout.bought, market), trial, claims)
+                    )
+                    if trial.bought == service.layout.bought:
+                        break
+            if trials:
+                _, service.layout, claims = min(trials, key=lambda trial: trial[0])
+                service.served += claims
+                return True
+        return False
 
-    def _ways_to_place(self, group: Group, layout: Layout) -> list[list[Claim]]:
+    def ways_to_place(self, group: Group, layout: Layout) -> list[list[Claim]]:
         topology = group.gang.topology
         if topology is None:
             return [group.claims]
@@ -164,5 +147,10 @@ class Server:
         if waited_s < STARVING_S or (waited_s - STARVING_S) // SAVING_SPAN_S % 2:
             return False
         unlimited = replace(layout.copy(), allowance=layout.allowance.without_shared_limits())
-        alone = Layout(layout.shop, [], self._all_allowed)
-        return not unlimited.place(counts) and not alone.place(counts)
+        return not unlimited.place(counts) and not self._bare.copy().place(counts)
+
+
+def _dearness(bought: Counter[str], market: Market) -> tuple[float, float]:
+    """A higher priority beats price, and buying nothing beats both."""
+    priority = min((market.types[name].priority for name in bought), default=inf)
+    return -priority, market.cost(bought)

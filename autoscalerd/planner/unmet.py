@@ -11,7 +11,7 @@ from autoscalerd.planner.allocation import Allocation, Allocator
 from autoscalerd.planner.claims import total
 from autoscalerd.planner.market import money
 from autoscalerd.planner.room import Item, is_pin
-from autoscalerd.planner.serving import Group
+from autoscalerd.planner.service import Group
 
 _DAMPED = Reason(Code.DAMPED, "these tasks may be done before a new node could join")
 _PINNED = Reason(Code.PINNED, "it asks for one particular node, so a new one would not help")
@@ -49,16 +49,20 @@ class Explainer:
             yield Unmet(f"gang/{index}", 1, pause.cause, advice=_ADVICE[Code.GROUP_DEADLINE])
 
     def _explain_group(self, group: Group) -> Unmet:
-        counts, key = total(group.claims), f"gang/{group.index}"
-        topology = group.gang.topology
-        # The bundles that are left when the group takes all that it can are what holds it up.
-        trial = self._allocation.work.layout.copy()
-        left = trial.place(counts)
-        if topology and not left:
-            detail = f"no one value of the label {topology.label} has enough nodes for it"
+        """With a topology, by the domain whose obstacle is likeliest to pass."""
+        key, layout = f"gang/{group.index}", self._allocation.work.layout
+        answers = []
+        for counts in map(total, self._allocator.ways_to_place(group, layout)):
+            # The bundles that are left when the group takes all that it can are what holds it up.
+            left = layout.copy().place(counts)
+            item = min(left or counts, key=lambda item: bool(self._market.able(item)))
+            answers.append(self._explain(key, 1, item, counts[item]))
+        if blocked := [answer for answer in answers if answer.reason.code in _OBSTACLES]:
+            return min(blocked, key=lambda answer: _OBSTACLES.index(answer.reason.code))
+        if topology := group.gang.topology:
+            detail = f"no one value of the label {topology.label} has nodes that can run it"
             return Unmet(key, 1, Reason(Code.INFEASIBLE, detail), advice=_ADVICE[Code.INFEASIBLE])
-        item = min(left or counts, key=lambda item: bool(self._market.able(item)))
-        return self._explain(key, 1, item, counts[item])
+        return answers[0]
 
     def _explain(self, key: str, count: int, item: Item, together: int) -> Unmet:
         turned_down = {t.name: self._objection(t, item, together) for t in self._market.on_sale}

@@ -239,3 +239,28 @@ def test_accelerator_nodes_are_bought_where_other_work_can_use_their_spare_room(
     ]
     result = solve(types, want(300, {"GPU": 1, "CPU": 1}), want(4500, {"CPU": 1}, {"zone": "b"}))
     assert result.launch_counts() == {"gpu-b": 300}
+
+
+def test_work_takes_the_room_of_nodes_that_the_floor_needs_anyway():
+    assert launches([SMALL, GPU], want(16, CPU), floor=[want(4, {"GPU": 1})]) == {"gpu": 2}
+
+
+def test_an_overcommitted_node_has_no_room():
+    full = node(GPU, free={"CPU": -1, "GPU": 2})
+    requests = want(1, {"CPU": 1, "GPU": 1}), want(1, {"GPU": 0.5})
+    snapshot, policy = problem([GPU], *requests, nodes=[full])
+    assert plan(snapshot, policy, NOW).launch_counts() == {"gpu": 1}
+
+
+def test_a_fallback_selector_is_used_before_an_accelerator_node_is_bought_for_other_work():
+    types = [replace(GPU, labels={"zone": "a"}), replace(SMALL, labels={"zone": "b"})]
+    assert launches(types, want(1, CPU, {"zone": "a"}, {"zone": "b"})) == {"small": 1}
+
+
+@pytest.mark.parametrize(
+    "cheap", [kind("a", 0.01, {"CPU": 2, "GPU": 1}), kind("a", 0.01, {"CPU": 2}, priority=-1)]
+)
+def test_a_cheap_domain_does_not_outrank_priority_or_the_accelerator_rule(cheap):
+    types = [replace(cheap, labels={"zone": "a"}), replace(SMALL, labels={"zone": "b"})]
+    group = gang("PACK", shape(CPU), topology=Topology("zone"))
+    assert launches(types, gangs=[group]) == {"small": 1}
