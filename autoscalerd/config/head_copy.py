@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.config.reading import read_layer
 from autoscalerd.model.problems import ConfigError
 
@@ -13,7 +14,7 @@ _ROLE_COMMANDS = ("head_setup_commands", "worker_setup_commands")
 
 def find_head_copy() -> Path | None:
     """None if there is none, or if it holds only `{}`."""
-    path = Path(HEAD_COPY).expanduser()
+    path = local_path(HEAD_COPY)
     try:
         return path if path.exists() and read_layer(path).document else None
     except ConfigError:

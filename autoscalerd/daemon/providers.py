@@ -7,6 +7,7 @@ from pathlib import Path
 from random import Random
 from urllib.parse import quote
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import Settings
 from autoscalerd.fleet.clock import Clock
 from autoscalerd.fleet.cloud import Cloud
@@ -18,7 +19,7 @@ from autoscalerd.telemetry.meter import Meter
 
 
 def default_state_dir(settings: Settings) -> Path:
-    home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+    home = local_path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
     return home / "autoscalerd" / quote(settings.cluster_name, safe="")
 
 

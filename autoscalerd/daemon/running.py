@@ -83,7 +83,14 @@ async def run_daemon(options: RunOptions) -> None:
         return find_driver(settings.provider)(context)
 
     async def make_setup(settings: Settings, head: Head) -> WorkerSetup:
-        return await asyncio.to_thread(create_setup, settings, head, gcs.token)
+        try:
+            return await asyncio.to_thread(create_setup, settings, head, gcs.token)
+        except ConfigError:
+            raise
+        except Exception as error:  # no edit may end the daemon
+            log.exception("worker set-up could not be prepared")
+            message = f"worker set-up cannot be prepared: {type(error).__name__}"
+            raise ConfigError([Problem("", message)]) from error
 
     reconciler: Reconciler = Reconciler(
         settings,

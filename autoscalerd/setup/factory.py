@@ -1,9 +1,9 @@
 """Chooses how Ray gets started on a cluster's machines."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from autoscalerd.config.options import node_config_key
+from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import ConfigError, Findings, Problem
@@ -92,8 +92,8 @@ def _missing_mounts(settings: Settings) -> Iterator[Problem]:
 
 def _exists(path: str) -> bool:
     try:
-        return Path(path).expanduser().exists()
-    except (OSError, RuntimeError):  # unreadable, or in the home of an unknown user
+        return local_path(path).exists()
+    except OSError:  # in a folder that we may not read
         return False
 
 

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model import tags as tag
 
@@ -45,8 +46,8 @@ class LaunchHasher:
         for name in ("ssh_private_key", "ssh_public_key"):
             if path := self._auth.get(name):
                 # Where no one logs in, the keys need not be on this machine.
-                with suppress(OSError, RuntimeError, UnicodeError):
-                    self._auth[name] = Path(path).expanduser().read_text()
+                with suppress(OSError, UnicodeError):
+                    self._auth[name] = local_path(path).read_text()
 
     def hashes(self, node_type: NodeTypeSettings) -> tuple[str, str]:
         return hash_of([node_type.node_config, self._auth])
@@ -76,7 +77,7 @@ def runtime_hashes(settings: Settings) -> RuntimeHashes:
         for age, mounted in enumerate(files.spellings())
     )
     for source in sorted(settings.cluster_synced_files):
-        if Path(source).expanduser().exists():
+        if local_path(source).exists():
             for data in _contents(source):
                 files.update(data)
     return RuntimeHashes(runtime, files.spellings())

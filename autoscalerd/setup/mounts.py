@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import Settings
 from autoscalerd.setup.excludes import files_to_copy
 
@@ -48,10 +49,10 @@ class Mount:
 
 def mounts_of(settings: Settings) -> list[Mount]:
     """`file_mounts`, then those of `cluster_synced_files` that exist by now."""
-    synced = [(p, p) for p in settings.cluster_synced_files if Path(p).expanduser().exists()]
+    synced = [(p, p) for p in settings.cluster_synced_files if local_path(p).exists()]
     filters = (settings.rsync_exclude, settings.rsync_filter)
     return [
-        Mount(target, path := Path(source).expanduser(), path.is_dir(), *filters)
+        Mount(target, path := local_path(source), path.is_dir(), *filters)
         for target, source in (*settings.file_mounts.items(), *synced)
     ]
 

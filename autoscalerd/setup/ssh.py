@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import asyncssh
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import Settings
 from autoscalerd.model.problems import ConfigError, Problem
 from autoscalerd.setup.protocol import SetupFailed
@@ -33,7 +33,7 @@ class Login:
         """Reads the key. Raises ConfigError."""
         self._port = settings.autoscalerd.ssh_port
         path = settings.auth.ssh_private_key
-        if path is None and Path(HEAD_KEY).expanduser().exists():
+        if path is None and local_path(HEAD_KEY).exists():
             path = HEAD_KEY
         # With no key named, asyncssh tries the user's own keys and agent, as ssh does.
         keys = {"client_keys": [_read_key(path)], "agent_path": None} if path else {}
@@ -110,7 +110,7 @@ async def _end_of(stdout: asyncssh.SSHReader[bytes]) -> str:
 
 def _read_key(path: str) -> asyncssh.SSHKey:
     try:
-        return asyncssh.read_private_key(Path(path).expanduser())
+        return asyncssh.read_private_key(local_path(path))
     except OSError as error:
         message = f"cannot read {path}: {error.strerror}"
     except (asyncssh.KeyImportError, asyncssh.KeyEncryptionError):

@@ -79,3 +79,19 @@ def test_an_edit_that_would_hide_the_workers_is_refused(kind, key, before, after
 def test_a_zone_may_be_added_where_lists_cover_the_region():
     before, after = ({"region": "r", "availability_zone": zones} for zones in ("a", "a,b"))
     assert check_same_cluster(with_provider("aws", before), with_provider("aws", after)) is None
+
+
+@pytest.mark.parametrize(
+    ("auth", "words"),
+    [
+        ({"ssh_private_key": "~.ssh/key"}, "cannot read ~.ssh/key"),
+        ({"ssh_private_key": "a\0b"}, "worker set-up cannot be prepared"),
+    ],
+)
+def test_a_set_up_that_cannot_be_prepared_leaves_the_last_good_config(
+    daemon, gcs, cloud, auth, words
+):
+    daemon.write_config(aliyun_file(cloud, auth=auth, autoscalerd={"worker_setup": "ssh"}))
+    daemon.wait_for(lambda: words in daemon.problems().get("config_rejected", ""), words)
+    gcs.set_demand((CPUS, 1))
+    daemon.wait_for(lambda: cloud.vms)

@@ -4,9 +4,9 @@ import asyncio
 import re
 from ipaddress import IPv4Network
 from itertools import count
-from pathlib import Path
 from typing import Any
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import AuthSettings, Settings
 from autoscalerd.providers.aliyun.api import VPC, Api, Json
 from autoscalerd.providers.aliyun.options import ProviderOptions
@@ -92,7 +92,7 @@ async def _security_group(api: Api, vpc_id: str, name: str) -> str:
 async def _key_pair(api: Api, name: str, auth: AuthSettings) -> str:
     """Returns where the private key is. It is made here, so that it never travels."""
     written = auth.ssh_private_key or f"~/.ssh/{name}"
-    path = Path(written).expanduser()
+    path = local_path(written)
     listed = (await api.call("DescribeKeyPairs", KeyPairName=name))["KeyPairs"]["KeyPair"]
     if not any(pair["KeyPairName"] == name for pair in listed):
         await asyncio.to_thread(create_private_key, path)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.providers.errors import Misconfigured
 
 _PEM = "-----BEGIN"
@@ -21,7 +22,7 @@ class Access:
 
 def read_token(path: Path) -> str:
     try:
-        return path.expanduser().read_text(errors="replace")
+        return local_path(path).read_text(errors="replace")
     except OSError as error:
         raise Misconfigured(f"cannot read the token in {path}: {error.strerror}") from None
 
@@ -40,7 +41,7 @@ def trusting(authority: str | None) -> ssl.SSLContext:
     try:
         if text:
             return ssl.create_default_context(cadata=text)
-        return ssl.create_default_context(cafile=Path(authority).expanduser())
+        return ssl.create_default_context(cafile=local_path(authority))
     except (OSError, TypeError) as error:
         source = "the text given" if text else authority[:200]
         raise Misconfigured(f"cannot read a CA certificate from {source}") from error

@@ -9,13 +9,14 @@ from typing import Any
 
 import yaml
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.providers.errors import Misconfigured
 from autoscalerd.providers.kubernetes.access import Access, read_token, trusting
 
 
 def kubeconfig_path() -> Path:
     first = os.environ.get("KUBECONFIG", "").split(os.pathsep)[0]
-    return Path(first or "~/.kube/config").expanduser()
+    return local_path(first or "~/.kube/config")
 
 
 def from_kubeconfig(path: Path) -> Access:

@@ -1,8 +1,8 @@
 """Finds or creates a VCN with a public subnet, each part by its name, and an SSH key."""
 
 import asyncio
-from pathlib import Path
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import Settings
 from autoscalerd.providers.errors import OutcomeUnknown
 from autoscalerd.providers.oci.api import Api, Json
@@ -25,7 +25,7 @@ async def bootstrap(api: Api, options: ProviderOptions, settings: Settings) -> d
         # Only a machine with a public address can use an internet gateway.
         provider["assign_public_ip"] = options.assign_public_ip is not False
     private_key = settings.auth.ssh_private_key or _DEFAULT_KEY
-    await asyncio.to_thread(create_private_key, Path(private_key).expanduser())
+    await asyncio.to_thread(create_private_key, local_path(private_key))
     return {"provider": provider, "auth": {"ssh_private_key": private_key}}
 
 

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.providers.errors import Misconfigured, OutcomeUnknown, Throttled
 from autoscalerd.providers.http import HttpClient
 from autoscalerd.providers.oci.errors import classify
@@ -46,7 +47,7 @@ class Credentials:
         await self._metadata.close()
 
     async def _load(self) -> Signer:
-        path = Path(self._options.oci_config_file).expanduser()
+        path = local_path(self._options.oci_config_file)
         chosen = self._options.use_instance_principal
         if chosen or (chosen is None and not path.exists()):
             return await self._instance_principal()
@@ -98,10 +99,10 @@ def _read_profile(path: Path, name: str) -> Signer:
         if name not in parser:
             raise Misconfigured(f"{path} has no profile {name}")
         profile = parser[name]
-        key_file = Path(profile["key_file"]).expanduser()
+        key_file = local_path(profile["key_file"])
         key = load_key(key_file.read_bytes(), str(key_file), profile.get("pass_phrase", ""))
         if token_file := profile.get("security_token_file"):
-            key_id = f"ST${Path(token_file).expanduser().read_text().strip()}"
+            key_id = f"ST${local_path(token_file).read_text().strip()}"
         else:
             key_id = f"{profile['tenancy']}/{profile['user']}/{profile['fingerprint']}"
         return Signer(profile["tenancy"], key_id, key)

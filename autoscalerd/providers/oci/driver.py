@@ -1,8 +1,8 @@
 """Workers on Oracle Cloud Infrastructure, where each call acts on one instance."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from pathlib import Path
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings
@@ -95,7 +95,7 @@ class OciDriver(Driver):
     async def bootstrap(self) -> Mapping[str, object]:
         # The head's principal is rarely allowed to make networks, so a user's profile comes first.
         options = self._options
-        if Path(options.oci_config_file).expanduser().exists():
+        if local_path(options.oci_config_file).exists():
             options = options.model_copy(update={"use_instance_principal": False})
         api = Api(options, self.context.settings.provider.endpoint)
         try:

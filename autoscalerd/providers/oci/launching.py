@@ -4,9 +4,9 @@ import asyncio
 import base64
 import json
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import AuthSettings
 from autoscalerd.providers.driver import LaunchRequest
 from autoscalerd.providers.errors import Misconfigured
@@ -118,9 +118,7 @@ class Launches:
 
 def _our_public_key(auth: AuthSettings) -> str:
     """The head's copy of a cluster file may name files that only the user's machine has."""
-    paths = (
-        Path(name).expanduser() for name in (auth.ssh_public_key, auth.ssh_private_key) if name
-    )
+    paths = (local_path(name) for name in (auth.ssh_public_key, auth.ssh_private_key) if name)
     return next((read_public_key(path) for path in paths if path.exists()), "")
 
 

@@ -4,6 +4,7 @@ import base64
 from pathlib import Path
 from shlex import quote
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import DockerSettings, Settings
 from autoscalerd.model.problems import ConfigError, Problem
 from autoscalerd.providers.kubernetes.client import KubernetesClient, Unavailable, resource_path
@@ -21,7 +22,7 @@ async def with_cluster_key(
 ) -> Settings:
     """A key on this machine is used as it is. Otherwise it comes from the cluster's secret."""
     named = settings.auth.ssh_private_key
-    if Path(named or _KEY_ON_THE_HEAD).expanduser().exists():
+    if local_path(named or _KEY_ON_THE_HEAD).exists():
         return settings
     name = f"{settings.cluster_name}-ssh-key"
     try:
