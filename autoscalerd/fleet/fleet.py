@@ -33,6 +33,7 @@ from autoscalerd.telemetry.meter import Meter
 _FEWEST_PENDING_ALLOWED = 5
 _LAUNCHED = tuple(stage for stage in MOVES if stage in ON_THE_WAY)
 _IN_FLUX = tuple(stage for stage in MOVES if stage not in (Stage.RUNNING, Stage.STOPPED))
+_BOOT_FAULTS = {Code.JOIN_TIMEOUT, Code.SETUP_FAILED, Code.NODE_DIED, Code.VANISHED}
 _AWAITING_A_CALL = (Stage.RESTARTING, Stage.DRAINING, Stage.CANCELLING, Stage.RELEASING)
 
 
@@ -93,6 +94,13 @@ class Fleet:
 
     def wanted(self) -> Iterator[Wanted]:
         return self._launcher.wanted()
+
+    def failed_boots(self) -> dict[str, Reason]:
+        return {
+            worker.id: worker.leaving
+            for worker in self.roster.at(*_IN_FLUX)
+            if worker.leaving and worker.leaving.code in _BOOT_FAULTS
+        }
 
     def backoffs(self) -> dict[str, Backoff]:
         catalog = self.roster.catalog

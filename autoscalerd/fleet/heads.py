@@ -13,6 +13,8 @@ class HeadRecord:
         self._journal = journal
         self._seen: list[str] = []  # oldest first
         self._stored: list[str] | None = None
+        self._charge_key = f"in charge at {address}"
+        self._stored_charge: bool | None = None
 
     @property
     def latest(self) -> str | None:
@@ -28,6 +30,18 @@ class HeadRecord:
 
     def saw(self, cluster_id: str) -> None:
         self._seen = [*(other for other in self._seen if other != cluster_id), cluster_id]
+
+    def was_in_charge(self) -> bool:
+        """Whether this journal's daemon held the lease when it last heard from the head."""
+        with suppress(JournalError):
+            return bool(self._journal.note(self._charge_key))
+        return False
+
+    def set_in_charge(self, is_in_charge: bool) -> None:
+        if is_in_charge != self._stored_charge:
+            with suppress(JournalError):
+                self._journal.write_note(self._charge_key, is_in_charge)
+                self._stored_charge = is_in_charge
 
     def sync(self) -> None:
         """Merge with the journal's record. When that fails, the next call tries again."""

@@ -44,6 +44,10 @@ class HeadLoss:
             if ((owner := tag.Owner.read(instance.tags)) and owner.cluster_id in cluster_ids)
             or (self._cloud.capabilities.exclusive and cluster_ids)
         ]
+        # We have launched nothing since, so a later launch is by a daemon that reaches the head.
+        ours_end_at = self._gone_since + self._cloud.capabilities.call_timeout_s
+        if any((w.launched_at or 0.0) > self._services.clock.to_wall(ours_end_at) for w in workers):
+            return
         if workers and (self._release is None or self._release.done()):
             reason = Reason(Code.HEAD_GONE, f"the head has not answered for {deadline_s:g} s")
             self._release = self._tasks.spawn("release workers", self._terminate(workers, reason))

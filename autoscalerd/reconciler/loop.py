@@ -184,6 +184,8 @@ class Reconciler:
         self._head_loss.head_answered()
         self._see_head(reading.state)
         self._heads.sync()
+        if session.authority.mode is not Mode.STARTING and self._fixed_mode is None:
+            self._heads.set_in_charge(session.authority.mode is Mode.ACTIVE)
         session.replaced_ids = self._heads.replaced
         catalog, listing = self._catalogs.current, self._lister.latest
         if catalog and listing:
@@ -235,7 +237,10 @@ class Reconciler:
             self._head_loss.head_answered()
             return
         # A standby that cannot reach the head may be the only one that cannot.
-        was_in_charge = self._session is None or self._session.authority.mode is Mode.ACTIVE
+        mode = self._session.authority.mode if self._session else Mode.STARTING
+        was_in_charge = mode is Mode.ACTIVE or (
+            mode is Mode.STARTING and self._heads.was_in_charge()
+        )
         if was_in_charge and self._fixed_mode is None:
             self._heads.sync()
             self._head_loss.head_silent(self._catalogs.wanted, self._heads.known)

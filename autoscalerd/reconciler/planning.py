@@ -1,10 +1,13 @@
 """Runs the planner, unless it would only say the same again."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from math import inf
 
 from autoscalerd.fleet.fleet import Services
-from autoscalerd.model.plan import Plan
+from autoscalerd.model.plan import Plan, Removal
 from autoscalerd.model.policy import Policy
+from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Snapshot
 
 RunPlanner = Callable[[Snapshot, Policy, float], Awaitable[Plan]]
@@ -20,7 +23,26 @@ class Planning:
         self._inputs: object = None
         self._planned_at = 0.0
 
-    async def plan(self, snapshot: Snapshot, policy: Policy) -> Plan:
+    async def plan(
+        self, snapshot: Snapshot, policy: Policy, released: Mapping[str, Reason]
+    ) -> Plan:
+        """Released nodes go with no idle timeout, unless something else needs them."""
+        if not released:
+            return await self._plan(snapshot, policy)
+        nodes = tuple(
+            replace(node, idle_s=inf) if node.id in released and node.idle_s is not None else node
+            for node in snapshot.nodes
+        )
+        plan = await self._plan(replace(snapshot, nodes=nodes), policy)
+        removals = tuple(
+            Removal(r.node_id, released.get(r.node_id, r.reason))
+            if r.reason.code is Code.IDLE
+            else r
+            for r in plan.removals
+        )
+        return replace(plan, removals=removals)
+
+    async def _plan(self, snapshot: Snapshot, policy: Policy) -> Plan:
         clock = self._services.clock
         started, inputs = clock.now(), _inputs_that_matter(snapshot, policy)
         if inputs != self._inputs or started - self._planned_at >= _LONGEST_REUSE_S:

@@ -113,8 +113,9 @@ class Session:
         policy, now = catalog.policy(self._clock.wall()), self._clock.now()
         view = self._observer.look(state, ray, fleet, policy, now, longest_gap_s)
         revision = fleet.roster.revision
-        plan = await self._planning.plan(view.snapshot, policy)
-        self._learn(view, plan, catalog)
+        released = self._observer.waits.released_nodes(now)
+        plan = await self._planning.plan(view.snapshot, policy, released)
+        self._learn(view, plan, fleet)
         self.outcome = Outcome(view, plan, fleet, self._observer, remover)
 
         if acting and self.may_act():
@@ -193,10 +194,11 @@ class Session:
         self._fleet, self._remover, self._term = fleet, remover, term
         return fleet, remover
 
-    def _learn(self, view: View, plan: Plan, catalog: Catalog) -> None:
+    def _learn(self, view: View, plan: Plan, fleet: Fleet) -> None:
         waits, now = self._observer.waits, self._clock.now()
         waits.notice_stuck(view.snapshot, plan, now)
-        deadline_s = catalog.settings.autoscalerd.group_deadline_s
+        waits.notice_failed_boots(view.snapshot, plan, fleet.failed_boots())
+        deadline_s = fleet.roster.catalog.settings.autoscalerd.group_deadline_s
         demand, wall = view.snapshot.demand, self._clock.wall()
         for reason in waits.notice_troubled_gangs(demand, plan, now, wall, deadline_s):
             self._wiring.services.history.record(EventKind.NOTICE, reason)

@@ -25,7 +25,10 @@ class _Wait:
     counted_on_live_since: float | None = None
     shunned: set[str] = field(default_factory=set)
     shunned_unused_nodes: bool = False
+    awaited: set[str] = field(default_factory=set)  # a group's nodes that are on their way
+    failed_boot: Reason | None = None
     troubled_since: float | None = None
+    released: frozenset[str] = frozenset()
     pauses: int = 0
     paused_until: float = 0.0
     pause: Backoff | None = None
@@ -107,19 +110,32 @@ class Waits:
             elif now - wait.counted_on_live_since >= STUCK_AFTER_S:
                 _shun(wait, live.values())
 
+    def notice_failed_boots(
+        self, snapshot: Snapshot, plan: Plan, failures: Mapping[str, Reason]
+    ) -> None:
+        """A node that never joins is replaced with no back-off, so no plan shows the trouble."""
+        gangs = [self._waits[gang.id] for gang in snapshot.demand.gangs]
+        for wait in gangs:
+            if failed := wait.awaited & failures.keys():
+                wait.failed_boot = failures[min(failed)]
+            wait.awaited = set()
+        for node in snapshot.nodes if gangs else ():
+            for key in plan.on_existing.get(node.id, ()) if node.phase is not Phase.LIVE else ():
+                kind, index, *_ = key.split("/")
+                if kind == "gang":
+                    gangs[int(index)].awaited.add(node.id)
+
     def notice_troubled_gangs(
         self, demand: Demand, plan: Plan, now: float, wall: float, deadline_s: float
     ) -> list[Reason]:
         """Pause the groups that have held nodes past the deadline with their launch failing."""
+        held = frozenset(n for n, why in plan.kept.items() if why.code is Code.PLACEMENT_GROUP)
+        failing = {u.demand: u.reason for u in plan.unmet if u.reason.code is Code.BACKED_OFF}
         paused = []
-        holds_nodes = any(reason.code is Code.PLACEMENT_GROUP for reason in plan.kept.values())
-        for unmet in plan.unmet:
-            kind, _, index = unmet.demand.partition("/")
-            if kind != "gang" or unmet.reason.code is not Code.BACKED_OFF:
-                continue
-            gang = demand.gangs[int(index)]
+        for index, gang in enumerate(demand.gangs if held else ()):
             wait = self._waits[gang.id]
-            if wait.paused_until > now or not holds_nodes:
+            cause = failing.get(f"gang/{index}") or (wait.failed_boot if wait.awaited else None)
+            if cause is None or wait.paused_until > now:
                 continue
             if wait.troubled_since is None:
                 wait.troubled_since = now
@@ -127,13 +143,22 @@ class Waits:
                 pause_s = deadline_s * min(2**wait.pauses, _LONGEST_PAUSE)
                 detail = (
                     f"placement group {gang.id} could not be completed in {deadline_s:g} s, so its"
-                    f" nodes are released for {pause_s:g} s: {unmet.reason.detail}"
+                    f" nodes are released for {pause_s:g} s: {cause.detail}"
                 )
                 wait.pause = Backoff(wall + pause_s, Reason(Code.GROUP_DEADLINE, detail))
-                wait.paused_until, wait.troubled_since = now + pause_s, None
+                wait.paused_until, wait.released = now + pause_s, held
+                wait.troubled_since = wait.failed_boot = None
                 wait.pauses += 1
                 paused.append(wait.pause.cause)
         return paused
+
+    def released_nodes(self, now: float) -> dict[str, Reason]:
+        """Those that groups held when one of them was paused."""
+        return {
+            node_id: pause.cause
+            for gang, pause in self.paused_gangs(now).items()
+            for node_id in self._waits[gang].released
+        }
 
 
 def _placed_on(node_ids: Iterable[str], demand: Demand, plan: Plan) -> Counter[Shape | str]:

@@ -98,6 +98,32 @@ async def test_workers_are_released_when_the_head_is_gone_only_by_choice(deadlin
         assert world.reasons("terminate") == ["head_gone"] * (4 - left)
 
 
+@pytest.mark.parametrize("was_active", [True, False])
+@virtual
+async def test_a_daemon_restarted_with_no_head_releases_only_if_it_was_in_charge(was_active):
+    async with CheckedWorld(TYPES, tuning={"release_after_head_loss_s": 300}) as world:
+        await world.fill(CPU, 3)
+        restarted = world.daemons[0] if was_active else world.start_daemon()
+        await asyncio.sleep(20)
+        world.head.is_up = not was_active
+        restarted.kill()
+        world.start_daemon(restarted.journal).gcs.is_cut_off = True
+        await asyncio.sleep(400)
+        assert len(world.events("terminate")) == (3 if was_active else 0)
+
+
+@virtual
+async def test_a_daemon_cut_off_releases_nothing_once_its_successor_is_seen_to_launch():
+    async with CheckedWorld(TYPES, tuning={"release_after_head_loss_s": 300}) as world:
+        await world.fill(CPU, 3)
+        world.daemons[0].gcs.is_cut_off = True
+        world.start_daemon()
+        await asyncio.sleep(100)
+        await world.fill(CPU, 1)
+        await asyncio.sleep(400)
+        assert (world.billed(), world.work.interrupted) == ({"cpu": 4}, 0)
+
+
 @pytest.mark.parametrize(("hidden_for_s", "launched"), [(24, 1), (60, 2)])
 @virtual
 async def test_a_launched_instance_is_given_up_only_after_lists_that_lag_cannot_excuse(

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
-from autoscalerd.model.demand import Demand, Request
+from autoscalerd.model.demand import Demand, Request, Topology
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
 from autoscalerd.reconciler.waiting import STUCK_AFTER_S, Waits
@@ -52,9 +53,39 @@ async def test_headroom_is_kept_free_during_its_hours_in_its_own_time_zone():
         assert world.clock.wall() >= MONDAY_2024 + 600
 
 
+def group_world(types=None):
+    options = {"tuning": {"group_deadline_s": 300}, "idle_timeout_minutes": 120}
+    return CheckedWorld(types or {"gpu": kind(settings={"join_timeout_s": 600}, GPU=1)}, **options)
+
+
+@virtual
+async def test_a_groups_deadline_runs_from_its_first_failed_boot():
+    async with group_world() as world:
+        world.cloud.conditions.joins = lambda machine: machine.id < "i-000003"
+        world.start_daemon()
+        world.work.submit_group([shape(GPU=1)] * 3, "STRICT_SPREAD")
+        await asyncio.sleep(890)
+        assert len(world.in_ray()) == 2
+        await world.until(lambda: not world.billed(), 40)
+
+
+@virtual
+async def test_a_topology_group_that_no_other_domain_can_hold_gives_up_its_nodes_too():
+    types = {"a": kind(labels={"z": "a"}, GPU=1), "b": kind(2, 2, labels={"z": "b"}, GPU=1)}
+    async with group_world(types) as world:
+        world.cloud.conditions.stock = lambda name, zone: 2 - world.billed()[name]
+        world.work.submit_group([shape(GPU=1)] * 3, "STRICT_SPREAD")
+        gangs = tuple(replace(gang, topology=Topology("z")) for gang in world.work.gangs())
+        world.work.gangs = lambda: gangs
+        world.start_daemon()
+        await asyncio.sleep(290)
+        assert world.billed() == {"a": 2}
+        await world.until(lambda: not world.billed(), 40)
+
+
 @virtual
 async def test_a_group_that_cannot_be_completed_gives_up_its_nodes_and_tries_again_later():
-    async with CheckedWorld({"gpu": kind(GPU=1)}, tuning={"group_deadline_s": 300}) as world:
+    async with group_world() as world:
         most = 2
         world.cloud.conditions.stock = lambda name, zone: most - len(world.cloud.billed())
         world.start_daemon()
@@ -63,6 +94,7 @@ async def test_a_group_that_cannot_be_completed_gives_up_its_nodes_and_tries_aga
         assert world.billed() == {"gpu": 2}
         await world.until(lambda: not world.billed(), 30)
         assert "group_deadline" in world.reasons("notice")
+        assert world.reasons("drain") == ["group_deadline"] * 2
 
         most = 3
         assert await world.until(world.billed, 330) >= 270
