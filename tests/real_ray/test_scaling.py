@@ -91,6 +91,24 @@ def test_a_strict_spread_group_gets_a_node_for_each_bundle(daemon, job):
     assert launched(daemon) == [("small", 2, "placement_group")]
 
 
+def test_a_fallback_selector_is_bought_for_when_no_type_matches_the_first(daemon, job):
+    node_type = job.run("""
+        fallbacks = [{"label_selector": {"disk": "ssd"}}]
+        task = where.options(label_selector={"disk": "tape"}, fallback_strategy=fallbacks)
+        result = ray.get(task.remote(), timeout=90)
+    """)
+    assert (node_type, launched(daemon)) == ("labelled", [("labelled", 1, "demand")])
+
+
+def test_a_topology_group_gets_nodes_that_share_the_labels_value(daemon, job):
+    job.run("""
+        group = placement_group([{"CPU": 1}] * 2, topology_strategy={"disk": "STRICT_PACK"})
+        assert group.wait(90)
+        remove_placement_group(group)
+    """)
+    assert launched(daemon) == [("labelled", 2, "placement_group")]
+
+
 def test_rays_request_resources_is_a_floor_that_work_does_not_add_to(daemon, job, shared_cluster):
     job.run("import ray.autoscaler.sdk as sdk; sdk.request_resources(num_cpus=1)")
     daemon.wait_for(lambda: daemon.nodes("running"), "the floor's node")
