@@ -25,6 +25,8 @@ def or_head_copy(paths: Sequence[Path] | None) -> Sequence[Path]:
 def _check(settings: Settings) -> Findings:
     try:
         driver = find_driver(settings.provider)
+        if driver.capabilities.starts_ray:
+            return driver.check(settings)
         return combine([driver.check(settings), check_setup(settings)])
     except ConfigError as error:
         return Findings(problems=error.problems)

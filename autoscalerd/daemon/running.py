@@ -33,7 +33,7 @@ from autoscalerd.providers import Driver, DriverContext
 from autoscalerd.providers.registry import find_driver
 from autoscalerd.reconciler.loop import Reconciler, Surroundings
 from autoscalerd.reconciler.planning import RunPlanner
-from autoscalerd.setup.factory import create_setup
+from autoscalerd.setup.factory import NoSetup, create_setup
 from autoscalerd.setup.protocol import Head, WorkerSetup
 from autoscalerd.telemetry.metrics import Metrics
 
@@ -84,6 +84,8 @@ async def run_daemon(options: RunOptions) -> None:
 
     async def make_setup(settings: Settings, head: Head) -> WorkerSetup:
         try:
+            if find_driver(settings.provider).capabilities.starts_ray:
+                return await asyncio.to_thread(NoSetup, settings)
             return await asyncio.to_thread(create_setup, settings, head, gcs.token)
         except ConfigError:
             raise

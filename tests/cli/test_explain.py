@@ -65,7 +65,7 @@ async def test_a_node_tells_its_whole_story(explain, name):
 async def test_a_busy_node_says_what_holds_it(explain):
     text = await explain("i-00003")
     assert "In use:   12 of 16 CPU\n" in text
-    assert "Held:     it is in use (Resource: CPU currently in use.)" in text
+    assert "Held:     it is in use (Resource: CPU currently in use)" in text
     assert "Goes:     not while that holds" in text
 
 

@@ -72,6 +72,14 @@ def test_the_daemon_launches_and_terminates_through_it(config, tmp_path):
         assert len(gcs.drains) == 2
 
 
+def test_check_wants_no_start_commands_or_key_for_a_driver_that_starts_ray(config, tmp_path):
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(config))
+    done = run_cli("check", "--config", "cluster.yaml")
+    assert done.returncode == 0
+    assert "worker_start_ray_commands" not in done.stdout
+    assert "ssh_private_key" not in done.stdout
+
+
 def test_check_asks_it_about_its_keys(config, tmp_path):
     (tmp_path / "cluster.yaml").write_text(
         yaml.safe_dump(config | {"provider": {"type": "folder"}})

@@ -41,7 +41,7 @@ def worker(number, now, **changes):
         price_per_hour=0.8,
         cost=0.4,
         bought=BOUGHT,
-        held=Reason(Code.BUSY, "it is in use (Resource: CPU currently in use.)"),
+        held=Reason(Code.BUSY, "it is in use (Resource: CPU currently in use)"),
     )
     return replace(node, **changes)
 
