@@ -24,6 +24,7 @@ from autoscalerd.fleet.history import History
 from autoscalerd.fleet.journal import Journal, JournalError, JournalTooNew
 from autoscalerd.gcs.client import GcsClient
 from autoscalerd.gcs.credentials import tls_credentials
+from autoscalerd.gcs.protocol import GcsError
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.problems import ConfigError, Problem
@@ -63,7 +64,10 @@ async def run_daemon(options: RunOptions) -> None:
     config = ConfigSource(options.config, options.provider)
     loop.add_signal_handler(signal.SIGHUP, config.ask_for_reload)
     settings, address = config.settings, gcs_address(options.address)
-    tls_credentials()  # a missing file is better said now
+    try:
+        tls_credentials()
+    except GcsError as error:  # as a bad config, so that systemd does not keep restarting us
+        raise ConfigError([Problem("", str(error))]) from error
     only_watching = options.dry_run or find_driver(settings.provider).capabilities.read_only
     listener = Listener(options.listen, only_watching=only_watching)
     state_dir = options.state_dir or default_state_dir(settings)
@@ -83,16 +87,9 @@ async def run_daemon(options: RunOptions) -> None:
         return find_driver(settings.provider)(context)
 
     async def make_setup(settings: Settings, head: Head) -> WorkerSetup:
-        try:
-            if find_driver(settings.provider).capabilities.starts_ray:
-                return await asyncio.to_thread(NoSetup, settings)
-            return await asyncio.to_thread(create_setup, settings, head, gcs.token)
-        except ConfigError:
-            raise
-        except Exception as error:  # no edit may end the daemon
-            log.exception("worker set-up could not be prepared")
-            message = f"worker set-up cannot be prepared: {type(error).__name__}"
-            raise ConfigError([Problem("", message)]) from error
+        if find_driver(settings.provider).capabilities.starts_ray:
+            return await asyncio.to_thread(NoSetup, settings)
+        return await asyncio.to_thread(create_setup, settings, head, gcs.token)
 
     reconciler: Reconciler = Reconciler(
         settings,

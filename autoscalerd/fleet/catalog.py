@@ -35,6 +35,11 @@ class Catalog:
     prices: Mapping[str, float | None]
     head: Head
 
+    @property
+    def limits(self) -> tuple[int, float | None]:
+        """Those that all types share."""
+        return self.settings.max_workers, self.settings.max_price_per_hour
+
     def policy(self, wall: float) -> Policy:
         return build_policy(self.settings, self.facts, wall)
 
@@ -87,6 +92,10 @@ class CatalogKeeper:
             rejected = isinstance(error.__cause__, ConfigError)
             code = Code.CONFIG_REJECTED if rejected else Code.CLOUD_UNREADABLE
             self.problem = Reason(code, str(error))
+        except Exception as error:  # no edit may end the daemon
+            log.exception("the config could not be prepared")
+            detail = f"the config cannot be prepared: {type(error).__name__}"
+            self.problem = Reason(Code.CONFIG_REJECTED, detail)
         else:
             self.problem = None
         complete = not self.problem and self.current and not self.current.undescribed

@@ -29,7 +29,7 @@ def auth_mode() -> str:
 
 def read_token() -> str:
     named = os.environ.get("RAY_AUTH_TOKEN_PATH")
-    path = Path(named or "~/.ray/auth_token").expanduser()
+    path = Path(os.path.expanduser(named or "~/.ray/auth_token"))  # noqa: PTH111 (pathlib may raise)
     try:
         token = os.environ.get("RAY_AUTH_TOKEN", "").strip() or path.read_text("latin-1").strip()
     except OSError as error:

@@ -74,3 +74,9 @@ def test_a_mistake_gets_a_message(line, code, words):
     result = cli(*shlex.split(line.format(closed=closed)))
     assert result.code == code
     assert words.format(closed=closed) in result.err
+
+
+def test_a_missing_tls_file_is_a_bad_config_which_systemd_does_not_restart(monkeypatch):
+    monkeypatch.setenv("RAY_USE_TLS", "1")
+    result = cli("run", "--address", f"127.0.0.1:{free_port()}")
+    assert (result.code, "RAY_TLS_CA_CERT" in result.err) == (2, True)

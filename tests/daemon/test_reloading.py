@@ -85,7 +85,7 @@ def test_a_zone_may_be_added_where_lists_cover_the_region():
     ("auth", "words"),
     [
         ({"ssh_private_key": "~.ssh/key"}, "cannot read ~.ssh/key"),
-        ({"ssh_private_key": "a\0b"}, "worker set-up cannot be prepared"),
+        ({"ssh_private_key": "a\0b"}, "the config cannot be prepared"),
     ],
 )
 def test_a_set_up_that_cannot_be_prepared_leaves_the_last_good_config(

@@ -7,6 +7,8 @@ from http.client import HTTPConnection
 from random import Random
 from urllib.parse import urlsplit
 
+import pytest
+
 from autoscalerd.config.loader import settings_from_document
 from autoscalerd.fleet.fleet import Services
 from autoscalerd.fleet.history import History
@@ -19,7 +21,7 @@ from autoscalerd.providers import DriverContext
 from autoscalerd.providers.aliyun.driver import AliyunDriver
 from autoscalerd.providers.http import HttpClient, Response
 from autoscalerd.reconciler.loop import Reconciler, Surroundings
-from autoscalerd.setup.factory import create_setup
+from autoscalerd.setup.factory import NoSetup, create_setup
 from autoscalerd.simulation.gcs import SimulatedGcs
 from autoscalerd.simulation.head import HEAD_IP, SimulatedHead
 from autoscalerd.simulation.virtual_time import VirtualClock, run_virtually
@@ -27,7 +29,7 @@ from autoscalerd.telemetry.meter import Meter
 from tests.support.fake_aliyun import FakeAliyun
 from tests.support.scenes import CPUS, aliyun_file
 
-NODES, BOOT_SPREAD_S = 100, 60
+NODES, BOOT_SPREAD_S, START_RAY_S = 100, 60, 10
 
 
 async def send_and_block(_, method, url, *, headers):
@@ -39,9 +41,20 @@ async def send_and_block(_, method, url, *, headers):
         return Response(reply.status, reply.headers, reply.read())
 
 
-def build_reconciler(settings, head, clock, state_dir):
+class LoginSetup(NoSetup):
+    """Stands in for SSH, which cannot run on virtual time, and returns the tags that it does."""
+
+    logs_in = True
+
+    async def run(self, machine, progress):
+        progress("running setup commands")
+        await asyncio.sleep(1)
+        return {tag.RUNTIME_HASH: "a" * 40, tag.MOUNTS_HASH: "b" * 40}
+
+
+def build_reconciler(settings, head, clock, state_dir, logs_in):
     async def make_setup(settings, address):
-        return create_setup(settings, address, None)
+        return LoginSetup(settings) if logs_in else create_setup(settings, address, None)
 
     async def run_planner(*inputs):
         return plan(*inputs)
@@ -59,12 +72,12 @@ def build_reconciler(settings, head, clock, state_dir):
     return Reconciler(settings, surroundings)
 
 
-async def count_writes(cloud, state_dir):
+async def count_writes(cloud, state_dir, logs_in):
     tuning = {"worker_setup": "cloud-init"}
     config = aliyun_file(cloud, idle_timeout_minutes=0, autoscalerd=tuning)
     clock = VirtualClock()
     head = SimulatedHead(clock, Random(0))
-    reconciler = build_reconciler(settings_from_document(config), head, clock, state_dir)
+    reconciler = build_reconciler(settings_from_document(config), head, clock, state_dir, logs_in)
 
     async def until_every(condition):
         async with asyncio.timeout(300):
@@ -78,7 +91,8 @@ async def count_writes(cloud, state_dir):
         for vm in cloud.vms.values():
             await asyncio.sleep(BOOT_SPREAD_S / NODES)
             cloud.set_state(vm, "Running")
-            head.join(vm.id, "cpu", vm.ip, to_amounts(CPUS), {})
+            joining = (vm.id, "cpu", vm.ip, to_amounts(CPUS), {})
+            asyncio.get_running_loop().call_later(START_RAY_S, head.join, *joining)
         await until_every(lambda vm: vm.tags[tag.NODE_STATUS] == tag.STATUS_UP_TO_DATE)
         await asyncio.sleep(30)
         assert (len(cloud.vms), head.work.running) == (NODES, NODES)
@@ -95,11 +109,14 @@ async def count_writes(cloud, state_dir):
     return launching, reusing
 
 
-def test_a_hundred_slow_nodes_take_few_writes_to_launch_and_to_reuse(tmp_path, monkeypatch):
+@pytest.mark.parametrize("logs_in", [False, True])
+def test_a_hundred_slow_nodes_take_few_writes_to_launch_and_to_reuse(
+    tmp_path, monkeypatch, logs_in
+):
     monkeypatch.setattr(HttpClient, "send", send_and_block)
     with FakeAliyun(boot_s=3600) as cloud:
         (to_launch, launch_calls), (to_reuse, reuse_calls) = run_virtually(
-            count_writes(cloud, tmp_path)
+            count_writes(cloud, tmp_path, logs_in)
         )
     print(f"to launch: {to_launch} of {launch_calls}; to reuse: {to_reuse} of {reuse_calls}")
     assert to_launch <= 15

@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from autoscalerd.config.paths import local_path
 from autoscalerd.providers.errors import Misconfigured
 
 FORMAT = 1
@@ -109,7 +110,7 @@ class Machine:
 class Machines:
     def __init__(self, directory: str | None) -> None:
         # Not the state directory, whose loss must not lose them; and short, for Ray's sockets.
-        self._root = Path(directory or f"/tmp/autoscalerd-{os.getuid()}").expanduser().absolute()
+        self._root = local_path(directory or f"/tmp/autoscalerd-{os.getuid()}")
 
     def get(self, machine_id: str) -> Machine:
         return Machine(self._own_root() / machine_id)
