@@ -119,6 +119,10 @@ class Fleet:
             self.roster.revision += 1
             if catalog.settings != before.settings and not self._cloud.capabilities.exclusive:
                 self.roster.backoffs.clear()  # the edit may be the cure
+            if catalog.limits != before.limits:
+                # A plan may keep these in place of nodes that have yet to go. It can ask again.
+                self._launcher.drop_queued()
+                self._pool.drop_unstarted()
 
     def observe(
         self, ray: RayIndex, listing: Listing, cluster_id: str, replaced_ids: frozenset[str]

@@ -51,6 +51,7 @@ class _Order:
     request: LaunchRequest | None  # None once it is not to be repeated
     touched_at: float  # the last moment at which it may have created something
     in_doubt: bool = False  # an earlier attempt's outcome is unknown
+    may_requeue: bool = True
     busy: bool = False
     failures: int = 0
     retry_at: float = 0.0
@@ -106,6 +107,12 @@ class Launcher:
                 order.request = None
         self._roster.revision += withdrawn.total()
         return +withdrawn
+
+    def drop_queued(self) -> None:
+        """Calls in flight are not queued again either, if the cloud turns them away."""
+        self._queues.clear()
+        for order in self._orders.values():
+            order.may_requeue = False
 
     def abandon(self) -> None:
         self._queues.clear()
@@ -297,7 +304,7 @@ class Launcher:
             order.request = None
         # A refusal says nothing of an earlier attempt, so such an order waits for the lists.
         if not order.in_doubt:
-            if order.request:
+            if order.request and order.may_requeue:
                 self._queues.setdefault(intent.node_type, deque()).extendleft(order.hosts[::-1])
             del self._orders[intent.token]
             with suppress(JournalError):

@@ -109,6 +109,11 @@ class Pool:
             stopped = worker.instance.state is InstanceState.STOPPED
             self._roster.move(worker, Stage.STOPPED if stopped else Stage.STOPPING)
 
+    def drop_unstarted(self) -> None:
+        for worker in self._roster.at(Stage.RESTARTING):
+            if not worker.busy and not worker.failures:
+                self.cancel(worker, Reason(Code.OVER_LIMIT, "the cluster's limits have changed"))
+
     def start_claimed(self) -> None:
         now, ready = self._clock.now(), []
         for worker in self._roster.at(Stage.RESTARTING):

@@ -9,7 +9,9 @@ import pytest
 from autoscalerd.model.demand import Demand, Request, Topology
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
+from autoscalerd.providers import Throttled
 from autoscalerd.reconciler.waiting import STUCK_AFTER_S, Waits
+from autoscalerd.simulation.driver import Fate
 from autoscalerd.simulation.raylet import Raylet
 from autoscalerd.simulation.virtual_time import MONDAY_2024
 from tests.support.worlds import CheckedWorld, kind, settings_for, shape, virtual
@@ -178,6 +180,23 @@ async def test_under_a_price_cap_shapes_that_arrive_together_each_get_a_node():
         world.start_daemon()
         await asyncio.sleep(100)
         assert Counter(m.node_type.name for m in world.in_ray()) == {"cpu": 3, "gpu": 1}
+
+
+@pytest.mark.parametrize("takes_s", [0.2, 20])
+@virtual
+async def test_a_launch_that_was_held_up_does_not_pass_a_limit_lowered_meanwhile(takes_s):
+    types = {"gpu": kind(0.9, GPU=1), "cpu": kind(0.1, least=1, CPU=1)}
+    async with CheckedWorld({"gpu": types["gpu"]}) as world:
+        await world.fill(shape(GPU=1), 2)
+        throttled = Fate(takes_s, Throttled("slow down"), lands=False)
+        world.api.fate = lambda operation: throttled if operation == "launch" else Fate()
+        world.reconfigure(settings_for(types))
+        await asyncio.sleep(10)
+        world.reconfigure(settings_for(types, max_price_per_hour=1.5))
+        await asyncio.sleep(3)
+        world.mend()
+        await asyncio.sleep(100)
+        assert world.billed() == {"gpu": 2}
 
 
 @virtual
