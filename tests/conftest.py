@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+pytest.register_assert_rewrite("tests.providers.contract")
+
 PREFIXES = ("RAY_", "AWS_", "ALIBABA_", "OCI_", "KUBE", "AUTOSCALERD_")
 for name in list(os.environ):
     if name.startswith(PREFIXES) and not name.startswith("AUTOSCALERD_TEST_"):

@@ -228,7 +228,10 @@ class Tracker:
         if not worker.unlisted or worker.busy or worker.ray:
             return
         if worker.stage in _STARTED and not worker.instance.placeholder and not worker.adopted:
-            detail = "it was launched, and the cloud does not list it"
+            last_seen = (
+                f"; when last seen, {worker.instance.detail}" if worker.instance.detail else ""
+            )
+            detail = f"it was launched, and the cloud does not list it{last_seen}"
             self._roster.boot_failed(worker, Stage.CANCELLING, Code.VANISHED, detail)
         if (
             worker.leaving

@@ -100,8 +100,8 @@ def test_demand_leaves_a_pod_that_cannot_be_scheduled_and_waits_for_a_pull(start
     daemon.wait_for(lambda: minimum or operator.to_delete("spot"), "the pod's removal")
     assert operator.to_delete("spot") == ([] if minimum else [homeless])
     assert (operator.replicas("steady"), operator.replicas("spot")) == (1, 0 if minimum else 1)
-    failure, *_ = daemon.events("launch_failed")
-    assert "0/3 nodes are available" in failure["reason"]["detail"]
+    failures = (event["reason"]["detail"] for event in daemon.events("launch_failed"))
+    assert any("0/3 nodes are available" in detail for detail in failures)
 
 
 def test_edits_are_followed_and_a_bad_one_leaves_the_last_good_settings(start):

@@ -74,11 +74,12 @@ class Daemon:
         return self
 
     def stop(self, how=signal.SIGTERM):
-        self.process.send_signal(how)
+        process = self.process  # another thread may start the next one meanwhile
+        process.send_signal(how)
         try:
-            return self.process.wait(30)
+            return process.wait(30)
         finally:
-            self.process.kill()
+            process.kill()
 
     def log(self):
         return self.log_path.read_text()
