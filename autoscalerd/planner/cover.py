@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from math import inf
 
 from autoscalerd.model.resources import UNIT
 from autoscalerd.planner.market import Allowance
@@ -35,14 +36,15 @@ def cover(left: Counts, offers: Sequence[Offer], allowance: Allowance, spent: fl
 
     shares, duals = relax(work.left, [*owned, *for_sale], allowance, worth)
     floors = {item: min(value, worth[item]) for item, value in duals.items()}
-    attempts = [work.copy()]
-    attempts[0].round(shares, duals)
+    rounded = work.copy()
+    rounded.round(shares, duals)
+    attempts = [rounded.finish(owned, for_sale, worth, floors, spent)]
     # Where a plan is a few nodes, one that is rounded badly is a large part of its cost.
     is_few = sum(amount for *_, amount in shares) <= _FEW_NODES
     if is_few and spent <= sum(offer.cost * amount for offer, _, amount in shares):
-        attempts.append(work)
-    finished = (attempt.finish(owned, for_sale, worth, floors, spent) for attempt in attempts)
-    return min(finished, key=lambda w: (sum(worth[i] * n for i, n in w.left.items()), w.cost)).cuts
+        rival = inf if rounded.left else rounded.cost
+        attempts.append(work.finish(owned, for_sale, worth, floors, spent, rival))
+    return min(attempts, key=lambda w: (sum(worth[i] * n for i, n in w.left.items()), w.cost)).cuts
 
 
 def cover_bulk_together(left: Counts, offers: Sequence[Offer], allowance: Allowance) -> list[Cut]:
@@ -127,10 +129,12 @@ class _Work:
         worth: Values,
         floors: Values,
         spent: float,
+        rival: float = inf,
     ) -> "_Work":
         self.fill(owned)
         values = {item: max(floor, worth[item] / 2) for item, floor in floors.items()}
-        for cut in search(self.left, for_sale, self.allowance, values, floors, spent + self.cost):
+        spent, rival = spent + self.cost, rival - self.cost
+        for cut in search(self.left, for_sale, self.allowance, values, floors, spent, rival):
             subtract(self.left, cut.pattern, cut.nodes)
             self.cuts.append(cut)
         return self

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
+from typing import NamedTuple
 
 from autoscalerd.planner.market import Allowance
 from autoscalerd.planner.offers import Cut, Offer, Values
 from autoscalerd.planner.room import Counts, Item, Room, repeats, subtract
 
-_EFFORT = 6_000  # items tried on a node, once there is an answer
+_EFFORT = 2_000  # items tried on a node, once there is an answer
 _WORTH_ALL_EFFORT = 0.03
 _FEW_SELECTIONS = 200
 _BRANCHING_DEPTH = 60
@@ -21,6 +22,7 @@ class _Move:
     patterns: tuple[Counts, ...]  # one for each host
     taken: Counts
     value: float
+    floor: float  # the least that its bundles can cost
 
     @property
     def cost(self) -> float:
@@ -32,8 +34,20 @@ class _State:
     left: Counts
     allowance: Allowance
     cost: float
+    least: float  # that any answer which begins this way can cost
     cuts: tuple[Cut, ...]
     moves: Sequence[_Move]  # those of the state before, some of which still hold
+
+
+class _Score(NamedTuple):
+    unserved: float
+    cost: float
+
+    def effort_to_improve(self, lowest: float, spent: float) -> float:
+        if self.cost == inf:
+            return inf
+        at_stake = (self.cost - lowest) / (spent + self.cost) if self.cost else 0.0
+        return _EFFORT * (1.0 if self.unserved else min(1.0, at_stake / _WORTH_ALL_EFFORT))
 
 
 def search(
@@ -43,36 +57,42 @@ def search(
     values: Values,
     floors: Values,
     spent: float,
+    rival: float = inf,
 ) -> tuple[Cut, ...]:
     """Serve the most value, then pay the least. No bundle can cost less than its `floors`.
 
     The effort follows what could still be saved, as a share of the cost with what is `spent`.
+    A `rival` answer serves everything at that cost. Nothing is returned unless it is beaten.
     """
     lowest = sum(floors[item] * count for item, count in left.items())
-    effort = 0.0
-    searcher = _Searcher(offers, values)
-    best: tuple[float, float] | None = None
+    searcher = _Searcher(offers, values, floors)
+    best = _Score(0.0, rival) if rival < inf else _Score(inf, inf)
     best_cuts: tuple[Cut, ...] = ()
     reached: dict[tuple[tuple[Item, int], ...], float] = {}
-    stack = [_State(left, allowance, 0.0, (), ())]
-    while stack and (best is None or searcher.effort < effort):
-        state = stack.pop()
-        if best and not best[0]:
-            least = state.cost + sum(floors[item] * count for item, count in state.left.items())
+
+    def successors(state: _State, moves: list[_Move]) -> Iterator[_State]:
+        for move in reversed(_worth_trying(state, moves)):
+            if best.unserved or state.least + move.cost - move.floor < best.cost:
+                yield _after(state, move, moves)
+
+    stack: list[Iterator[_State]] = [iter([_State(left, allowance, 0.0, lowest, (), ())])]
+    while stack and searcher.effort < best.effort_to_improve(lowest, spent):
+        if (state := next(stack[-1], None)) is None:
+            stack.pop()
+            continue
+        if not best.unserved:
             key = tuple(state.left.items())
-            if least >= best[1] or reached.get(key, best[1]) <= state.cost:
+            if state.least >= best.cost or reached.get(key, best.cost) <= state.cost:
                 continue
             reached[key] = state.cost
         if moves := searcher.moves(state):
-            stack += (_after(state, move, moves) for move in _worth_trying(state, moves))
+            stack.append(successors(state, moves))
             continue
-        score = (sum(values[item] * count for item, count in state.left.items()), state.cost)
-        if best is None:
+        score = _Score(sum(values[item] * n for item, n in state.left.items()), state.cost)
+        if best.cost == inf:
             searcher.effort = 0
-        if best is None or score < best:
+        if score < best:
             best, best_cuts = score, state.cuts
-            at_stake = (state.cost - lowest) / (spent + state.cost) if state.cost else 0.0
-            effort = _EFFORT * (1.0 if score[0] else min(1.0, at_stake / _WORTH_ALL_EFFORT))
     return best_cuts
 
 
@@ -100,14 +120,18 @@ def _after(state: _State, move: _Move, moves: Sequence[_Move]) -> _State:
     subtract(left, move.taken, times)
     cuts = (*state.cuts, *(Cut(move.offer, pattern, times) for pattern in move.patterns))
     allowance = state.allowance.after(node_type, times * node_type.hosts)
-    return _State(left, allowance, state.cost + move.cost * times, cuts, moves)
+    least = state.least + (move.cost - move.floor) * times
+    return _State(left, allowance, state.cost + move.cost * times, least, cuts, moves)
 
 
 class _Searcher:
-    def __init__(self, offers: Sequence[Offer], values: Values) -> None:
+    def __init__(self, offers: Sequence[Offer], values: Values, floors: Values) -> None:
         self.effort = 0
         self._offers = offers
         self._values = values
+        self._floors = floors
+        self._every_move: dict[tuple[object, ...], list[_Move]] = {}
+        self._fitting = {o: {item: o.room.fits(item) for item in o.items} for o in offers}
 
     def moves(self, state: _State) -> list[_Move]:
         moves: list[_Move] = []
@@ -126,15 +150,23 @@ class _Searcher:
         if not items:
             return []
         if offer.hosts == 1 and is_small(left):
-            patterns = list(_every_filling(offer.room, items, left))
-            self.effort += len(patterns)
-            return [self._move(offer, [pattern]) for pattern in patterns if pattern]
+            return self._all_moves(offer, items, left)
         self.effort += len(items) * offer.hosts
         rest, patterns = left.copy(), []
         for _ in range(offer.hosts):
             patterns.append(offer.room.copy().fill(items, rest))
             subtract(rest, patterns[-1])
         return [self._move(offer, patterns)]
+
+    def _all_moves(self, offer: Offer, items: list[Item], left: Counts) -> list[_Move]:
+        """Many states differ only by more of an item than one node holds."""
+        usable = {item: min(left[item], self._fitting[offer][item]) for item in items}
+        key = (offer, *usable.items())
+        if key not in self._every_move:
+            patterns = filter(None, _every_filling(offer.room, items, usable))
+            self._every_move[key] = [self._move(offer, [pattern]) for pattern in patterns]
+        self.effort += len(self._every_move[key])
+        return self._every_move[key]
 
     def _move(self, offer: Offer, patterns: list[Counts]) -> _Move:
         taken = (
@@ -143,7 +175,8 @@ class _Searcher:
             else dict(sum(map(Counter, patterns), Counter[Item]()))
         )
         value = sum(self._values[item] * count for item, count in taken.items())
-        return _Move(offer, tuple(patterns), taken, value)
+        floor = sum(self._floors[item] * count for item, count in taken.items())
+        return _Move(offer, tuple(patterns), taken, value, floor)
 
 
 def is_small(left: Counts) -> bool:
@@ -155,13 +188,15 @@ def _every_filling(
     room: Room, items: list[Item], left: Counts, skipped: tuple[Item, ...] = ()
 ) -> Iterator[Counts]:
     """Those that leave no room for anything more."""
-    if not items:
-        if not any(room.fits(item) for item in skipped):
-            yield {}
+    fullest = room.copy()
+    greedy = fullest.fill(items, left)
+    if len(items) == 1 or all(greedy.get(item) == left[item] for item in items):
+        if not any(fullest.fits(item) for item in skipped):
+            yield greedy
         return
     item, *others = items
-    most = min(room.fits(item), left[item])
-    for count in range(most, -1, -1) if others else [most]:
+    most = greedy.get(item, 0)
+    for count in range(most, -1, -1):
         rest = room.copy() if count else room
         if count:
             rest.take(item, count)
