@@ -22,6 +22,8 @@ _WRITE_TOKEN = (
     f'umask 077; token=$(cat); mkdir -p ~/.ray; [ "$(cat {TOKEN_PATH} 2>/dev/null)" = "$token" ]'
     f' || {{ rm -f {TOKEN_PATH} && printf %s "$token" > {TOKEN_PATH}; }}'
 )
+# A raylet takes work before `ray start` returns, so a cut connection must not hang it up.
+_NO_HUP = "trap '' HUP\n"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Recipe:
         variables = self._variables | ray_environment(self.node_type, self.facts, self.instance_id)
         if mode := self.settings.auth_mode or ("token" if self.token else None):
             variables["RAY_AUTH_MODE"] = mode
-        return self._commands("start", self.settings.worker_start_ray_commands, variables)
+        return self._commands("start", self.settings.worker_start_ray_commands, variables, _NO_HUP)
 
     @cached_property
     def _container(self) -> Container | None:
@@ -113,14 +115,14 @@ class Recipe:
         return [Step("delivering the auth token", script, stdin=lambda: iter([token]))]
 
     def _commands(
-        self, kind: str, commands: Sequence[str], variables: Mapping[str, str]
+        self, kind: str, commands: Sequence[str], variables: Mapping[str, str], prelude: str = ""
     ) -> list[Step]:
         steps = []
         for name, command in _numbered(kind, commands):
-            script = in_login_shell(command, variables)
+            script = in_login_shell(prelude + command, variables)
             # As in Ray, a command that begins with `docker` is meant for the host.
             if self._container and not command.startswith(self._container.program):
-                script = in_login_shell(self._container.inside(script))
+                script = in_login_shell(prelude + self._container.inside(script))
             steps.append(Step(name, script, command))
         return steps
 

@@ -30,6 +30,7 @@ def test_a_host_joins_for_work_outlives_the_daemons_state_and_leaves_when_idle(t
             f"{RAY} start --address=$RAY_HEAD_IP:$RAY_HEAD_PORT --node-ip-address=$MACHINE_IP"
             f" --temp-dir={cluster.folder}/host --object-store-memory={100 * 2**20}"
             " --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0"
+            " && while echo; do sleep 1; done"  # so that the first daemon stops in mid-command
         )
         hosts = {"resources": {"CPU": 1, "accelerator_type:T4": 1}, "idle_timeout_s": 3}
         config = {

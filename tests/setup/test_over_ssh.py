@@ -2,13 +2,16 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from autoscalerd.model import tags as tag
 from autoscalerd.setup import over_ssh
 from autoscalerd.setup.protocol import SetupFailed
 from tests.support.programs import free_port
+from tests.support.sshd import install
 
 COMMANDS = {
     "initialization_commands": ["echo init $RAY_HEAD_IP >> ~/calls"],
@@ -62,6 +65,26 @@ async def test_a_command_may_leave_a_process_in_the_background(host):
     async with asyncio.timeout(30):
         while not (host.home / "survived").exists():
             await asyncio.sleep(0.02)
+
+
+async def test_what_a_start_command_began_outlives_a_connection_that_is_cut(host):
+    raylet = (
+        "touch ~/begun; for n in $(seq 600); do [ -e ~/go ] && exec touch ~/on; sleep .05; done"
+    )
+    install(host.home, "ray", f"sh -c '{raylet}' &\nwhile echo starting; do sleep .05; done")
+    running = asyncio.create_task(host.set_up(worker_start_ray_commands=["echo $$ > ~/sh; ray"]))
+    async with asyncio.timeout(30):
+        while not (host.home / "begun").exists():
+            await asyncio.sleep(0.02)
+        shell = psutil.Process(int(host.lines("sh")[0]))
+        running.cancel()
+        with suppress(psutil.NoSuchProcess):
+            while shell.status() != psutil.STATUS_ZOMBIE:
+                await asyncio.sleep(0.02)
+        (host.home / "go").touch()
+        while not (host.home / "on").exists():
+            await asyncio.sleep(0.02)
+    assert running.cancelled()
 
 
 async def test_files_are_copied_before_the_commands(host, head_home):
@@ -186,7 +209,7 @@ async def test_machines_are_set_up_side_by_side(host):
     assert all(host.sshd.lines(ip) == ["start"] for ip in host.ips)
 
 
-async def test_cancelling_ends_the_running_command(host):
+async def test_cancelling_ends_a_running_setup_command(host):
     command = (
         "trap 'touch ~/hung-up; exit' HUP; touch ~/begun; for n in {1..600}; do sleep .1; done"
     )
