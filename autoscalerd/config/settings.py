@@ -73,7 +73,7 @@ class NodeTypeSettings(Section):
 class Tuning(Section):
     """The `autoscalerd` section."""
 
-    poll_interval_s: PositiveNumber = 0.15
+    poll_interval_s: PositiveNumber = 0.2
     load_lag_s: Number = 1.0  # how far the GCS's load figures may trail
     list_interval_s: PositiveNumber | None = None  # the driver's own rate when unset
     cancel_grace_s: Number = 10.0

@@ -151,7 +151,7 @@ def main():
     table = Table("", "median s", "slowest s", "to Ray", "idle MiB", "idle CPU", box=None)
     for name, result in {"Ray": ray, "autoscalerd": stock, "with a 100 ms head": quick}.items():
         figures = median(result.delays_s), max(result.delays_s), ratio(result)
-        idle = f"{result.idle_mib:.0f}", f"{result.idle_share:.1%}"
+        idle = f"{result.idle_mib:.0f}", f"{result.idle_share:.2%}"
         table.add_row(name, *(f"{figure:.3f}" for figure in figures), *idle)
     Console().print(table)
     targets = {
