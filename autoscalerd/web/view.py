@@ -37,6 +37,7 @@ def build_view(status: Status, timeline: Timeline, choices: Choices) -> dict[str
     samples = [*timeline.read(choices.span_s, status.time), take_sample(status, totals)]
     bare = replace(
         status,
+        max_workers=min(status.max_workers, sum(t.max_workers for t in status.node_types)),
         node_types=(),
         nodes=(),
         waiting=(),

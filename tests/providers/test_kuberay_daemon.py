@@ -115,3 +115,23 @@ def test_edits_are_followed_and_a_bad_one_leaves_the_last_good_settings(start):
     operator.edit("cpu", maxReplicas=5)
     daemon.wait_for(lambda: operator.replicas("cpu") == 5, "the new limit")
     assert "config_rejected" not in daemon.problems()
+
+
+def test_a_removed_groups_pods_are_reported_and_do_not_hold_another_group_back(start):
+    gcs = FakeGcs()
+    operator, daemon = start(gcs, group("slice"), group("kept", maxReplicas=0))
+    gcs.set_demand((ONE_CPU, 1))
+    (pod,) = daemon.wait_for(operator.reconcile, "a launch")
+    join(gcs, operator, daemon, [pod])
+    wait_for_nodes(daemon, [pod], "running")
+    gcs.set_busy(pod)
+
+    operator.remove("slice")
+    operator.edit("kept", maxReplicas=1)
+    gcs.set_demand((ONE_CPU, 1))
+    daemon.wait_for(lambda: operator.replicas("kept") == 1, "the other group")
+
+    gcs.set_demand()
+    gcs.set_busy(pod, False)
+    daemon.wait_for(lambda: daemon.nodes("running")[0]["held"]["code"] == "unmanaged", "a report")
+    assert (gcs.live_ids(), gcs.drains) == ({pod}, [])

@@ -73,7 +73,7 @@ def test_limits_labels_priorities_timeouts_and_prices_come_from_the_ray_cluster(
     )
     settings = settings_from(cluster, written())
     _, sliced, spot, paused = types_of(settings).values()
-    assert (settings.max_workers, settings.upscaling_speed) == (17, 1)
+    assert (settings.max_workers, settings.upscaling_speed) == (2**31 - 1, 1)
     assert (sliced.hosts, sliced.min_workers, sliced.max_workers) == (4, 4, 12)
     assert (sliced.idle_timeout_s, spot.idle_timeout_s) == (0, 30)
     assert (sliced.price_per_hour, spot.price_per_hour) == (1.5, 0)

@@ -82,6 +82,10 @@ class KubeRayOperator:
         patch = [{"op": "add", "path": f"{at}/{k}", "value": v} for k, v in fields.items()]
         self.server.patch(self.path, patch)
 
+    def remove(self, name):
+        at = f"/spec/workerGroupSpecs/{list(self.groups()).index(name)}"
+        self.server.patch(self.path, [{"op": "remove", "path": at}])
+
     def annotate(self, annotations):
         self.server.patch(self.path, {"metadata": {"annotations": annotations}})
 

@@ -91,7 +91,7 @@ def sample_status(busy=2, now=None):
         price_per_hour=0.8 * (busy + 2),
         planned_price_per_hour=0.8 * (busy + 3),
         max_price_per_hour=max(20.0, busy),
-        max_workers=20_000,
+        max_workers=30_000,
     )
 
 

@@ -54,7 +54,7 @@ async def test_it_shows_the_cluster_and_loads_nothing_from_outside(page, url, so
     await page.goto(url)
     for part, texts in {
         "#identity": ["research", "Active"],
-        "#tiles": ["1 on the way", "3.20", "budget 20.00", "1 idle worker"],
+        "#tiles": ["1 on the way", "limit 20,004", "3.20", "budget 20.00", "1 idle worker"],
         "#waiting": ["{GPU: 4}", "it has no GPU", "add another type with GPUs", "1 booting"],
         "#types": ["2 running", "1 idle", "Backed off for 90 s more: InsufficientInstance"],
         "#unused": ["24 of 48 CPU", "1.20"],

@@ -76,7 +76,8 @@ def settings_from(cluster: Object, written: Settings) -> Settings:
         update={
             "available_node_types": types,
             "head_node_type": HEAD_TYPE,
-            "max_workers": sum(node_type.max_workers for node_type in types.values()),
+            # Not the groups' sum: busy pods above one's limit would hold the others back.
+            "max_workers": _NO_LIMIT,
             "idle_timeout_minutes": idle_timeout_s / 60,
             "upscaling_speed": 1.0 if conservative else written.upscaling_speed,
         }
