@@ -7,6 +7,8 @@ import socket
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 from autoscalerd.model.problems import UserError
@@ -16,12 +18,17 @@ from autoscalerd.providers.process.machines import Machine, Record
 LOOPBACK = "127.0.0.2" if sys.platform == "linux" else "127.0.0.1"
 _START_TIMEOUT_S = 120.0
 _STOP_TIMEOUT_S = 15.0
+# Above Ray's workers' ports, and below those that the kernel may hand out before we bind one.
+_PORTS = range(20_000, 32_768)
+_ports_in_turn = islice(cycle(_PORTS), secrets.randbelow(len(_PORTS)), None)
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    for port in islice(_ports_in_turn, len(_PORTS)):
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free")
 
 
 def private_environment(home: Path) -> dict[str, str]:

@@ -23,8 +23,9 @@ from ray.autoscaler._private.fake_multi_node.node_provider import (
 from rich.console import Console
 from rich.table import Table
 
+from autoscalerd.demo.head import free_port
 from tests.support.daemon import Daemon
-from tests.support.programs import ROOT, free_port
+from tests.support.programs import ROOT
 from tests.support.ray_cluster import RayCluster
 from tests.support.waiting import wait_for
 

@@ -9,10 +9,11 @@ import typer
 
 from autoscalerd import __version__
 from autoscalerd.cli.app import COMMANDS, build_app
+from autoscalerd.demo.head import free_port
 from tests.cli.running import cli
 from tests.support.config_files import BASE
 from tests.support.daemon import run_cli
-from tests.support.programs import ROOT, free_port
+from tests.support.programs import ROOT
 
 OWN_PAGES = {"explain": "explain", "events": "explain", "simulate": "simulate"}
 

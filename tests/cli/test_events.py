@@ -4,9 +4,9 @@ import signal
 
 import pytest
 
+from autoscalerd.demo.head import free_port
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import EventKind
-from tests.support.programs import free_port
 from tests.web.sample import Source
 from tests.web.serving import command_process, invoke, serving
 

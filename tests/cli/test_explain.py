@@ -5,10 +5,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
+from autoscalerd.demo.head import free_port
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import Mode, Stage
-from tests.support.programs import free_port
 from tests.web.sample import Source, sample_status, worker
 from tests.web.serving import command_process, invoke, serving
 

@@ -1,7 +1,7 @@
 import pytest
 
+from autoscalerd.demo.head import free_port
 from tests.cli.running import cli
-from tests.support.programs import free_port
 from tests.support.scenes import add_worker, aliyun_file
 from tests.support.vm_drivers import HEAD_TAGS
 

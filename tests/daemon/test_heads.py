@@ -1,9 +1,9 @@
 """The daemon and its head: one that is late, one that is large, and Ray's service discovery."""
 
 from autoscalerd.daemon.listening import Listener
+from autoscalerd.demo.head import free_port
 from tests.support.daemon import Daemon
 from tests.support.fake_gcs import FakeGcs
-from tests.support.programs import free_port
 from tests.support.scenes import CPUS, add_worker, aliyun_file, let_it_run
 
 DISCOVERY_KEY = (b"", b"AutoscalerMetricsAddress")

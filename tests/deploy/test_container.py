@@ -6,9 +6,10 @@ import subprocess
 
 import yaml
 
+from autoscalerd.demo.head import free_port
 from tests.deploy.launching import BIN, launched, wait_until_connected, write_cluster_file
 from tests.support.fake_gcs import FakeGcs
-from tests.support.programs import ROOT, free_port
+from tests.support.programs import ROOT
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text().replace("\\\n", " ")
 LAST_STAGE = DOCKERFILE.rpartition("\nFROM ")[2]

@@ -10,11 +10,12 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
+from autoscalerd.demo.head import free_port
 from tests.support.daemon import Daemon, run_cli
 from tests.support.fake_gcs import FakeGcs
 from tests.support.fake_oci import FakeOci
 from tests.support.fake_oci_identity import write_config
-from tests.support.programs import ROOT, free_port, require_program
+from tests.support.programs import ROOT, require_program
 from tests.support.waiting import wait_for
 
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())

@@ -4,9 +4,10 @@ import subprocess
 
 import pytest
 
+from autoscalerd.demo.head import free_port
 from tests.deploy.launching import BIN, launched, wait_until_connected, write_cluster_file
 from tests.support.fake_gcs import FakeGcs
-from tests.support.programs import ROOT, free_port, require_program
+from tests.support.programs import ROOT, require_program
 
 UNIT = ROOT / "deploy/systemd/autoscalerd.service"
 DROP_IN = ROOT / "deploy/systemd/ray-up.conf"

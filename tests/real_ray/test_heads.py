@@ -6,10 +6,11 @@ from contextlib import aclosing
 
 import pytest
 
+from autoscalerd.demo.head import free_port
 from autoscalerd.gcs import rivals
 from autoscalerd.gcs.client import GcsClient
 from tests.support.daemon import Daemon, run_cli
-from tests.support.programs import free_port, require_program
+from tests.support.programs import require_program
 from tests.support.ray_cluster import RayCluster
 
 pytestmark = pytest.mark.ray

@@ -7,10 +7,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from autoscalerd.demo.head import free_port
 from autoscalerd.model import tags as tag
 from autoscalerd.setup import over_ssh
 from autoscalerd.setup.protocol import SetupFailed
-from tests.support.programs import free_port
 from tests.support.sshd import install
 
 COMMANDS = {

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import yaml
 
-from tests.support.programs import free_port
+from autoscalerd.demo.head import free_port
 from tests.support.waiting import wait_for
 
 COMMAND = [sys.executable, "-m", "autoscalerd"]

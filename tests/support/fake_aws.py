@@ -14,8 +14,8 @@ from contextlib import suppress
 import boto3
 import pytest
 
+from autoscalerd.demo.head import free_port
 from tests.support.fake_aws_proxy import ACCESS_KEY, Proxy
-from tests.support.programs import free_port
 
 REGION = "us-west-2"
 ZONES = [f"{REGION}{letter}" for letter in "abc"]

@@ -19,8 +19,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from autoscalerd.demo.head import free_port
 from tests.support.kube_crds import CRDS
-from tests.support.programs import free_port, require_program
+from tests.support.programs import require_program
 
 ADMIN_TOKEN = "admin-token"
 MERGE_PATCH = "application/merge-patch+json"

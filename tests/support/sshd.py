@@ -19,7 +19,8 @@ from pathlib import Path
 
 import asyncssh
 
-from tests.support.programs import free_port, require_program
+from autoscalerd.demo.head import free_port
+from tests.support.programs import require_program
 
 _CONFIG = """\
 HostKey {folder}/host_key

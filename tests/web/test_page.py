@@ -7,10 +7,10 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
+from autoscalerd.demo.head import free_port
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Backoff
 from autoscalerd.model.status import EventKind, Health, Mode, Status
-from tests.support.programs import free_port
 from tests.web.browser import chromium
 from tests.web.sample import Source, sample_status
 from tests.web.serving import serving
