@@ -21,6 +21,11 @@ COMMANDS = {
 EVERYTHING = ["init 127.0.0.1", "setup", "worker", "start"]
 
 
+async def until_exists(path):
+    while not path.exists():
+        await asyncio.sleep(0.02)
+
+
 async def test_commands_run_in_order_and_the_hashes_come_back(host):
     tags = await host.set_up(**COMMANDS)
     assert host.lines() == EVERYTHING
@@ -63,8 +68,7 @@ async def test_a_command_may_leave_a_process_in_the_background(host):
     await host.set_up(worker_start_ray_commands=[f"timeout 60 sh -c '{wait}' & sleep 0.1"])
     (host.home / "go").touch()
     async with asyncio.timeout(30):
-        while not (host.home / "survived").exists():
-            await asyncio.sleep(0.02)
+        await until_exists(host.home / "survived")
 
 
 async def test_what_a_start_command_began_outlives_a_connection_that_is_cut(host):
@@ -74,16 +78,14 @@ async def test_what_a_start_command_began_outlives_a_connection_that_is_cut(host
     install(host.home, "ray", f"sh -c '{raylet}' &\nwhile echo starting; do sleep .05; done")
     running = asyncio.create_task(host.set_up(worker_start_ray_commands=["echo $$ > ~/sh; ray"]))
     async with asyncio.timeout(30):
-        while not (host.home / "begun").exists():
-            await asyncio.sleep(0.02)
+        await until_exists(host.home / "begun")
         shell = psutil.Process(int(host.lines("sh")[0]))
         running.cancel()
         with suppress(psutil.NoSuchProcess):
             while shell.status() != psutil.STATUS_ZOMBIE:
                 await asyncio.sleep(0.02)
         (host.home / "go").touch()
-        while not (host.home / "on").exists():
-            await asyncio.sleep(0.02)
+        await until_exists(host.home / "on")
     assert running.cancelled()
 
 
@@ -215,10 +217,8 @@ async def test_cancelling_ends_a_running_setup_command(host):
     )
     running = asyncio.create_task(host.set_up(setup_commands=[command]))
     async with asyncio.timeout(30):
-        while not (host.home / "begun").exists():
-            await asyncio.sleep(0.02)
+        await until_exists(host.home / "begun")
         running.cancel()
-        while not (host.home / "hung-up").exists():
-            await asyncio.sleep(0.02)
+        await until_exists(host.home / "hung-up")
     assert running.cancelled()
     assert host.lines() == []

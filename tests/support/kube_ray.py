@@ -77,14 +77,16 @@ class KubeRayOperator:
     def to_delete(self, name):
         return self.groups()[name].get("scaleStrategy", {}).get("workersToDelete", [])
 
+    def _pointer_to(self, name):
+        return f"/spec/workerGroupSpecs/{list(self.groups()).index(name)}"
+
     def edit(self, name, **fields):
-        at = f"/spec/workerGroupSpecs/{list(self.groups()).index(name)}"
+        at = self._pointer_to(name)
         patch = [{"op": "add", "path": f"{at}/{k}", "value": v} for k, v in fields.items()]
         self.server.patch(self.path, patch)
 
     def remove(self, name):
-        at = f"/spec/workerGroupSpecs/{list(self.groups()).index(name)}"
-        self.server.patch(self.path, [{"op": "remove", "path": at}])
+        self.server.patch(self.path, [{"op": "remove", "path": self._pointer_to(name)}])
 
     def annotate(self, annotations):
         self.server.patch(self.path, {"metadata": {"annotations": annotations}})
