@@ -92,7 +92,7 @@ def _require_resources(settings: Settings, option: str, known: Collection[str]) 
 def _plan(
     message: wire.ClusterResourceState, settings: Settings, facts: Mapping[str, TypeFacts]
 ) -> Planned:
-    import_module("autoscalerd.planner.relaxation")  # loading the solver is not planning
+    import_module("autoscalerd.planner.solver.lp")  # loading the solver is not planning
     gc.freeze()  # nor is sweeping the libraries' objects, which the daemon also sets aside
     started, now = time.perf_counter(), time.time()
     policy = build_policy(settings, facts, now)

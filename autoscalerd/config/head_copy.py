@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from autoscalerd.config.paths import local_path
-from autoscalerd.config.reading import read_layer
+from autoscalerd.config.yaml_file import read_layer
 from autoscalerd.model.problems import ConfigError
 
 HEAD_COPY = "~/ray_bootstrap_config.yaml"

@@ -9,17 +9,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from autoscalerd.config.defaults import with_defaults
+from autoscalerd.config.errors import find_mistakes
 from autoscalerd.config.head_copy import separate_setup_commands
 from autoscalerd.config.keys import KeyPath, dotted, enclosing_keys
 from autoscalerd.config.layers import Layer, Origins, merge
-from autoscalerd.config.mistakes import find_mistakes
 from autoscalerd.config.options import combine
 from autoscalerd.config.placeholders import find_placeholders
-from autoscalerd.config.reading import read_layer
 from autoscalerd.config.resolve import fill_implied, resolve
-from autoscalerd.config.rules import check_rules, take_legacy_keys
 from autoscalerd.config.schema import ClusterFile
 from autoscalerd.config.settings import Settings
+from autoscalerd.config.validation import check_rules, take_legacy_keys
+from autoscalerd.config.yaml_file import read_layer
 from autoscalerd.model.problems import ConfigError, Findings, Problem
 
 Check = Callable[[Settings], Findings]

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from autoscalerd.config.errors import MAX_SUGGESTIONS, find_mistakes
 from autoscalerd.config.keys import NEAR_CERTAIN, closest, declared_keys, dotted
-from autoscalerd.config.mistakes import MAX_SUGGESTIONS, find_mistakes
 from autoscalerd.model.problems import ConfigError, Findings, Problem
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -9,12 +9,12 @@ from urllib.parse import quote
 
 from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import Settings
-from autoscalerd.fleet.clock import Clock
-from autoscalerd.fleet.cloud import Cloud
-from autoscalerd.fleet.tasks import Tasks
+from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.model.problems import UserError
 from autoscalerd.providers import DriverContext, ProviderError
 from autoscalerd.providers.registry import find_driver
+from autoscalerd.runtime.clock import Clock
+from autoscalerd.runtime.tasks import Tasks
 from autoscalerd.telemetry.meter import Meter
 
 
@@ -26,7 +26,7 @@ def default_state_dir(settings: Settings) -> Path:
 @asynccontextmanager
 async def standalone_driver(
     settings: Settings, gcs_address: str, state_dir: Path | None, head_ip: str = ""
-) -> AsyncIterator[Cloud]:
+) -> AsyncIterator[ProviderClient]:
     """A provider's error leaves the block as a message for the user."""
     context = DriverContext(
         settings=settings,
@@ -36,7 +36,7 @@ async def standalone_driver(
     )
     driver = find_driver(settings.provider)(context)
     try:
-        yield Cloud(driver, Clock(), Random(), Meter(), Tasks())
+        yield ProviderClient(driver, Clock(), Random(), Meter(), Tasks())
     except ProviderError as error:
         raise UserError(f"{settings.provider.type}: {error}") from error
     finally:

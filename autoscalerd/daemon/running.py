@@ -18,10 +18,7 @@ from autoscalerd.daemon import systemd
 from autoscalerd.daemon.listening import Listener
 from autoscalerd.daemon.providers import default_state_dir
 from autoscalerd.daemon.reloading import ConfigSource
-from autoscalerd.fleet.clock import Clock
 from autoscalerd.fleet.fleet import Services
-from autoscalerd.fleet.history import History
-from autoscalerd.fleet.journal import Journal, JournalError, JournalTooNew
 from autoscalerd.gcs.client import GcsClient
 from autoscalerd.gcs.credentials import tls_credentials
 from autoscalerd.gcs.protocol import GcsError
@@ -33,7 +30,10 @@ from autoscalerd.planner import plan
 from autoscalerd.providers import Driver, DriverContext
 from autoscalerd.providers.registry import find_driver
 from autoscalerd.reconciler.loop import Reconciler, Surroundings
-from autoscalerd.reconciler.planning import RunPlanner
+from autoscalerd.reconciler.plan_cache import RunPlanner
+from autoscalerd.runtime.clock import Clock
+from autoscalerd.runtime.history import History
+from autoscalerd.runtime.journal import Journal, JournalError, JournalTooNew
 from autoscalerd.setup.factory import NoSetup, create_setup
 from autoscalerd.setup.protocol import Head, WorkerSetup
 from autoscalerd.telemetry.metrics import Metrics

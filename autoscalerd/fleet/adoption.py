@@ -3,35 +3,35 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from autoscalerd.fleet.clock import Clock
-from autoscalerd.fleet.journal import Journal, JournalError
 from autoscalerd.fleet.lifecycle import Worker
-from autoscalerd.fleet.matching import RayIndex
-from autoscalerd.fleet.roster import Roster
+from autoscalerd.fleet.ray_index import RayIndex
+from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.model import tags as tag
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import EventKind, Stage
 from autoscalerd.providers import Capabilities, Instance, InstanceState
+from autoscalerd.runtime.clock import Clock
+from autoscalerd.runtime.journal import Journal, JournalError
 
 FOUND = Reason(Code.ADOPTED, "it was already there when this daemon looked")
 
 
 class Adopter:
-    def __init__(self, roster: Roster, journal: Journal, clock: Clock) -> None:
+    def __init__(self, store: WorkerStore, journal: Journal, clock: Clock) -> None:
         self.foreign: dict[str, Instance] = {}  # workers with our name, of another Ray cluster
         self.replaced_ids: Collection[str] = ()  # Ray clusters that we saw replaced at our address
-        self._roster = roster
+        self._store = store
         self._journal = journal
         self._clock = clock
 
     def adopt(
         self, instances: Iterable[Instance], ray: RayIndex, capabilities: Capabilities
     ) -> None:
-        name = self._roster.catalog.settings.cluster_name
+        name = self._store.config.settings.cluster_name
         named = [
             instance
             for instance in instances
-            if instance.id not in self._roster.workers
+            if instance.id not in self._store.workers
             and (capabilities.exclusive or instance.tags.get(tag.CLUSTER_NAME) == name)
         ]
         heads = [i for i in named if i.tags.get(tag.NODE_KIND) == tag.KIND_HEAD]
@@ -55,7 +55,7 @@ class Adopter:
         if ray.by_instance_id(instance.id):
             return True
         if owner:
-            known = owner.cluster_id == self._roster.cluster_id
+            known = owner.cluster_id == self._store.cluster_id
             return known or owner.cluster_id in self.replaced_ids
         nameless = any(not n.instance_id for n in ray.by_address(instance.private_ip, ()))
         return name_is_ours or (nameless and instance.state is InstanceState.RUNNING)
@@ -84,11 +84,11 @@ class Adopter:
         if worker.stage is not Stage.BOOTING or (we_stopped_it and not _ran(status)):
             worker.past_raylets = ray.dead_raylets(instance.id)
         # A pod is first listed under its own name, in place of the stand-in that we launched.
-        worker.adopted = not (capabilities.supplies_node_types and self._roster.acting)
-        self._roster.add(worker)
+        worker.adopted = not (capabilities.supplies_node_types and self._store.acting)
+        self._store.add(worker)
         is_expected = worker.bought is not FOUND or capabilities.supplies_node_types
         if worker.stage is not Stage.TERMINATING and not is_expected:
-            self._roster.record(EventKind.ADOPT, worker.bought, worker.node_type, worker.id)
+            self._store.record(EventKind.ADOPT, worker.bought, worker.node_type, worker.id)
 
     def _age_s(self, instance: Instance) -> float:
         """The cloud says when an instance started, but not when it began to stop."""

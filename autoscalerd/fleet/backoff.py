@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from random import Random
 
-from autoscalerd.fleet.clock import Clock
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Backoff
+from autoscalerd.runtime.clock import Clock
 
 _FIRST_DELAY_S = {Code.OVER_QUOTA: 60.0, Code.MISCONFIGURED: 30.0, Code.UNSCHEDULABLE: 120.0}
 _USUAL_FIRST_DELAY_S = 15.0
@@ -18,7 +18,7 @@ def jittered_delay(rng: Random, failures: int, first_s: float, longest_s: float)
 
 
 @dataclass(frozen=True, slots=True)
-class _Penalty:
+class _Failure:
     failures: int
     until: float
     backoff: Backoff
@@ -30,7 +30,7 @@ class Backoffs:
     def __init__(self, clock: Clock, rng: Random) -> None:
         self._clock = clock
         self._rng = rng
-        self._penalties: dict[tuple[str, str | None], _Penalty] = {}  # no zone: the whole type
+        self._penalties: dict[tuple[str, str | None], _Failure] = {}  # no zone: the whole type
         self._boots_failed: dict[str, int] = {}  # in a row, by type
 
     def launch_failed(self, node_type: str, zone: str | None, cause: Reason) -> None:
@@ -41,7 +41,7 @@ class Backoffs:
         first_s = _FIRST_DELAY_S.get(cause.code, _USUAL_FIRST_DELAY_S)
         until = self._clock.now() + jittered_delay(self._rng, failures, first_s, _LONGEST_DELAY_S)
         backoff = Backoff(self._clock.to_wall(until), cause)
-        self._penalties[node_type, zone] = _Penalty(failures, until, backoff)
+        self._penalties[node_type, zone] = _Failure(failures, until, backoff)
 
     def launch_succeeded(self, node_type: str, zone: str) -> None:
         if not self._active(node_type, zone):
@@ -80,6 +80,6 @@ class Backoffs:
             return None
         return min(penalties, key=lambda penalty: penalty.until).backoff
 
-    def _active(self, node_type: str, zone: str | None) -> _Penalty | None:
+    def _active(self, node_type: str, zone: str | None) -> _Failure | None:
         penalty = self._penalties.get((node_type, zone))
         return penalty if penalty and penalty.until > self._clock.now() else None

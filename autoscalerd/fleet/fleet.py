@@ -5,29 +5,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 
+from autoscalerd.fleet.active_config import ActiveConfig
 from autoscalerd.fleet.adoption import FOUND, Adopter
 from autoscalerd.fleet.booting import Booter
-from autoscalerd.fleet.catalog import Catalog
-from autoscalerd.fleet.cleanup import Cleanup
-from autoscalerd.fleet.clock import Clock
-from autoscalerd.fleet.cloud import Cloud
-from autoscalerd.fleet.history import History
-from autoscalerd.fleet.journal import Journal
-from autoscalerd.fleet.launching import Launcher, Wanted
+from autoscalerd.fleet.garbage_collection import GarbageCollector
+from autoscalerd.fleet.launching import Launcher, RequestedNode
 from autoscalerd.fleet.lifecycle import MOVES
 from autoscalerd.fleet.listing import Listing
-from autoscalerd.fleet.matching import RayIndex
-from autoscalerd.fleet.releasing import Releaser
-from autoscalerd.fleet.reuse import Pool
-from autoscalerd.fleet.roster import Roster
+from autoscalerd.fleet.provider_client import ProviderClient
+from autoscalerd.fleet.ray_index import RayIndex
+from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.fleet.tagging import TagBatcher
-from autoscalerd.fleet.tasks import Tasks
-from autoscalerd.fleet.tracking import Tracker
+from autoscalerd.fleet.termination import Terminator
+from autoscalerd.fleet.transitions import Tracker
+from autoscalerd.fleet.warm_pool import WarmPool
 from autoscalerd.model.plan import Launch, Removal
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Backoff
 from autoscalerd.model.status import ON_THE_WAY, EventKind, Stage
 from autoscalerd.providers import Instance
+from autoscalerd.runtime.clock import Clock
+from autoscalerd.runtime.history import History
+from autoscalerd.runtime.journal import Journal
+from autoscalerd.runtime.tasks import Tasks
 from autoscalerd.telemetry.meter import Meter
 
 _FEWEST_PENDING_ALLOWED = 5
@@ -51,20 +51,22 @@ class Services:
 class Fleet:
     """Holds only what a list and the journal can rebuild, so it may be dropped at any time."""
 
-    def __init__(self, catalog: Catalog, cloud: Cloud, tasks: Tasks, services: Services) -> None:
+    def __init__(
+        self, config: ActiveConfig, provider: ProviderClient, tasks: Tasks, services: Services
+    ) -> None:
         clock, rng, journal = services.clock, services.rng, services.journal
-        self.roster = roster = Roster(catalog, services.history, clock, rng)
-        self._cloud = cloud
+        self.store = store = WorkerStore(config, services.history, clock, rng)
+        self._provider = provider
         self._clock = clock
         self._journal = journal
-        self._tags = TagBatcher(cloud, clock)
-        self._launcher = Launcher(roster, cloud, journal, clock, rng)
-        self._pool = Pool(roster, cloud, self._tags, self._launcher, journal, clock, rng)
-        self._booter = Booter(roster, cloud, self._tags, tasks, clock, services.meter)
-        self._releaser = Releaser(roster, cloud, self._tags, self._pool, clock)
-        self._cleanup = Cleanup(roster, clock)
-        self._adopter = Adopter(roster, journal, clock)
-        self._tracker = Tracker(roster, clock, on_join=self._booter.joined)
+        self._tags = TagBatcher(provider, clock)
+        self._launcher = Launcher(store, provider, journal, clock, rng)
+        self._warm_pool = WarmPool(store, provider, self._tags, self._launcher, journal, clock, rng)
+        self._booter = Booter(store, provider, self._tags, tasks, clock, services.meter)
+        self._terminator = Terminator(store, provider, self._tags, self._warm_pool, clock)
+        self._garbage_collector = GarbageCollector(store, clock)
+        self._adopter = Adopter(store, journal, clock)
+        self._tracker = Tracker(store, clock, on_join=self._booter.joined)
         self._listing: Listing | None = None
 
     @property
@@ -77,136 +79,136 @@ class Fleet:
 
     @property
     def cleanup_alert(self) -> Reason | None:
-        return self._cleanup.alert
+        return self._garbage_collector.alert
 
     @property
     def is_quiet(self) -> bool:
         """Whether lists show every launch that we have made."""
-        return self._launcher.is_quiet and self._pool.is_quiet
+        return self._launcher.is_quiet and self._warm_pool.is_quiet
 
     @property
     def is_changing(self) -> bool:
-        return not (self.is_quiet and self._tags.is_idle) or self.roster.count(*_IN_FLUX) > 0
+        return not (self.is_quiet and self._tags.is_idle) or self.store.count(*_IN_FLUX) > 0
 
     @property
     def has_calls_to_make(self) -> bool:
-        return self.roster.count(*_AWAITING_A_CALL) > 0 or any(self.wanted())
+        return self.store.count(*_AWAITING_A_CALL) > 0 or any(self.requested())
 
-    def wanted(self) -> Iterator[Wanted]:
-        return self._launcher.wanted()
+    def requested(self) -> Iterator[RequestedNode]:
+        return self._launcher.requested()
 
     def failed_boots(self) -> dict[str, Reason]:
         return {
             worker.id: worker.leaving
-            for worker in self.roster.at(*_IN_FLUX)
+            for worker in self.store.at(*_IN_FLUX)
             if worker.leaving and worker.leaving.code in _BOOT_FAULTS
         }
 
     def backoffs(self) -> dict[str, Backoff]:
-        catalog = self.roster.catalog
+        config = self.store.config
         backoffs = {
             name: backoff
-            for name, facts in catalog.facts.items()
-            if (backoff := self.roster.backoffs.of_type(name, facts.zones))
+            for name, facts in config.facts.items()
+            if (backoff := self.store.backoffs.of_type(name, facts.zones))
         }
-        for name, cause in catalog.undescribed.items():
+        for name, cause in config.undescribed.items():
             backoffs[name] = Backoff(self._clock.wall() // 10 * 10 + 10, cause)
         return backoffs
 
-    def configure(self, catalog: Catalog) -> None:
-        before, self.roster.catalog = self.roster.catalog, catalog
-        if catalog is not before:
-            self.roster.revision += 1
-            if catalog.settings != before.settings and not self._cloud.capabilities.exclusive:
-                self.roster.backoffs.clear()  # the edit may be the cure
-            if catalog.limits != before.limits:
+    def configure(self, config: ActiveConfig) -> None:
+        before, self.store.config = self.store.config, config
+        if config is not before:
+            self.store.revision += 1
+            if config.settings != before.settings and not self._provider.capabilities.exclusive:
+                self.store.backoffs.clear()  # the edit may be the cure
+            if config.limits != before.limits:
                 # A plan may keep these in place of nodes that have yet to go. It can ask again.
                 self._launcher.drop_queued()
-                self._pool.drop_unstarted()
+                self._warm_pool.drop_unstarted()
 
     def observe(
         self, ray: RayIndex, listing: Listing, cluster_id: str, replaced_ids: frozenset[str]
     ) -> None:
-        self.roster.cluster_id, self._adopter.replaced_ids = cluster_id, replaced_ids
+        self.store.cluster_id, self._adopter.replaced_ids = cluster_id, replaced_ids
         self._launcher.ray = ray
         earlier, self._listing = self._listing, listing
         if is_new := listing is not earlier:
             shown = [*listing.instances.values(), *listing.unseen_since(earlier)]
-            self._adopter.adopt(shown, ray, self._cloud.capabilities)
+            self._adopter.adopt(shown, ray, self._provider.capabilities)
         self._tracker.see_ray(ray, replaced_ids)
         if is_new:
             self._tracker.see_listing(listing)
             self._tags.listed(listing.covers)
             self._launcher.settle(listing)
-            self._pool.settle(listing)
+            self._warm_pool.settle(listing)
         self._tracker.see_replicas()
 
     def take_charge(self) -> None:
         """Take up the launches that the journal has in flight. Raises JournalError."""
         for intent in self._journal.open_intents():
-            (self._pool if intent.reuse else self._launcher).restore(intent)
-        self.roster.acting = True
-        found = Counter(w.node_type for w in self.roster.workers.values())
+            (self._warm_pool if intent.reuse else self._launcher).restore(intent)
+        self.store.acting = True
+        found = Counter(w.node_type for w in self.store.workers.values())
         for node_type, count in found.items():
-            self.roster.record(EventKind.ADOPT, FOUND, node_type, count=count)
+            self.store.record(EventKind.ADOPT, FOUND, node_type, count=count)
 
     def advance(self, *, may_remove: bool) -> None:
         """Start the calls that are due. Call it straight after `observe`."""
         if may_remove:
             self._booter.expire()
-            self._cleanup.release_lost()
-            self._pool.trim()
+            self._garbage_collector.release_lost()
+            self._warm_pool.trim()
         self._booter.advance()
         if may_remove:
-            self._releaser.release()
+            self._terminator.release()
         self._tags.flush()
 
     def cancel(self, removals: Sequence[Removal]) -> None:
         """Give up nodes that are on their way. The next read of the GCS may yet reprieve them."""
         requested: dict[Reason, set[str]] = {}
         for removal in removals:
-            worker = self.roster.workers.get(removal.node_id)
+            worker = self.store.workers.get(removal.node_id)
             if worker is None:
                 requested.setdefault(removal.reason, set()).add(removal.node_id)
             elif worker.stage in ON_THE_WAY and not worker.busy:
                 if worker.stage is Stage.RESTARTING:
-                    self._pool.cancel(worker, removal.reason)
+                    self._warm_pool.cancel(worker, removal.reason)
                 else:
-                    self.roster.move(worker, Stage.CANCELLING, removal.reason)
-                self.roster.record(EventKind.CANCEL, removal.reason, worker.node_type, worker.id)
+                    self.store.move(worker, Stage.CANCELLING, removal.reason)
+                self.store.record(EventKind.CANCEL, removal.reason, worker.node_type, worker.id)
         for reason, ids in requested.items():
             for node_type, count in self._launcher.cancel(ids).items():
-                self.roster.record(EventKind.CANCEL, reason, node_type, count=count)
+                self.store.record(EventKind.CANCEL, reason, node_type, count=count)
 
     def launch(self, launches: Sequence[Launch]) -> None:
         """Buy what `upscaling_speed` allows of a plan, and go on with earlier purchases."""
         for launch in self._paced(launches):
-            reused = self._pool.claim(launch.node_type, launch.count, launch.reason)
+            reused = self._warm_pool.claim(launch.node_type, launch.count, launch.reason)
             self._launcher.enqueue(launch.node_type, launch.count - reused, launch.reason)
         self._launcher.pump()
-        self._pool.start_claimed()
+        self._warm_pool.start_claimed()
         self._tags.flush()
 
     def stand_down(self) -> None:
         """Begin nothing more, for good: another daemon has taken over."""
-        self.roster.acting = False
+        self.store.acting = False
         self._launcher.abandon()
         self._booter.stop_setups()
         self._tags.abandon()
 
     def _paced(self, launches: Sequence[Launch]) -> Iterator[Launch]:
-        catalog = self.roster.catalog
-        speed = catalog.settings.upscaling_speed
+        config = self.store.config
+        speed = config.settings.upscaling_speed
         if speed is None or not launches:
             yield from launches
             return
-        running = Counter(worker.node_type for worker in self.roster.at(Stage.RUNNING))
-        pending = Counter(worker.node_type for worker in self.roster.at(*_LAUNCHED))
-        pending.update(host.node_type for host in self.wanted())
+        running = Counter(worker.node_type for worker in self.store.at(Stage.RUNNING))
+        pending = Counter(worker.node_type for worker in self.store.at(*_LAUNCHED))
+        pending.update(host.node_type for host in self.requested())
         for launch in launches:
             name, count = launch.node_type, launch.count
             if launch.reason.code is Code.DEMAND:
-                hosts = catalog.facts[name].hosts
+                hosts = config.facts[name].hosts
                 allowed = max(_FEWEST_PENDING_ALLOWED, hosts, int(speed * running[name]))
                 count = min(count, (allowed - pending[name]) // hosts * hosts)
             if count > 0:

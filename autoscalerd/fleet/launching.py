@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from autoscalerd.fleet.backoff import jittered_delay
-from autoscalerd.fleet.clock import Clock
-from autoscalerd.fleet.cloud import Cloud
-from autoscalerd.fleet.journal import Intent, Journal, JournalError
 from autoscalerd.fleet.lifecycle import Worker
 from autoscalerd.fleet.listing import Listing
-from autoscalerd.fleet.matching import RayIndex
-from autoscalerd.fleet.roster import Roster
+from autoscalerd.fleet.provider_client import ProviderClient
+from autoscalerd.fleet.ray_index import RayIndex
+from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.model import tags as tag
 from autoscalerd.model.cluster import ClusterState
 from autoscalerd.model.reasons import Code, Reason
@@ -27,12 +25,14 @@ from autoscalerd.providers import (
     ProviderError,
     Throttled,
 )
+from autoscalerd.runtime.clock import Clock
+from autoscalerd.runtime.journal import Intent, Journal, JournalError
 
 _MOST_REPEATS = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class RequestedNode:
     """One host that has no instance yet."""
 
     id: str
@@ -43,11 +43,11 @@ class Wanted:
 
 
 @dataclass(slots=True)
-class _Order:
+class _Call:
     """One launch call, from its journal entry until lists are sure to show what it made."""
 
     intent: Intent
-    hosts: list[Wanted]
+    hosts: list[RequestedNode]
     request: LaunchRequest | None  # None once it is not to be repeated
     touched_at: float  # the last moment at which it may have created something
     in_doubt: bool = False  # an earlier attempt's outcome is unknown
@@ -64,28 +64,35 @@ def new_token(rng: Random) -> str:
 
 class Launcher:
     def __init__(
-        self, roster: Roster, cloud: Cloud, journal: Journal, clock: Clock, rng: Random
+        self,
+        store: WorkerStore,
+        provider: ProviderClient,
+        journal: Journal,
+        clock: Clock,
+        rng: Random,
     ) -> None:
         self.ray = RayIndex(ClusterState())
-        self._roster = roster
-        self._cloud = cloud
+        self._store = store
+        self._provider = provider
         self._journal = journal
         self._clock = clock
         self._rng = rng
-        self._queues: dict[str, deque[Wanted]] = {}  # by type; the cloud has not heard of these
-        self._orders: dict[str, _Order] = {}
+        self._queues: dict[
+            str, deque[RequestedNode]
+        ] = {}  # by type; the cloud has not heard of these
+        self._orders: dict[str, _Call] = {}
         self._serial = 0
 
     @property
     def is_quiet(self) -> bool:
         return not self._orders and not any(self._queues.values())
 
-    def wanted(self) -> Iterator[Wanted]:
+    def requested(self) -> Iterator[RequestedNode]:
         for queue in self._queues.values():
             yield from queue
         if unanswered := [order for order in self._orders.values() if order.hosts]:
             # A list may show a call's instances before the call returns.
-            workers = self._roster.workers.values()
+            workers = self._store.workers.values()
             seen = Counter(worker.instance.tags.get(tag.LAUNCH_TOKEN) for worker in workers)
             for order in unanswered:
                 hosts = order.hosts[seen[order.intent.token] :]
@@ -94,7 +101,7 @@ class Launcher:
     def enqueue(self, node_type: str, count: int, reason: Reason) -> None:
         queue = self._queues.setdefault(node_type, deque())
         queue.extend(self._new_hosts(node_type, count, reason, self._clock.wall()))
-        self._roster.revision += 1
+        self._store.revision += 1
 
     def cancel(self, ids: set[str]) -> Counter[str]:
         """Withdraw what is still queued, counted by type. Calls in doubt are not repeated."""
@@ -105,7 +112,7 @@ class Launcher:
         for order in self._orders.values():
             if any(host.id in ids for host in order.hosts):
                 order.request = None
-        self._roster.revision += withdrawn.total()
+        self._store.revision += withdrawn.total()
         return +withdrawn
 
     def drop_queued(self) -> None:
@@ -121,13 +128,15 @@ class Launcher:
 
     def restore(self, intent: Intent) -> None:
         """Take up a launch that an earlier run began."""
-        order = _Order(intent, [], None, self._clock.now(), in_doubt=True)
+        order = _Call(intent, [], None, self._clock.now(), in_doubt=True)
         if intent.instance_ids:
             pending = InstanceState.PENDING
-            unlisted = [i for i in intent.instance_ids if i not in self._roster.workers]
-            self._enrol(intent, [Instance(id=i, state=pending, tags=intent.tags) for i in unlisted])
+            unlisted = [i for i in intent.instance_ids if i not in self._store.workers]
+            self._add_workers(
+                intent, [Instance(id=i, state=pending, tags=intent.tags) for i in unlisted]
+            )
             for instance_id in unlisted:
-                self._roster.workers[instance_id].adopted = True
+                self._store.workers[instance_id].adopted = True
         else:
             order.hosts = self._new_hosts(
                 intent.node_type, intent.count, intent.reason, intent.created_at
@@ -146,60 +155,63 @@ class Launcher:
                 self._journal.settle_intents(done)
             for token in done:
                 del self._orders[token]
-            self._roster.revision += 1
+            self._store.revision += 1
 
     def pump(self) -> None:
         """Start as many calls as the API has room for."""
         now = self._clock.now()
         for order in self._orders.values():
             due = order.request and not order.busy and order.retry_at <= now
-            if due and order.request and self._cloud.free_slots("launch"):
+            if due and order.request and self._provider.free_slots("launch"):
                 order.request = self._request_if_unchanged(order.intent) and order.request
                 self._send(order)
-        orders = self._cut_orders(self._cloud.free_slots("launch"))
+        orders = self._next_calls(self._provider.free_slots("launch"))
         if not orders:
             return
         try:
             self._journal.write_intents([order.intent for order in orders])
         except JournalError:
             self._queues.clear()  # a launch that is not on record could be repeated after a crash
-            self._roster.revision += 1
+            self._store.revision += 1
             return
         for order in orders:
             self._orders[order.intent.token] = order
             self._send(order)
 
-    def _new_hosts(self, node_type: str, count: int, reason: Reason, since: float) -> list[Wanted]:
+    def _new_hosts(
+        self, node_type: str, count: int, reason: Reason, since: float
+    ) -> list[RequestedNode]:
         first, self._serial = self._serial, self._serial + count
         return [
-            Wanted(f"requested-{n}", node_type, reason, since) for n in range(first, self._serial)
+            RequestedNode(f"requested-{n}", node_type, reason, since)
+            for n in range(first, self._serial)
         ]
 
-    def _cut_orders(self, slots: int) -> list[_Order]:
+    def _next_calls(self, slots: int) -> list[_Call]:
         """Types take turns, so that a long queue of one holds up no other."""
-        orders: list[_Order] = []
+        orders: list[_Call] = []
         calling = {order.intent.node_type for order in self._orders.values() if order.busy}
         turns = deque(name for name, queue in self._queues.items() if queue)
         while turns and len(orders) < slots:
             name = turns.popleft()
-            facts = self._roster.catalog.facts.get(name)
-            zone = self._roster.backoffs.open_zone(name, facts.zones) if facts else None
+            facts = self._store.config.facts.get(name)
+            zone = self._store.backoffs.open_zone(name, facts.zones) if facts else None
             if facts is None or zone is None:
                 self._queues[name].clear()  # the next plan finds another type
-                self._roster.revision += 1
-            elif name not in calling or not self._roster.backoffs.is_suspect(name, zone):
-                size = max(1, self._cloud.capabilities.launch_batch // facts.hosts) * facts.hosts
-                orders.append(self._cut_order(name, zone, size))
+                self._store.revision += 1
+            elif name not in calling or not self._store.backoffs.is_suspect(name, zone):
+                size = max(1, self._provider.capabilities.launch_batch // facts.hosts) * facts.hosts
+                orders.append(self._next_call(name, zone, size))
                 calling.add(name)
                 self._queues[name] = self._queues.pop(name)
                 if self._queues[name]:
                     turns.append(name)
         return orders
 
-    def _cut_order(self, name: str, zone: str, size: int) -> _Order:
-        queue, catalog, token = self._queues[name], self._roster.catalog, new_token(self._rng)
+    def _next_call(self, name: str, zone: str, size: int) -> _Call:
+        queue, config, token = self._queues[name], self._store.config, new_token(self._rng)
         hosts = [queue.popleft() for _ in range(min(size, len(queue)))]
-        cluster = (catalog.settings.cluster_name, self._roster.cluster_id)
+        cluster = (config.settings.cluster_name, self._store.cluster_id)
         intent = Intent(
             token=token,
             node_type=name,
@@ -207,71 +219,71 @@ class Launcher:
             reason=hosts[0].reason,
             created_at=self._clock.wall(),
             zone=zone,
-            tags=tag.birth_tags(*cluster, name, catalog.launch_hashes[name][0], token),
+            tags=tag.birth_tags(*cluster, name, config.launch_hashes[name][0], token),
         )
-        return _Order(intent, hosts, self._request(intent), self._clock.now())
+        return _Call(intent, hosts, self._request(intent), self._clock.now())
 
     def _request(self, intent: Intent) -> LaunchRequest:
-        catalog = self._roster.catalog
-        node_type = catalog.settings.available_node_types[intent.node_type]
+        config = self._store.config
+        node_type = config.settings.available_node_types[intent.node_type]
         return LaunchRequest(
             token=intent.token,
             node_type=node_type,
             count=intent.count,
             tags=intent.tags,
             zone=intent.zone,
-            user_data=catalog.setup.user_data(node_type, catalog.facts[intent.node_type]),
+            user_data=config.setup.user_data(node_type, config.facts[intent.node_type]),
         )
 
     def _request_if_unchanged(self, intent: Intent) -> LaunchRequest | None:
         """A token may be repeated only with the same parameters, and only for the same head."""
         owner = tag.Owner.read(intent.tags)
-        hashes = self._roster.catalog.launch_hashes.get(intent.node_type, ())
+        hashes = self._store.config.launch_hashes.get(intent.node_type, ())
         repeatable = (
-            self._cloud.capabilities.repeatable_launch
+            self._provider.capabilities.repeatable_launch
             and intent.tags[tag.LAUNCH_HASH] in hashes
-            and owner == tag.Owner(self._roster.cluster_id)
+            and owner == tag.Owner(self._store.cluster_id)
         )
         return self._request(intent) if repeatable else None
 
-    def _send(self, order: _Order) -> None:
+    def _send(self, order: _Call) -> None:
         if order.request:
             order.busy = True
-            self._cloud.begin("launch", self._call(order, order.request), then=self.pump)
+            self._provider.begin("launch", self._call(order, order.request), then=self.pump)
 
-    async def _call(self, order: _Order, request: LaunchRequest) -> None:
+    async def _call(self, order: _Call, request: LaunchRequest) -> None:
         try:
-            instances = await self._cloud.write("launch", lambda driver: driver.launch(request))
+            instances = await self._provider.write("launch", lambda driver: driver.launch(request))
         except ProviderError as error:
             self._failed(order, error)
         else:
             self._answered(order, instances)
         finally:
             order.busy = False
-            self._roster.revision += 1
+            self._store.revision += 1
 
-    def _answered(self, order: _Order, instances: Sequence[Instance]) -> None:
+    def _answered(self, order: _Call, instances: Sequence[Instance]) -> None:
         intent = order.intent = replace(order.intent, instance_ids=tuple(i.id for i in instances))
         reasons = Counter(host.reason for host in order.hosts[: len(instances)])
-        self._enrol(intent, instances, order.hosts)
+        self._add_workers(intent, instances, order.hosts)
         order.hosts, order.request, order.touched_at = [], None, self._clock.now()
         with suppress(JournalError):  # the token is on record, and that is enough
             self._journal.write_intents([intent])
         for reason, count in reasons.items():
-            self._roster.record(EventKind.LAUNCH, reason, intent.node_type, count=count)
+            self._store.record(EventKind.LAUNCH, reason, intent.node_type, count=count)
         if missing := max(0, intent.count - len(instances)):
             detail = f"the cloud had only {len(instances)} of {intent.count}"
             self._back_off(intent, Reason(Code.NO_CAPACITY, detail), intent.zone, missing)
         else:
-            self._roster.backoffs.launch_succeeded(intent.node_type, intent.zone)
+            self._store.backoffs.launch_succeeded(intent.node_type, intent.zone)
 
-    def _enrol(
-        self, intent: Intent, instances: Sequence[Instance], hosts: Sequence[Wanted] = ()
+    def _add_workers(
+        self, intent: Intent, instances: Sequence[Instance], hosts: Sequence[RequestedNode] = ()
     ) -> None:
         now = self._clock.now()
         for index, instance in enumerate(instances):
             bought = hosts[index].reason if index < len(hosts) else intent.reason
-            known = self._roster.workers.get(instance.id)
+            known = self._store.workers.get(instance.id)
             # Some providers give an id to another launch once its machine has been released.
             if known and (
                 known.stage is not Stage.TERMINATING
@@ -291,9 +303,9 @@ class Launcher:
                 billed_since=self._clock.wall(),
                 past_raylets=self.ray.dead_raylets(instance.id),
             )
-            self._roster.add(worker)
+            self._store.add(worker)
 
-    def _failed(self, order: _Order, error: ProviderError) -> None:
+    def _failed(self, order: _Call, error: ProviderError) -> None:
         intent, order.detail = order.intent, str(error)
         if error.code is Code.OUTCOME_UNKNOWN:
             self._doubt(order, error)
@@ -310,17 +322,17 @@ class Launcher:
             with suppress(JournalError):
                 self._journal.settle_intents([intent.token])
 
-    def _doubt(self, order: _Order, error: ProviderError) -> None:
+    def _doubt(self, order: _Call, error: ProviderError) -> None:
         now = self._clock.now()
         order.in_doubt, order.touched_at = True, now
         order.failures += 1
         order.retry_at = now + jittered_delay(self._rng, order.failures, 1.0, 30.0)
-        if order.failures >= _MOST_REPEATS or not self._cloud.capabilities.repeatable_launch:
+        if order.failures >= _MOST_REPEATS or not self._provider.capabilities.repeatable_launch:
             order.request = None
             self._back_off(order.intent, error.reason, order.intent.zone, order.intent.count)
 
     def _back_off(self, intent: Intent, cause: Reason, zone: str | None, count: int) -> None:
         if zone:
             cause = Reason(cause.code, f"{cause.detail} (in {zone})")
-        self._roster.backoffs.launch_failed(intent.node_type, zone, cause)
-        self._roster.record_failure(cause, intent.node_type, intent.created_at, count=count)
+        self._store.backoffs.launch_failed(intent.node_type, zone, cause)
+        self._store.record_failure(cause, intent.node_type, intent.created_at, count=count)

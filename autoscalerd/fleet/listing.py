@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from autoscalerd.fleet.backoff import jittered_delay
-from autoscalerd.fleet.clock import Clock
-from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.providers import Instance, InstanceState, ProviderError, Throttled
+from autoscalerd.runtime.clock import Clock
 
 _QUIET_SLOWDOWN = 4
 _LONGEST_QUIET_INTERVAL_S = 30.0  # well inside the shortest spot notice
@@ -44,12 +44,12 @@ class Listing:
 
 
 class Lister:
-    def __init__(self, cloud: Cloud, clock: Clock, rng: Random) -> None:
+    def __init__(self, provider: ProviderClient, clock: Clock, rng: Random) -> None:
         self.latest: Listing | None = None
         self.failure: ProviderError | None = None  # of the latest attempt
         self.interval_s: float | None = None  # overrides the driver's
         self.on_listing: Callable[[], None] = lambda: None
-        self._cloud = cloud
+        self._provider = provider
         self._clock = clock
         self._rng = rng
         self._changing = asyncio.Event()
@@ -86,11 +86,11 @@ class Lister:
     async def _list(self) -> None:
         started = self._clock.now()
         try:
-            instances = await self._cloud.read("list", lambda driver: driver.list_instances())
+            instances = await self._provider.read("list", lambda driver: driver.list_instances())
         except ProviderError as error:
             self.failure = error
             return
-        covers = started - self._cloud.capabilities.listing_lag_s
+        covers = started - self._provider.capabilities.listing_lag_s
         listed = {instance.id: instance for instance in instances}
         missing = self._lately_missing(listed, started, covers)
         self.latest = Listing(listed, started, self._clock.now(), covers, missing)
@@ -114,7 +114,7 @@ class Lister:
         }
 
     def _intervals(self) -> tuple[float, float]:
-        capabilities = self._cloud.capabilities
+        capabilities = self._provider.capabilities
         busy_s = self.interval_s or capabilities.list_interval_s
         if capabilities.supplies_node_types:
             return busy_s, busy_s

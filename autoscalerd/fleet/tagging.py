@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from autoscalerd.fleet.clock import Clock
-from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.model.tags import Tags
 from autoscalerd.providers import Instance, ProviderError, Throttled
+from autoscalerd.runtime.clock import Clock
 
 WINDOW_S = 7.0
 
@@ -21,8 +21,8 @@ class _Write:
 
 
 class TagBatcher:
-    def __init__(self, cloud: Cloud, clock: Clock) -> None:
-        self._cloud = cloud
+    def __init__(self, provider: ProviderClient, clock: Clock) -> None:
+        self._provider = provider
         self._clock = clock
         self._waiting: dict[str, _Write] = {}
         self._sending: dict[str, _Write] = {}
@@ -67,17 +67,19 @@ class TagBatcher:
         for instance_id, write in self._waiting.items():
             if instance_id not in self._sending:  # one instance's writes keep their order
                 changes.setdefault(tuple(sorted(write.tags.items())), []).append(instance_id)
-        now, size = self._clock.now(), self._cloud.capabilities.tag_batch
+        now, size = self._clock.now(), self._provider.capabilities.tag_batch
         for change, ids in changes.items():
             if min(self._waiting[instance_id].due for instance_id in ids) > now:
                 continue
-            for start in range(0, len(ids), size)[: self._cloud.free_slots("tag")]:
+            for start in range(0, len(ids), size)[: self._provider.free_slots("tag")]:
                 batch = ids[start : start + size]
                 self._sending.update((key, self._waiting.pop(key)) for key in batch)
-                self._cloud.begin("tag", self._send(batch, dict(change)), then=self.flush)
+                self._provider.begin("tag", self._send(batch, dict(change)), then=self.flush)
 
     async def _send(self, ids: list[str], tags: Tags) -> None:
-        failures = await self._cloud.write_batch("tag", ids, lambda driver: driver.tag(ids, tags))
+        failures = await self._provider.write_batch(
+            "tag", ids, lambda driver: driver.tag(ids, tags)
+        )
         for instance_id in ids:
             write, error = self._sending.pop(instance_id), failures.get(instance_id)
             if isinstance(error, Throttled):

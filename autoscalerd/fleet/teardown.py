@@ -6,7 +6,7 @@ from operator import methodcaller
 from random import Random
 
 from autoscalerd.fleet.backoff import jittered_delay
-from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.model import tags as tag
 from autoscalerd.model.reasons import Code
 from autoscalerd.providers import Gone, Instance, InstanceState, ProviderError
@@ -26,29 +26,31 @@ def named_workers(instances: Iterable[Instance], cluster_name: str) -> list[Inst
     ]
 
 
-async def terminate_all(cloud: Cloud, ids: Sequence[str], rng: Random) -> dict[str, ProviderError]:
+async def terminate_all(
+    provider: ProviderClient, ids: Sequence[str], rng: Random
+) -> dict[str, ProviderError]:
     """Returns the failures that repeating did not cure."""
-    size = cloud.capabilities.terminate_batch
-    slots = asyncio.Semaphore(cloud.capabilities.concurrent_writes)
+    size = provider.capabilities.terminate_batch
+    slots = asyncio.Semaphore(provider.capabilities.concurrent_writes)
     failures: dict[str, ProviderError] = {}
 
     async def terminate(batch: Sequence[str]) -> None:
         async with slots:
-            failures.update(await _terminate_batch(cloud, batch, rng))
+            failures.update(await _terminate_batch(provider, batch, rng))
 
     await asyncio.gather(*(terminate(ids[i : i + size]) for i in range(0, len(ids), size)))
     return failures
 
 
 async def _terminate_batch(
-    cloud: Cloud, ids: Sequence[str], rng: Random
+    provider: ProviderClient, ids: Sequence[str], rng: Random
 ) -> dict[str, ProviderError]:
     final: dict[str, ProviderError] = {}
     for attempt in range(_MOST_ATTEMPTS):
         if attempt:
             await asyncio.sleep(jittered_delay(rng, attempt, 1.0, 30.0))
         try:
-            failures = await cloud.read("terminate", methodcaller("terminate", ids))
+            failures = await provider.read("terminate", methodcaller("terminate", ids))
         except ProviderError as error:
             failures = dict.fromkeys(ids, error)
         final = {key: error for key, error in final.items() if key not in ids}

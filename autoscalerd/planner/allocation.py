@@ -6,52 +6,52 @@ from dataclasses import dataclass, replace
 
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.snapshot import Node, Snapshot
-from autoscalerd.planner.claims import Claim, Items, total
-from autoscalerd.planner.layout import Bin, Layout, Workshop
-from autoscalerd.planner.lineup import Outlook, line_up
-from autoscalerd.planner.lots import Lot, group_nodes
-from autoscalerd.planner.market import Allowance, Market, full_allowance
-from autoscalerd.planner.room import Item, could_hold
-from autoscalerd.planner.service import Group, Service
-from autoscalerd.planner.serving import Server
+from autoscalerd.planner.assignment import Assignment, Group
+from autoscalerd.planner.binpack import Bin, Packing, PackingContext
+from autoscalerd.planner.capacity import Item, could_hold
+from autoscalerd.planner.demand import Items, PendingBundles, total
+from autoscalerd.planner.fairness import Scheduler
+from autoscalerd.planner.fill_order import ProjectedCluster, order_bins
+from autoscalerd.planner.node_classes import NodeClass, group_nodes
+from autoscalerd.planner.offerings import Offerings, RemainingLimits, full_limits
 
 
 @dataclass(frozen=True, slots=True)
 class Allocation:
-    work: Service  # on what is free: groups, requests and headroom
-    floor: Service  # on totals
-    damped: list[Claim]
-    waiting_groups: Layout | None  # the nodes that groups hold on to while a launch is failing
-    bought: Counter[str]
-    allowance: Allowance
+    work: Assignment  # on what is free: groups, requests and headroom
+    floor: Assignment  # on totals
+    damped: list[PendingBundles]
+    waiting_groups: Packing | None  # the nodes that groups hold on to while a launch is failing
+    launched: Counter[str]
+    remaining: RemainingLimits
 
     @property
     def shortfall(self) -> int:
         return self.work.shortfall + self.floor.shortfall
 
     def used_ids(self) -> set[str]:
-        layouts = filter(None, (self.work.layout, self.floor.layout, self.waiting_groups))
+        packings = filter(None, (self.work.packing, self.floor.packing, self.waiting_groups))
         return {
-            node.id for layout in layouts for _, nodes in loaded_nodes(layout) for node in nodes
+            node.id for packing in packings for _, nodes in loaded_nodes(packing) for node in nodes
         }
 
     def new_in_use(self) -> Counter[str]:
-        return _new_in_use(self.work.layout) | _new_in_use(self.floor.layout)
+        return _new_in_use(self.work.packing) | _new_in_use(self.floor.packing)
 
 
-def loaded_nodes(layout: Layout) -> Iterator[tuple[Bin, Sequence[Node]]]:
+def loaded_nodes(packing: Packing) -> Iterator[tuple[Bin, Sequence[Node]]]:
     """Each bin that holds something, with its share of its lot's nodes. The rest of it is new."""
-    taken: Counter[Lot] = Counter()
-    for bin in sorted((bin for bin in layout.bins if bin.holds), key=lambda bin: bin.tier):
-        first = taken[bin.lot]
-        taken[bin.lot] += bin.count
-        yield bin, bin.lot.nodes[first : first + bin.count]
+    taken: Counter[NodeClass] = Counter()
+    for bin in sorted((bin for bin in packing.bins if bin.holds), key=lambda bin: bin.tier):
+        first = taken[bin.node_class]
+        taken[bin.node_class] += bin.count
+        yield bin, bin.node_class.nodes[first : first + bin.count]
 
 
-def _new_in_use(layout: Layout) -> Counter[str]:
+def _new_in_use(packing: Packing) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for bin, nodes in loaded_nodes(layout):
-        counts[bin.lot.node_type] += bin.count - len(nodes)
+    for bin, nodes in loaded_nodes(packing):
+        counts[bin.node_class.node_type] += bin.count - len(nodes)
     return +counts
 
 
@@ -82,100 +82,112 @@ class Allocator:
         label_keys = sorted(keys | {topology.label for topology in topologies})
         names = sorted({name for item in items.all() for name, _ in item.shape.resources})
         backoffs = {name: b for name, b in snapshot.backoffs.items() if b.until > now}
-        self.market = Market(policy, backoffs, names)
-        self._shop = Workshop(self.market)
+        self.offerings = Offerings(policy, backoffs, names)
+        self._context = PackingContext(self.offerings)
         self._nodes = nodes
-        self._lots = group_nodes(nodes, work_items, label_keys, self.market)
+        self._classes = group_nodes(nodes, work_items, label_keys, self.offerings)
         floor_items = list(total(self.floor))
-        self._floor_lots = group_nodes(nodes, floor_items, label_keys, self.market, by_total=True)
-        self._server = Server(snapshot, items, self._bare_layout(policy))
-        self._damped: tuple[list[Claim], list[Claim]] = self.requests, []
+        self._floor_classes = group_nodes(
+            nodes, floor_items, label_keys, self.offerings, by_total=True
+        )
+        self._scheduler = Scheduler(snapshot, items, self._minimum_packing(policy))
+        self._damped: tuple[list[PendingBundles], list[PendingBundles]] = self.requests, []
         if snapshot.damped:
-            bins = line_up(self._shop, self._lots, Outlook(Counter()))
-            present = Layout(self._shop, bins, full_allowance(policy))
-            self._damped = self._server.damp(present, self.requests)
+            bins = order_bins(self._context, self._classes, ProjectedCluster(Counter()))
+            present = Packing(self._context, bins, full_limits(policy))
+            self._damped = self._scheduler.damp(present, self.requests)
 
-    def allocate(self, allowance: Allowance, outlook: Outlook) -> Allocation:
-        allowance = self._after(allowance, outlook.new)
-        layout = Layout(self._shop, line_up(self._shop, self._lots, outlook), allowance)
-        usual = self._allocate(layout, outlook, self.headroom)
+    def allocate(self, remaining: RemainingLimits, projected: ProjectedCluster) -> Allocation:
+        remaining = self._after(remaining, projected.new)
+        packing = Packing(
+            self._context, order_bins(self._context, self._classes, projected), remaining
+        )
+        usual = self._allocate(packing, projected, self.headroom)
         # Work may be planned onto the only nodes that suit the headroom, while others stay empty.
-        if not (usual.bought and self.headroom) or layout.fill(total(self.headroom)):
+        if not (usual.launched and self.headroom) or packing.fill(total(self.headroom)):
             return usual
-        other = self._allocate(layout, outlook, [])
+        other = self._allocate(packing, projected, [])
         other.work.served += self.headroom
-        is_better = other.bought < usual.bought and other.shortfall <= usual.shortfall
+        is_better = other.launched < usual.launched and other.shortfall <= usual.shortfall
         return other if is_better else usual
 
-    def _allocate(self, layout: Layout, outlook: Outlook, headroom: list[Claim]) -> Allocation:
+    def _allocate(
+        self, packing: Packing, projected: ProjectedCluster, headroom: list[PendingBundles]
+    ) -> Allocation:
         requests, damped = self._damped
         active = [group for group in self.groups if group.index not in self.paused]
         # A group that no nodes could ever hold must not push the others into taking turns.
-        hopeless = [group for group in active if self._is_hopeless(group, layout)]
+        hopeless = [group for group in active if self._is_hopeless(group, packing)]
         active = [group for group in active if group not in hopeless] if hopeless else active
-        work = self._server.serve(layout, active, requests, self._has_a_node(outlook))
+        work = self._scheduler.serve(packing, active, requests, self._has_a_node(projected))
         work.refused += hopeless
 
-        floor = self._serve_floor(work, outlook)
-        work.layout.allowance = floor.layout.allowance
-        work.layout.add_new(floor.layout.bought)
+        floor = self._serve_floor(work, projected)
+        work.packing.remaining = floor.packing.remaining
+        work.packing.add_new(floor.packing.launched)
         if headroom:
-            place = work.layout.fill if work.saving_for else work.layout.place
+            place = work.packing.fill if work.saving_for else work.packing.place
             work.grant(headroom, place(total(headroom)))
-        bought = work.layout.bought + floor.layout.bought
+        launched = work.packing.launched + floor.packing.launched
         waiting = self._hold_for_failing_groups(work)
-        return Allocation(work, floor, damped, waiting, bought, work.layout.allowance)
+        return Allocation(work, floor, damped, waiting, launched, work.packing.remaining)
 
-    def bought_for_floor_alone(self, allowance: Allowance, outlook: Outlook) -> Counter[str]:
-        no_work = Service(Layout(self._shop, [], self._after(allowance, outlook.new)))
-        return self._serve_floor(no_work, outlook).layout.bought
+    def launched_for_floor_alone(
+        self, remaining: RemainingLimits, projected: ProjectedCluster
+    ) -> Counter[str]:
+        no_work = Assignment(Packing(self._context, [], self._after(remaining, projected.new)))
+        return self._serve_floor(no_work, projected).packing.launched
 
-    def ways_to_place(self, group: Group, layout: Layout) -> list[list[Claim]]:
-        return self._server.ways_to_place(group, layout)
+    def ways_to_place(self, group: Group, packing: Packing) -> list[list[PendingBundles]]:
+        return self._scheduler.ways_to_place(group, packing)
 
     def is_blocked_by_backoff(self, group: Group) -> bool:
-        backoffs = self.market.backoffs
-        able = [self.market.able(item) for item in total(group.claims)]
-        return all(able) and any(t.name in backoffs for types in able for t in types)
+        backoffs = self.offerings.backoffs
+        eligible = [self.offerings.eligible(item) for item in total(group.pending_bundles)]
+        return all(eligible) and any(t.name in backoffs for types in eligible for t in types)
 
-    def _after(self, allowance: Allowance, new: Counter[str]) -> Allowance:
+    def _after(self, remaining: RemainingLimits, new: Counter[str]) -> RemainingLimits:
         for name, count in new.items():
-            allowance = allowance.after(self.market.types[name], count)
-        return allowance
+            remaining = remaining.after(self.offerings.types[name], count)
+        return remaining
 
-    def _bare_layout(self, policy: Policy) -> Layout:
+    def _minimum_packing(self, policy: Policy) -> Packing:
         minimums = +Counter({t.name: t.min_workers for t in policy.node_types})
-        layout = Layout(self._shop, [], self._after(full_allowance(policy), minimums))
-        layout.add_new(minimums)
-        return layout
+        packing = Packing(self._context, [], self._after(full_limits(policy), minimums))
+        packing.add_new(minimums)
+        return packing
 
-    def _is_hopeless(self, group: Group, layout: Layout) -> bool:
-        counts = total(group.claims)
-        unsold = {item: count for item, count in counts.items() if not self.market.able(item)}
-        return bool(unsold and layout.copy().fill(unsold))
+    def _is_hopeless(self, group: Group, packing: Packing) -> bool:
+        counts = total(group.pending_bundles)
+        unlaunchable = {
+            item: count for item, count in counts.items() if not self.offerings.eligible(item)
+        }
+        return bool(unlaunchable and packing.copy().fill(unlaunchable))
 
-    def _has_a_node(self, outlook: Outlook) -> Callable[[Item], bool]:
+    def _has_a_node(self, projected: ProjectedCluster) -> Callable[[Item], bool]:
         # A type's nodes are alike enough for one to stand for all.
-        samples = {n.node_type or n.id: n for n in self._nodes if n.id not in outlook.gone}
+        samples = {n.node_type or n.id: n for n in self._nodes if n.id not in projected.gone}
         kinds = [(node.total, node.labels) for node in samples.values()]
-        kinds += ((t.resources, t.labels) for t in map(self.market.types.__getitem__, outlook.new))
+        kinds += (
+            (t.resources, t.labels) for t in map(self.offerings.types.__getitem__, projected.new)
+        )
         return lambda item: any(could_hold(t, item) and item.shape.allows(ls) for t, ls in kinds)
 
-    def _serve_floor(self, work: Service, outlook: Outlook) -> Service:
-        floor = Service(Layout(self._shop, [], work.layout.allowance))
+    def _serve_floor(self, work: Assignment, projected: ProjectedCluster) -> Assignment:
+        floor = Assignment(Packing(self._context, [], work.packing.remaining))
         if counts := total(self.floor):
-            busy = {node.id for _, nodes in loaded_nodes(work.layout) for node in nodes}
-            outlook = replace(outlook, new=outlook.new + work.layout.bought)
-            floor.layout.bins = line_up(
-                self._shop, self._floor_lots, outlook, busy, _new_in_use(work.layout)
+            busy = {node.id for _, nodes in loaded_nodes(work.packing) for node in nodes}
+            projected = replace(projected, new=projected.new + work.packing.launched)
+            floor.packing.bins = order_bins(
+                self._context, self._floor_classes, projected, busy, _new_in_use(work.packing)
             )
-            floor.grant(self.floor, floor.layout.place(counts))
+            floor.grant(self.floor, floor.packing.place(counts))
         return floor
 
-    def _hold_for_failing_groups(self, work: Service) -> Layout | None:
+    def _hold_for_failing_groups(self, work: Assignment) -> Packing | None:
         failing = [group for group in work.refused if self.is_blocked_by_backoff(group)]
         if not failing:
             return None
-        layout = work.layout.copy()
-        layout.fill(total(claim for group in failing for claim in group.claims))
-        return layout
+        packing = work.packing.copy()
+        packing.fill(total(pending for group in failing for pending in group.pending_bundles))
+        return packing

@@ -3,20 +3,22 @@
 import asyncio
 
 from autoscalerd.config.settings import Settings
-from autoscalerd.fleet.cloud import Cloud
 from autoscalerd.fleet.fleet import Services
 from autoscalerd.fleet.listing import Lister
-from autoscalerd.fleet.tasks import Tasks
+from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.fleet.teardown import named_workers, terminate_all
 from autoscalerd.model import tags as tag
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import EventKind
 from autoscalerd.providers import Instance
+from autoscalerd.runtime.tasks import Tasks
 
 
 class HeadLoss:
-    def __init__(self, cloud: Cloud, lister: Lister, tasks: Tasks, services: Services) -> None:
-        self._cloud = cloud
+    def __init__(
+        self, provider: ProviderClient, lister: Lister, tasks: Tasks, services: Services
+    ) -> None:
+        self._provider = provider
         self._lister = lister
         self._tasks = tasks
         self._services = services
@@ -42,10 +44,10 @@ class HeadLoss:
             instance
             for instance in named_workers(listing.instances.values(), settings.cluster_name)
             if ((owner := tag.Owner.read(instance.tags)) and owner.cluster_id in cluster_ids)
-            or (self._cloud.capabilities.exclusive and cluster_ids)
+            or (self._provider.capabilities.exclusive and cluster_ids)
         ]
         # We have launched nothing since, so a later launch is by a daemon that reaches the head.
-        ours_end_at = self._gone_since + self._cloud.capabilities.call_timeout_s
+        ours_end_at = self._gone_since + self._provider.capabilities.call_timeout_s
         if any((w.launched_at or 0.0) > self._services.clock.to_wall(ours_end_at) for w in workers):
             return
         if workers and (self._release is None or self._release.done()):
@@ -53,7 +55,7 @@ class HeadLoss:
             self._release = self._tasks.spawn("release workers", self._terminate(workers, reason))
 
     async def _terminate(self, workers: list[Instance], reason: Reason) -> None:
-        failures = await terminate_all(self._cloud, [w.id for w in workers], self._services.rng)
+        failures = await terminate_all(self._provider, [w.id for w in workers], self._services.rng)
         self._released_at = self._services.clock.now()
         for worker in workers:
             if worker.id not in failures:

@@ -10,22 +10,22 @@ from statistics import median_low
 import structlog
 
 from autoscalerd.config.settings import Settings
-from autoscalerd.fleet.catalog import CatalogKeeper, MakeSetup
-from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.fleet.active_config import ConfigPreparer, MakeSetup
 from autoscalerd.fleet.fleet import Services
-from autoscalerd.fleet.heads import HeadRecord
-from autoscalerd.fleet.journal import JournalError, JournalInUse
 from autoscalerd.fleet.listing import Lister
-from autoscalerd.fleet.tasks import Tasks
+from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.gcs.protocol import Gcs, GcsError, GcsUnreachable, HeadReplaced
 from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import Event, EventKind, Health, Mode, Status
 from autoscalerd.providers import Driver
 from autoscalerd.reconciler.head_loss import HeadLoss
-from autoscalerd.reconciler.planning import RunPlanner
+from autoscalerd.reconciler.plan_cache import RunPlanner
 from autoscalerd.reconciler.session import Session, Wiring
-from autoscalerd.reconciler.status import StatusWriter
+from autoscalerd.reconciler.status.summary import StatusWriter
+from autoscalerd.runtime.heads import HeadRecord
+from autoscalerd.runtime.journal import JournalError, JournalInUse
+from autoscalerd.runtime.tasks import Tasks
 from autoscalerd.setup.protocol import Head
 
 log = structlog.get_logger()
@@ -69,14 +69,18 @@ class Reconciler:
         self._clock = services.clock
         self._tasks = Tasks()
         driver = surroundings.make_driver(settings)
-        self._cloud = Cloud(driver, self._clock, services.rng, services.meter, self._tasks)
-        self._cloud.may_write = lambda: self.may_act
-        self._lister = Lister(self._cloud, self._clock, services.rng)
-        self._catalogs = CatalogKeeper(settings, self._cloud, self._clock, surroundings.make_setup)
-        self._lister.on_listing = self._catalogs.listed
+        self._provider = ProviderClient(
+            driver, self._clock, services.rng, services.meter, self._tasks
+        )
+        self._provider.may_write = lambda: self.may_act
+        self._lister = Lister(self._provider, self._clock, services.rng)
+        self._configs = ConfigPreparer(
+            settings, self._provider, self._clock, surroundings.make_setup
+        )
+        self._lister.on_listing = self._configs.listed
         self._lister.interval_s = settings.autoscalerd.list_interval_s
         self._heads = HeadRecord(surroundings.gcs_address, services.journal)
-        self._head_loss = HeadLoss(self._cloud, self._lister, self._tasks, services)
+        self._head_loss = HeadLoss(self._provider, self._lister, self._tasks, services)
         self._status = StatusWriter(surroundings.gcs_address, self._clock)
         self._fixed_mode = Mode.READ_ONLY if driver.capabilities.read_only else None
         self._fixed_mode = Mode.DRY_RUN if surroundings.dry_run else self._fixed_mode
@@ -91,11 +95,11 @@ class Reconciler:
         self._last_view_at: float | None = None
 
     def reconfigure(self, settings: Settings) -> None:
-        before = self._catalogs.wanted
+        before = self._configs.wanted
         if (settings.provider, settings.auth) != (before.provider, before.auth):
-            self._cloud.replace_driver(self._outside.make_driver(settings))
+            self._provider.replace_driver(self._outside.make_driver(settings))
         self._lister.interval_s = settings.autoscalerd.list_interval_s
-        self._catalogs.reload(settings)
+        self._configs.reload(settings)
         self._rejected_config = None
         loaded = Reason(Code.CONFIG_LOADED, "the config was reloaded")
         self._services.history.record(EventKind.NOTICE, loaded)
@@ -108,7 +112,7 @@ class Reconciler:
         try:
             async with asyncio.TaskGroup() as parts:
                 parts.create_task(self._lister.run(), name="list instances")
-                parts.create_task(self._catalogs.run(), name="prepare configs")
+                parts.create_task(self._configs.run(), name="prepare configs")
                 while True:
                     await self._turn()
         finally:
@@ -122,13 +126,13 @@ class Reconciler:
         return self._session is not None and self._session.may_act()
 
     @property
-    def is_at_ease(self) -> bool:
+    def is_waiting(self) -> bool:
         """Whether only Ray or a long timer can give it something to do."""
-        return self._session is not None and self._session.is_at_ease
+        return self._session is not None and self._session.is_waiting
 
     def health(self) -> Health:
         session, problems = self._session, self._problems()
-        mode = session.authority.mode if session else Mode.STARTING
+        mode = session.election.mode if session else Mode.STARTING
         if mode in _READY_MODES and not (session and session.outcome):
             mode = Mode.STARTING
         live = self.is_live()
@@ -138,7 +142,7 @@ class Reconciler:
         return Health(live, ready, mode, self._last_round_at, self._last_view_at, problems)
 
     def status(self) -> Status:
-        return self._status.write(self.health(), self._catalogs.wanted, self._session)
+        return self._status.write(self.health(), self._configs.wanted, self._session)
 
     def events(self, after: int | None, limit: int) -> Sequence[Event]:
         return self._services.history.read(after, limit)
@@ -151,7 +155,7 @@ class Reconciler:
         self._turned_at, self._last_round_at = self._clock.now(), self._clock.wall()
         took_s = self._turned_at - started
         self._services.meter.round_finished(took_s)
-        interval_s = self._catalogs.wanted.autoscalerd.poll_interval_s
+        interval_s = self._configs.wanted.autoscalerd.poll_interval_s
         # One slow answer is a hiccup, and no reason to look away for long.
         gcs_share_s = _REST_PER_GCS_SECOND * median_low(self._read_times)
         self._pause_s = max(interval_s - took_s, gcs_share_s) if answered else _RETRY_S
@@ -184,13 +188,13 @@ class Reconciler:
         self._head_loss.head_answered()
         self._see_head(reading.state)
         self._heads.sync()
-        if session.authority.mode is not Mode.STARTING and self._fixed_mode is None:
-            self._heads.set_in_charge(session.authority.mode is Mode.ACTIVE)
+        if session.election.mode is not Mode.STARTING and self._fixed_mode is None:
+            self._heads.set_in_charge(session.election.mode is Mode.ACTIVE)
         session.replaced_ids = self._heads.replaced
-        catalog, listing = self._catalogs.current, self._lister.latest
-        if catalog and listing:
+        config, listing = self._configs.current, self._lister.latest
+        if config and listing:
             longest_gap_s = max(_USUAL_LONGEST_GAP_S, 2 * self._pause_s)
-            await session.round(reading.state, catalog, listing, longest_gap_s)
+            await session.round(reading.state, config, listing, longest_gap_s)
 
     async def _begin_session(self) -> Session:
         head = await self._outside.gcs.connect()
@@ -199,12 +203,12 @@ class Reconciler:
             replaced = Reason(Code.HEAD_REPLACED, "another Ray cluster now has the head's address")
             self._services.history.record(EventKind.NOTICE, replaced)
         self._heads.saw(head.cluster_id)
-        self._catalogs.reload(self._catalogs.wanted)  # this head may have another auth token
+        self._configs.reload(self._configs.wanted)  # this head may have another auth token
         log.info("connected", address=self._outside.gcs_address, ray_version=head.ray_version)
         outside = self._outside
         wiring = Wiring(
             outside.gcs,
-            self._cloud,
+            self._provider,
             self._lister,
             self._tasks,
             self._services,
@@ -222,13 +226,13 @@ class Reconciler:
     def _see_head(self, state: ClusterState) -> None:
         self.live_nodes = [node for node in state.nodes if node.status is not RayStatus.DEAD]
         host, _, port = self._outside.gcs_address.rpartition(":")
-        known = self._catalogs.head.ip if self._catalogs.head else host.strip("[]")
+        known = self._configs.head.ip if self._configs.head else host.strip("[]")
         ip = next((node.ip for node in self.live_nodes if node.is_head and node.ip), known)
-        self._catalogs.set_head(Head(ip, int(port)))
+        self._configs.set_head(Head(ip, int(port)))
 
     @property
     def head_ip(self) -> str:
-        return self._catalogs.head.ip if self._catalogs.head else ""
+        return self._configs.head.ip if self._configs.head else ""
 
     def _gcs_failed(self, error: GcsError) -> None:
         self._services.meter.gcs_failed()
@@ -237,16 +241,16 @@ class Reconciler:
             self._head_loss.head_answered()
             return
         # A standby that cannot reach the head may be the only one that cannot.
-        mode = self._session.authority.mode if self._session else Mode.STARTING
+        mode = self._session.election.mode if self._session else Mode.STARTING
         was_in_charge = mode is Mode.ACTIVE or (
             mode is Mode.STARTING and self._heads.was_in_charge()
         )
         if was_in_charge and self._fixed_mode is None:
             self._heads.sync()
-            self._head_loss.head_silent(self._catalogs.wanted, self._heads.known)
+            self._head_loss.head_silent(self._configs.wanted, self._heads.known)
 
     def _problems(self) -> list[Reason]:
-        problems = [self._round_failure, self._rejected_config or self._catalogs.problem]
+        problems = [self._round_failure, self._rejected_config or self._configs.problem]
         if failure := self._lister.failure:
             problems.append(Reason(Code.CLOUD_UNREADABLE, f"cannot list instances: {failure}"))
         elif self._lister.latest and not self._lister.is_fresh:
@@ -266,11 +270,11 @@ class Reconciler:
         self._announced = set(current)
 
     async def _shut_down(self) -> None:
-        self._cloud.may_write = lambda: False
+        self._provider.may_write = lambda: False
         await self._tasks.close()
         if self._session:
             with suppress(GcsError, TimeoutError):
                 async with asyncio.timeout(_SIGN_OFF_S):
                     await self._session.sign_off()
         self._services.history.flush()
-        await self._cloud.driver.close()
+        await self._provider.driver.close()

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from autoscalerd.fleet.fleet import Fleet
 from autoscalerd.fleet.lifecycle import UNCOUNTED, Worker
-from autoscalerd.fleet.matching import RayIndex
+from autoscalerd.fleet.ray_index import RayIndex
 from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
 from autoscalerd.model.policy import NodeType, Policy
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
 from autoscalerd.model.status import ON_THE_WAY, Stage
 from autoscalerd.reconciler.damping import Damper
-from autoscalerd.reconciler.displacement import with_displaced_work
 from autoscalerd.reconciler.idleness import Idleness
 from autoscalerd.reconciler.load_lag import LoadLag
+from autoscalerd.reconciler.preemption import with_displaced_work
 from autoscalerd.reconciler.waiting import Waits
 
 _UNKNOWN_TYPE = NodeType("", {})
@@ -49,12 +49,12 @@ class Observer:
         now: float,
         longest_gap_s: float,
     ) -> View:
-        tuning = fleet.roster.catalog.settings.autoscalerd
-        joining = fleet.roster.count(Stage.BOOTING, Stage.SETTING_UP, Stage.JOINING) > 0
+        tuning = fleet.store.config.settings.autoscalerd
+        joining = fleet.store.count(Stage.BOOTING, Stage.SETTING_UP, Stage.JOINING) > 0
         self.load_lag.observe(ray.live, now, tuning.load_lag_s, joining)
         self.idleness.observe(ray.live, now, longest_gap_s)
         self.waits.observe(state.demand, now)
-        workers = fleet.roster.workers.values()
+        workers = fleet.store.workers.values()
         ours = {worker.ray.node_id: worker.id for worker in workers if worker.ray}
         unmanaged = [node for node in ray.live if node.node_id not in ours]
         nodes = (*self._others(unmanaged), *self._workers(fleet, policy, now))
@@ -64,7 +64,7 @@ class Observer:
         counts = self.waits.counts if tuning.damp_short_tasks else {}
         snapshot = Snapshot(
             nodes=nodes,
-            demand=with_displaced_work(state.demand, fleet.roster, policy, now),
+            demand=with_displaced_work(state.demand, fleet.store, policy, now),
             backoffs=fleet.backoffs(),
             paused_gangs=self.waits.paused_gangs(now),
             damped=self._damper.limits(counts, ray.live, policy, now, fleet.boot_s),
@@ -94,10 +94,10 @@ class Observer:
 
     def _workers(self, fleet: Fleet, policy: Policy, now: float) -> Iterator[Node]:
         types = {node_type.name: node_type for node_type in policy.node_types}
-        replace_outdated = fleet.roster.catalog.settings.autoscalerd.replace_outdated
-        for worker in fleet.roster.workers.values():
+        replace_outdated = fleet.store.config.settings.autoscalerd.replace_outdated
+        for worker in fleet.store.workers.values():
             if worker.stage is Stage.RUNNING and worker.ray:
-                outdated = replace_outdated and fleet.roster.is_outdated(worker)
+                outdated = replace_outdated and fleet.store.is_outdated(worker)
                 yield self._live(worker, worker.ray, outdated, now)
             elif worker.stage not in UNCOUNTED and not worker.forced:
                 kind = types.get(worker.node_type, _UNKNOWN_TYPE)
@@ -110,7 +110,7 @@ class Observer:
                     kind.labels,
                     replica=worker.instance.replica,
                 )
-        for host in fleet.wanted():
+        for host in fleet.requested():
             kind = types.get(host.node_type, _UNKNOWN_TYPE)
             resources = kind.resources
             yield Node(host.id, host.node_type, Phase.REQUESTED, resources, resources, kind.labels)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from autoscalerd.fleet.clock import Clock
 from autoscalerd.fleet.fleet import Fleet
 from autoscalerd.gcs.protocol import Gcs
 from autoscalerd.model.cluster import BootingNode, Report, RequestedNodes
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.status import Stage
+from autoscalerd.runtime.clock import Clock
 
 _REPEAT_S = 5.0
 
@@ -32,7 +32,7 @@ class Reporter:
             self._announced = True
         report = _describe(fleet, policy)
         # Ray fails work on what we say cannot run, so say it only with every type known.
-        if not fleet.roster.catalog.undescribed:
+        if not fleet.store.config.undescribed:
             infeasible = plan.infeasible
             report = replace(
                 report,
@@ -54,9 +54,9 @@ class Reporter:
 def _describe(fleet: Fleet, policy: Policy) -> Report:
     instance_types = {t.name: t.instance_type for t in policy.node_types}
     requested: dict[str, list[float]] = {}
-    for host in fleet.wanted():
+    for host in fleet.requested():
         requested.setdefault(host.node_type, []).append(host.since)
-    booting = fleet.roster.at(Stage.RESTARTING, Stage.BOOTING, Stage.SETTING_UP, Stage.JOINING)
+    booting = fleet.store.at(Stage.RESTARTING, Stage.BOOTING, Stage.SETTING_UP, Stage.JOINING)
     return Report(
         requested=tuple(
             RequestedNodes(name, instance_types.get(name, ""), len(times), min(times))
@@ -72,5 +72,5 @@ def _describe(fleet: Fleet, policy: Policy) -> Report:
             )
             for worker in booting
         ),
-        failed=fleet.roster.recent_failures(),
+        failed=fleet.store.recent_failures(),
     )

@@ -4,23 +4,23 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from autoscalerd.fleet.catalog import Catalog
-from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.fleet.active_config import ActiveConfig
 from autoscalerd.fleet.fleet import Fleet, Services
 from autoscalerd.fleet.listing import Lister, Listing
-from autoscalerd.fleet.matching import RayIndex
-from autoscalerd.fleet.tasks import Tasks
+from autoscalerd.fleet.provider_client import ProviderClient
+from autoscalerd.fleet.ray_index import RayIndex
 from autoscalerd.gcs.protocol import Gcs
+from autoscalerd.leader_election.election import Election
 from autoscalerd.model.cluster import ClusterState, HeadIdentity, Report
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import EventKind, Mode
-from autoscalerd.reconciler.authority import Authority
+from autoscalerd.reconciler.drain import Drainer
+from autoscalerd.reconciler.dry_run import DryRun
 from autoscalerd.reconciler.observer import Observer, View
-from autoscalerd.reconciler.planning import Planning, RunPlanner
-from autoscalerd.reconciler.removals import Remover
+from autoscalerd.reconciler.plan_cache import PlanCache, RunPlanner
 from autoscalerd.reconciler.reporting import Reporter
-from autoscalerd.reconciler.shadow import Shadow
+from autoscalerd.runtime.tasks import Tasks
 
 _LONGEST_REST_S = 1.0  # between full rounds, when nothing changes but the time
 _CATCHING_UP = Reason(
@@ -31,7 +31,7 @@ _CATCHING_UP = Reason(
 @dataclass(frozen=True, slots=True)
 class Wiring:
     gcs: Gcs
-    cloud: Cloud
+    provider: ProviderClient
     lister: Lister
     tasks: Tasks
     services: Services
@@ -48,7 +48,7 @@ class Outcome:
     plan: Plan
     fleet: Fleet
     observer: Observer
-    remover: Remover
+    drainer: Drainer
 
 
 class Session:
@@ -62,30 +62,30 @@ class Session:
         self.head = head
         self.replaced_ids = replaced_ids
         self.outcome: Outcome | None = None
-        self.authority = Authority(
+        self.election = Election(
             wiring.gcs, wiring.services, wiring.fixed_mode, follows_a_cluster=bool(replaced_ids)
         )
         self._wiring = wiring
         self._clock = wiring.services.clock
         self._observer = Observer()
-        self._planning = Planning(wiring.run_planner, wiring.services)
-        self._shadow = Shadow(wiring.services.history)
+        self._plan_cache = PlanCache(wiring.run_planner, wiring.services)
+        self._dry_run = DryRun(wiring.services.history)
         self._reporter = self._new_reporter()
         self._fleet: Fleet | None = None
-        self._remover: Remover | None = None
+        self._drainer: Drainer | None = None
         self._term = 0  # in which the fleet was made; 0 if it only watches
         self._listing: Listing | None = None
         self._last_inputs: object = None
         self._rested_until = 0.0
         self._watch: asyncio.Task[None] = wiring.tasks.spawn(
-            "lease", self.authority.run(loop_is_live)
+            "lease", self.election.run(loop_is_live)
         )
 
     def may_act(self) -> bool:
-        return self.authority.may_act and self._term == self.authority.term
+        return self.election.may_act and self._term == self.election.term
 
     @property
-    def is_at_ease(self) -> bool:
+    def is_waiting(self) -> bool:
         return (
             self.outcome is not None
             and not (self.outcome.plan.launches or self.outcome.plan.removals)
@@ -95,43 +95,43 @@ class Session:
         )
 
     async def round(
-        self, state: ClusterState, catalog: Catalog, listing: Listing, longest_gap_s: float
+        self, state: ClusterState, config: ActiveConfig, listing: Listing, longest_gap_s: float
     ) -> None:
         """Raises GcsError and JournalError."""
-        if self._is_at_rest(state, catalog, listing):
+        if self._is_at_rest(state, config, listing):
             return
         ray = RayIndex(state)
-        fleet, remover = self._observe(ray, catalog, listing)
-        if self.authority.catch_up_to is not None and listing.covers >= self.authority.catch_up_to:
-            self.authority.catch_up_to = None
-        acting = self.may_act() and self.authority.catch_up_to is None
+        fleet, drainer = self._observe(ray, config, listing)
+        if self.election.catch_up_to is not None and listing.covers >= self.election.catch_up_to:
+            self.election.catch_up_to = None
+        acting = self.may_act() and self.election.catch_up_to is None
         may_remove = acting and self._wiring.lister.is_fresh
         if self.may_act():
-            remover.warn_doomed()
+            drainer.drain_interrupted()
             fleet.advance(may_remove=may_remove)
 
-        policy, now = catalog.policy(self._clock.wall()), self._clock.now()
+        policy, now = config.policy(self._clock.wall()), self._clock.now()
         view = self._observer.look(state, ray, fleet, policy, now, longest_gap_s)
-        revision = fleet.roster.revision
+        revision = fleet.store.revision
         released = self._observer.waits.released_nodes(now)
-        plan = await self._planning.plan(view.snapshot, policy, released)
+        plan = await self._plan_cache.plan(view.snapshot, policy, released)
         self._learn(view, plan, fleet)
-        self.outcome = Outcome(view, plan, fleet, self._observer, remover)
+        self.outcome = Outcome(view, plan, fleet, self._observer, drainer)
 
         if acting and self.may_act():
             if may_remove:
-                remover.carry_out(view, plan)
+                drainer.carry_out(view, plan)
             else:
-                remover.withdraw_excess(plan)
+                drainer.withdraw_excess(plan)
             fleet.launch(() if self._wiring.services.journal.failure else plan.launches)
         self._wiring.lister.set_changing(fleet.is_changing)
-        self._last_inputs = self._inputs(state, catalog, listing, revision)
+        self._last_inputs = self._inputs(state, config, listing, revision)
         self._rested_until = now + _LONGEST_REST_S
         await self._tell(view, plan, fleet)
 
     def problems(self) -> list[Reason | None]:
-        problems = [self.authority.obstacle]
-        if self.authority.mode is Mode.ACTIVE and self.authority.catch_up_to is not None:
+        problems = [self.election.obstacle]
+        if self.election.mode is Mode.ACTIVE and self.election.catch_up_to is not None:
             problems.append(_CATCHING_UP)
         if self._fleet:
             problems.append(self._fleet.cleanup_alert)
@@ -151,66 +151,68 @@ class Session:
 
     async def sign_off(self) -> None:
         """Reports never expire, and a standby need not wait for our lease to."""
-        if self.authority.may_report:
+        if self.election.may_report:
             await self._wiring.gcs.report(Report())
-        await self.authority.resign(
+        await self.election.resign(
             quiet=self.may_act() and self._fleet is not None and self._fleet.is_quiet
         )
 
     def _inputs(
-        self, state: ClusterState, catalog: Catalog, listing: Listing, revision: int
+        self, state: ClusterState, config: ActiveConfig, listing: Listing, revision: int
     ) -> object:
-        authority = self.authority
-        return id(catalog), listing.finished_at, revision, authority.mode, self.may_act(), state
+        election = self.election
+        return id(config), listing.finished_at, revision, election.mode, self.may_act(), state
 
-    def _is_at_rest(self, state: ClusterState, catalog: Catalog, listing: Listing) -> bool:
+    def _is_at_rest(self, state: ClusterState, config: ActiveConfig, listing: Listing) -> bool:
         return (
             self._fleet is not None
             and self._clock.now() < self._rested_until
             and self._observer.load_lag.is_settled
             and self._last_inputs
-            == self._inputs(state, catalog, listing, self._fleet.roster.revision)
+            == self._inputs(state, config, listing, self._fleet.store.revision)
         )
 
-    def _observe(self, ray: RayIndex, catalog: Catalog, listing: Listing) -> tuple[Fleet, Remover]:
-        term = self.authority.term if self.authority.mode is Mode.ACTIVE else 0
+    def _observe(
+        self, ray: RayIndex, config: ActiveConfig, listing: Listing
+    ) -> tuple[Fleet, Drainer]:
+        term = self.election.term if self.election.mode is Mode.ACTIVE else 0
         # While someone else acts, what we knew of the workers is soon wrong: start from each list.
         outdated = term != self._term or (not term and listing is not self._listing)
         self._listing = listing
-        if self._fleet and self._remover and not outdated:
-            self._fleet.configure(catalog)
+        if self._fleet and self._drainer and not outdated:
+            self._fleet.configure(config)
             self._fleet.observe(ray, listing, self.head.cluster_id, self.replaced_ids)
-            return self._fleet, self._remover
+            return self._fleet, self._drainer
         if self._fleet:
             self._fleet.stand_down()
         wiring = self._wiring
-        fleet = Fleet(catalog, wiring.cloud, wiring.tasks, wiring.services)
+        fleet = Fleet(config, wiring.provider, wiring.tasks, wiring.services)
         fleet.observe(ray, listing, self.head.cluster_id, self.replaced_ids)
         if term:
             fleet.take_charge()
             self._reporter = self._new_reporter()
         idleness = self._observer.idleness
-        remover = Remover(wiring.gcs, fleet, idleness, wiring.tasks, self._clock, self.may_act)
-        self._fleet, self._remover, self._term = fleet, remover, term
-        return fleet, remover
+        drainer = Drainer(wiring.gcs, fleet, idleness, wiring.tasks, self._clock, self.may_act)
+        self._fleet, self._drainer, self._term = fleet, drainer, term
+        return fleet, drainer
 
     def _learn(self, view: View, plan: Plan, fleet: Fleet) -> None:
         waits, now = self._observer.waits, self._clock.now()
         waits.notice_stuck(view.snapshot, plan, now)
         waits.notice_failed_boots(view.snapshot, plan, fleet.failed_boots())
-        deadline_s = fleet.roster.catalog.settings.autoscalerd.group_deadline_s
+        deadline_s = fleet.store.config.settings.autoscalerd.group_deadline_s
         demand, wall = view.snapshot.demand, self._clock.wall()
         for reason in waits.notice_troubled_gangs(demand, plan, now, wall, deadline_s):
             self._wiring.services.history.record(EventKind.NOTICE, reason)
 
     async def _tell(self, view: View, plan: Plan, fleet: Fleet) -> None:
-        if self.authority.mode is Mode.DRY_RUN:
-            workers = fleet.roster.workers.values()
+        if self.election.mode is Mode.DRY_RUN:
+            workers = fleet.store.workers.values()
             known = {w.ray.node_id: (w.node_type, w.id) for w in workers if w.ray}
-            self._shadow.compare(view, plan, known)
+            self._dry_run.compare(view, plan, known)
         elif self.may_act():
             await self._reporter.publish(fleet, view.policy, plan)
-        elif self.authority.mode is Mode.READ_ONLY and self.authority.may_report:
+        elif self.election.mode is Mode.READ_ONLY and self.election.may_report:
             await self._reporter.send(Report())
 
     def _new_reporter(self) -> Reporter:

@@ -5,7 +5,7 @@ import selectors
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from autoscalerd.fleet.clock import Clock
+from autoscalerd.runtime.clock import Clock
 
 T = TypeVar("T")
 

@@ -7,14 +7,14 @@ from random import Random
 
 from autoscalerd.config.settings import Settings
 from autoscalerd.fleet.fleet import Services
-from autoscalerd.fleet.history import History
-from autoscalerd.fleet.journal import Journal
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.snapshot import Snapshot
 from autoscalerd.planner import plan
 from autoscalerd.reconciler.loop import Reconciler, Surroundings
+from autoscalerd.runtime.history import History
+from autoscalerd.runtime.journal import Journal
 from autoscalerd.setup.protocol import Head, WorkerSetup
 from autoscalerd.simulation.cloud import SimulatedCloud
 from autoscalerd.simulation.driver import Api, SimulatedDriver, SimulatedSetup, Wire
@@ -53,7 +53,7 @@ class World:
     async def pause(self, reconciler: Reconciler, seconds: float) -> None:
         """Between two rounds of a daemon that asks for `seconds`."""
         await asyncio.sleep(max(seconds, self.step_s()))
-        if self.doze_s and reconciler.is_at_ease:
+        if self.doze_s and reconciler.is_waiting:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.doze_s):
                     await self.head.changed.wait()

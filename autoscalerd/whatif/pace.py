@@ -43,7 +43,7 @@ class Pace:
         self._spent_until += min(self._round_allowance_s(), _LONGEST_REST_S)
         delay_s = min(self._spent_until - started, _LONGEST_REST_S)
         self.longest_delay_s = max(self.longest_delay_s, delay_s)
-        seen, due = self._news(), self._next_timeout(started) if reconciler.is_at_ease else started
+        seen, due = self._news(), self._next_timeout(started) if reconciler.is_waiting else started
         await self._sleep_past(started + max(seconds, delay_s))
         while (now := self._clock.now()) < due and self._news() == seen:
             if watch_load and self._head.changed.is_set():

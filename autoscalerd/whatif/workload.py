@@ -8,11 +8,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
+from autoscalerd.config.errors import find_mistakes
 from autoscalerd.config.headroom import LabelSelector
 from autoscalerd.config.keys import dotted
-from autoscalerd.config.mistakes import find_mistakes
-from autoscalerd.config.reading import read_layer
 from autoscalerd.config.values import Integer, Name, Number, PositiveCount, PositiveNumber, Section
+from autoscalerd.config.yaml_file import read_layer
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.problems import ConfigError, Problem
 from autoscalerd.model.resources import to_amounts

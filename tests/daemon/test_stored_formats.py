@@ -8,7 +8,7 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
-from autoscalerd.fleet.journal import Journal
+from autoscalerd.runtime.journal import Journal
 from tests.support.daemon import Daemon, run_cli
 from tests.support.scenes import aliyun_file
 

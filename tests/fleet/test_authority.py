@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from autoscalerd.fleet.journal import Journal
 from autoscalerd.model.policy import NodeType
+from autoscalerd.runtime.journal import Journal
 from autoscalerd.simulation.driver import Fate
 from tests.support.worlds import CheckedWorld, kind, shape, virtual
 

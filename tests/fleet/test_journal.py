@@ -3,9 +3,9 @@ from contextlib import closing
 
 import pytest
 
-from autoscalerd.fleet.journal import Intent, Journal, JournalError, JournalInUse, JournalTooNew
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import Event, EventKind
+from autoscalerd.runtime.journal import Intent, Journal, JournalError, JournalInUse, JournalTooNew
 
 REASON = Reason(Code.DEMAND, "work waits")
 EVENT = Event(1.0, EventKind.LAUNCH, REASON, "cpu")
@@ -106,8 +106,8 @@ def test_only_one_daemon_at_a_time_has_the_file(path):
 
 
 def test_old_rows_go_but_never_a_launch_in_flight(path, monkeypatch):
-    monkeypatch.setattr("autoscalerd.fleet.journal.KEPT_EVENTS", 5)
-    monkeypatch.setattr("autoscalerd.fleet.journal.KEPT_LAUNCHES", 2)
+    monkeypatch.setattr("autoscalerd.runtime.journal.KEPT_EVENTS", 5)
+    monkeypatch.setattr("autoscalerd.runtime.journal.KEPT_LAUNCHES", 2)
     with closing(Journal(path)) as journal:
         for token in "abc":
             journal.write_intents([intent(token)])

@@ -4,11 +4,11 @@ from functools import partial
 
 import pytest
 
-from autoscalerd.fleet.cloud import Cloud
+from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.fleet.tagging import WINDOW_S, TagBatcher
-from autoscalerd.fleet.tasks import Tasks
 from autoscalerd.model.policy import NodeType
 from autoscalerd.providers import Gone, OutcomeUnknown, Throttled
+from autoscalerd.runtime.tasks import Tasks
 from autoscalerd.simulation.driver import SimulatedDriver, Wire
 from autoscalerd.telemetry.meter import Meter
 from tests.support.worlds import CheckedWorld, kind, shape, virtual
@@ -21,7 +21,7 @@ class Rig:
         self.world, self.calls, self.results = world, [], []
         wire = Wire(on_write=lambda operation, ids, request: self.calls.append(len(ids)))
         driver = SimulatedDriver(world.settings, world.cloud, world.api, wire)
-        cloud = Cloud(driver, world.clock, world.rng, Meter(), Tasks())
+        cloud = ProviderClient(driver, world.clock, world.rng, Meter(), Tasks())
         cloud.may_write = lambda: True
         self.batcher = TagBatcher(cloud, world.clock)
         self.machines = [world.cloud.create(NodeType("cpu", {}), {}) for _ in range(count)]

@@ -11,7 +11,7 @@ from autoscalerd.model.resources import UNIT, to_amounts
 from autoscalerd.model.selectors import parse_selector
 from autoscalerd.model.snapshot import Backoff, Node, Phase, Snapshot
 from autoscalerd.planner import plan
-from autoscalerd.planner.placements import TOO_TIGHT
+from autoscalerd.planner.explain.placements import TOO_TIGHT
 
 NOW = 1000.0
 SOLD_OUT = Backoff(NOW + 30, Reason(Code.NO_CAPACITY, "InsufficientInstanceCapacity"))

@@ -11,7 +11,7 @@ from scipy.optimize import LinearConstraint, milp
 
 from autoscalerd.model.demand import Demand, Topology
 from autoscalerd.model.snapshot import Phase
-from autoscalerd.planner.placements import TOO_TIGHT
+from autoscalerd.planner.explain.placements import TOO_TIGHT
 from tests.planner.problems import (
     SOLD_OUT,
     carried_out,

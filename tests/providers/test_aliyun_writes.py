@@ -11,8 +11,6 @@ import pytest
 
 from autoscalerd.config.loader import settings_from_document
 from autoscalerd.fleet.fleet import Services
-from autoscalerd.fleet.history import History
-from autoscalerd.fleet.journal import Journal
 from autoscalerd.model import tags as tag
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import to_amounts
@@ -21,6 +19,8 @@ from autoscalerd.providers import DriverContext
 from autoscalerd.providers.aliyun.driver import AliyunDriver
 from autoscalerd.providers.http import HttpClient, Response
 from autoscalerd.reconciler.loop import Reconciler, Surroundings
+from autoscalerd.runtime.history import History
+from autoscalerd.runtime.journal import Journal
 from autoscalerd.setup.factory import NoSetup, create_setup
 from autoscalerd.simulation.gcs import SimulatedGcs
 from autoscalerd.simulation.head import HEAD_IP, SimulatedHead

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from autoscalerd.fleet.journal import Journal
 from autoscalerd.model import tags as tag
 from autoscalerd.model.policy import NodeType, TypeFacts
 from autoscalerd.providers import OutcomeUnknown
+from autoscalerd.runtime.journal import Journal
 from autoscalerd.simulation.driver import Fate
 from tests.support.worlds import CheckedWorld, kind, shape, virtual
 

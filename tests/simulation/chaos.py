@@ -8,12 +8,12 @@ import sys
 from dataclasses import replace
 from random import Random
 
-from autoscalerd.fleet.journal import Journal
 from autoscalerd.model import tags as tag
 from autoscalerd.model.demand import Request
 from autoscalerd.model.policy import NodeType, TypeFacts
 from autoscalerd.model.reasons import Code
 from autoscalerd.providers import OutcomeUnknown, Throttled
+from autoscalerd.runtime.journal import Journal
 from autoscalerd.simulation.driver import Api, Fate
 from tests.support.rules import is_known_to
 from tests.support.worlds import CheckedWorld, kind, settings_for, shape, virtual

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from autoscalerd.fleet.journal import Journal
 from autoscalerd.model.policy import TypeFacts
+from autoscalerd.runtime.journal import Journal
 from autoscalerd.simulation.world import World
 from tests.support.worlds import kind, settings_for, shape, virtual
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from autoscalerd.fleet.adoption import Adopter
-from autoscalerd.fleet.cleanup import Cleanup
-from autoscalerd.fleet.journal import Journal
+from autoscalerd.fleet.garbage_collection import GarbageCollector
+from autoscalerd.leader_election.election import Election
+from autoscalerd.leader_election.lease import Lease
 from autoscalerd.model.status import Stage
-from autoscalerd.reconciler.authority import Authority
+from autoscalerd.reconciler.drain import Drainer
 from autoscalerd.reconciler.head_loss import HeadLoss
-from autoscalerd.reconciler.lease import Lease
-from autoscalerd.reconciler.removals import Remover
+from autoscalerd.runtime.journal import Journal
 from tests.simulation.chaos import run_seed
 
 SEEDS = 150
@@ -43,12 +43,12 @@ def test_a_seed_gives_the_same_calls_at_the_same_times_in_any_process():
 def remove_nodes_without_a_drain(patch):
     def release(remover, removals):
         for removal in removals:
-            worker = remover._roster.workers[removal.node_id]
-            remover._roster.move(worker, Stage.DRAINING, removal.reason)
-            remover._roster.move(worker, Stage.RELEASING)
+            worker = remover._store.workers[removal.node_id]
+            remover._store.move(worker, Stage.DRAINING, removal.reason)
+            remover._store.move(worker, Stage.RELEASING)
             worker.forced = True
 
-    patch(Remover, "_begin_drain", release)
+    patch(Drainer, "_begin_drain", release)
 
 
 def take_a_silent_head_for_an_empty_cluster(patch):
@@ -62,7 +62,7 @@ def take_a_silent_head_for_an_empty_cluster(patch):
 
 
 def launch_straight_after_a_takeover(patch):
-    patch(Authority, "catch_up_to", property(lambda _: None, lambda *_: None), raising=False)
+    patch(Election, "catch_up_to", property(lambda _: None, lambda *_: None), raising=False)
 
 
 def trust_the_cluster_name(patch):
@@ -79,7 +79,7 @@ def launch_without_a_record(patch):
 
 
 def leave_orphans(patch):
-    patch(Cleanup, "release_lost", lambda _: None)
+    patch(GarbageCollector, "release_lost", lambda _: None)
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ from tests.simulation.churn import churn
 
 def test_memory_and_the_journal_stop_growing(tmp_path, monkeypatch):
     # With these limits a few hours reach the steady state that otherwise takes days.
-    monkeypatch.setattr("autoscalerd.fleet.journal.KEPT_EVENTS", 300)
-    monkeypatch.setattr("autoscalerd.fleet.journal.KEPT_LAUNCHES", 30)
+    monkeypatch.setattr("autoscalerd.runtime.journal.KEPT_EVENTS", 300)
+    monkeypatch.setattr("autoscalerd.runtime.journal.KEPT_LAUNCHES", 30)
     monkeypatch.setattr("autoscalerd.simulation.head._DEAD_NODES_KEPT", 50)
     warm, _, last = churn(tmp_path, periods=3, period_s=4 * 3600)
     launched = last.launched - warm.launched

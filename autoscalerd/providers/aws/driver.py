@@ -11,12 +11,12 @@ from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model import tags as tag
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings
-from autoscalerd.providers.aws.blueprint import Blueprint, draw_up
 from autoscalerd.providers.aws.checking import check_aws
 from autoscalerd.providers.aws.client import AwsClient, Json, filters
 from autoscalerd.providers.aws.errors import error_code
 from autoscalerd.providers.aws.hardware import detect_resources
 from autoscalerd.providers.aws.instances import LISTED_STATES, to_ec2_tags, to_instance
+from autoscalerd.providers.aws.launch_spec import Blueprint, draw_up
 from autoscalerd.providers.aws.options import AwsOptions
 from autoscalerd.providers.aws.prices import Prices
 from autoscalerd.providers.driver import (

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 import structlog
 
-from autoscalerd.providers.aws.blueprint import Blueprint
 from autoscalerd.providers.aws.client import AwsClient, filters
+from autoscalerd.providers.aws.launch_spec import Blueprint
 from autoscalerd.providers.aws.options import AwsOptions
 from autoscalerd.providers.errors import ProviderError, Throttled
 

@@ -1,0 +1,1 @@
+"""Lets one daemon act on a cluster, while others stand by."""

@@ -1,0 +1,123 @@
+"""Lets one daemon act on a cluster, through the GCS's key-value store.
+
+The store can create a key only if it is absent, and has no compare-and-swap. So each holder creates
+the next of a series of keys, and then keeps rewriting it. A holder writes and then looks for a
+successor; a successor creates its key and then looks at the holder's once more. Whatever the order
+of those four calls, at least one of the two sees the other.
+"""
+
+import json
+from dataclasses import asdict, dataclass, replace
+
+from autoscalerd.gcs.protocol import Gcs
+from autoscalerd.runtime.clock import Clock
+
+FORMAT = 1
+VALID_S = 8.0  # from just before the write that renewed it
+EXPIRED_AFTER_S = 10.0  # from just after a standby first read that write
+RENEW_AFTER_S = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    holder: str = ""  # one run of one daemon
+    journal: str = ""  # set once that journal holds every launch that lists may not show
+    beat: int = 0
+    released: bool = False
+    quiet: bool = False  # released with nothing in flight
+    format: int = FORMAT
+
+
+def _decode(value: bytes | None) -> _Entry:
+    try:
+        return _Entry(**json.loads(value or b"{}"))
+    except (ValueError, TypeError):
+        return _Entry()  # a later release's: it expires like any other, and vouches for nothing
+
+
+class Lease:
+    """For one Ray cluster. Its methods raise GcsError."""
+
+    def __init__(self, gcs: Gcs, clock: Clock, holder: str, *, follows_a_cluster: bool) -> None:
+        """Launches for the cluster that had the address before may still be in flight."""
+        self.epoch = 0  # of the latest key that we know of
+        self.in_doubt = False  # the last holder may have begun launches that we know nothing of
+        self._gcs = gcs
+        self._clock = clock
+        self._holder = holder
+        self._follows_a_cluster = follows_a_cluster
+        self._mine: _Entry | None = None
+        self._valid_from = 0.0
+        self._valid_until = 0.0
+        self._seen: tuple[int, bytes | None] | None = None
+        self._seen_at = 0.0
+
+    @property
+    def is_mine(self) -> bool:
+        """Whether nobody has taken over, as far as we know."""
+        return self._mine is not None and self._clock.now() >= self._valid_from
+
+    @property
+    def is_valid(self) -> bool:
+        return self.is_mine and self._clock.now() < self._valid_until
+
+    async def step(self, journal: str, *, caught_up: bool) -> None:
+        """Renew the lease, or watch its holder and take over when it falls silent."""
+        if self._mine is None:
+            await self._watch(journal)
+        elif self._valid_until - self._clock.now() < VALID_S - RENEW_AFTER_S:
+            vouched = journal if caught_up or (self.is_mine and not self.in_doubt) else ""
+            await self._renew(replace(self._mine, journal=vouched, beat=self._mine.beat + 1))
+
+    async def release(self, *, quiet: bool) -> None:
+        if mine := self.is_mine and self._mine:
+            self._mine = None
+            await self._write(self.epoch, replace(mine, released=True, quiet=quiet), overwrite=True)
+
+    async def _renew(self, entry: _Entry) -> None:
+        started, self._mine = self._clock.now(), entry
+        await self._write(self.epoch, entry, overwrite=True)
+        if await self._read(self.epoch + 1) is None:
+            self._valid_until = started + VALID_S
+        else:
+            self._mine = None
+
+    async def _watch(self, journal: str) -> None:
+        first_look = self._seen is None
+        epoch = await self._find_latest()
+        value = await self._read(epoch) if epoch else None
+        if (epoch, value) != self._seen:
+            self._seen, self._seen_at = (epoch, value), self._clock.now()
+        self.epoch, last = epoch, _decode(value)
+        # We hold the journal's lock, so the daemon that last had it has ended.
+        our_own_past = first_look and last.journal == journal
+        expired = self._clock.now() - self._seen_at >= EXPIRED_AFTER_S
+        if not epoch or last.released or our_own_past or expired:
+            known = last.quiet or last.journal == journal if epoch else not self._follows_a_cluster
+            await self._take_over(value, _Entry(self._holder, journal if known else ""))
+
+    async def _take_over(self, last_value: bytes | None, entry: _Entry) -> None:
+        if not await self._write(self.epoch + 1, entry, overwrite=False):
+            return
+        woke = self.epoch > 0 and await self._read(self.epoch) != last_value
+        self.epoch += 1
+        self._valid_from = self._clock.now() + (EXPIRED_AFTER_S if woke else 0.0)
+        self.in_doubt = woke or not entry.journal
+        await self._renew(replace(entry, journal="" if woke else entry.journal, beat=1))
+
+    async def _find_latest(self) -> int:
+        """Keys are numbered from 1 with no gaps, so a few reads find the last of many."""
+        found, stride = self.epoch, 1
+        while stride:
+            if await self._read(found + stride) is None:
+                stride //= 2
+            else:
+                found, stride = found + stride, stride * 2
+        return found
+
+    async def _read(self, epoch: int) -> bytes | None:
+        return await self._gcs.kv_get(f"lease/{epoch}")
+
+    async def _write(self, epoch: int, entry: _Entry, *, overwrite: bool) -> bool:
+        value = json.dumps(asdict(entry)).encode()
+        return await self._gcs.kv_put(f"lease/{epoch}", value, overwrite=overwrite)

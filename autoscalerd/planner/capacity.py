@@ -1,0 +1,131 @@
+"""What is to be placed, and how much of it fits on one node."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from autoscalerd.model.demand import Shape
+from autoscalerd.model.resources import UNIT, Amounts
+
+ANY_NUMBER = 2**62
+# Ray counts these per device.
+ACCELERATORS = frozenset(
+    {"GPU", "TPU", "NPU", "HPU", "neuron_cores", "RBLN", "FURIOSA", "MBLT", "TTNPU"}
+)
+_IMPLICIT = "node:__internal_implicit_resource_"  # every node has one of each, unlisted
+
+
+def is_accelerator(name: str) -> bool:
+    return name in ACCELERATORS or name.startswith(("accelerator_type:", "TPU-"))
+
+
+def is_pin(name: str) -> bool:
+    """Whether the resource names one existing node."""
+    return name.startswith("node:") and not name.startswith(_IMPLICIT)
+
+
+class Item:
+    """Bundles that can stand in for each other. There is one such object for each kind."""
+
+    __slots__ = ("accelerated", "apart", "fractions", "parts", "shape", "sums")
+
+    def __init__(self, shape: Shape, apart: str = "", parts: frozenset[Shape] = frozenset()):
+        self.shape = shape
+        self.apart = apart  # a node holds one bundle at most of all that share this name
+        self.parts = parts or frozenset([shape])  # the shapes that Ray knows it by
+        needs = shape.resources
+        self.fractions = tuple((n, a) for n, a in needs if n in ACCELERATORS and a < UNIT)
+        self.sums = tuple(need for need in needs if need not in self.fractions)
+        self.accelerated = any(is_accelerator(name) for name, _ in needs)
+
+
+Counts = dict[Item, int]  # with no zeros
+
+
+@dataclass(slots=True)
+class Capacity:
+    free: dict[str, int]
+    groups: frozenset[str] = frozenset()
+    # What is left of each device that holds a fraction. These are not part of `free`.
+    device_remainders: Mapping[str, tuple[int, ...]] | None = None
+
+    def copy(self) -> "Capacity":
+        return Capacity(self.free.copy(), self.groups, self.device_remainders)
+
+    def fits(self, item: Item) -> int:
+        most = (item.apart not in self.groups) if item.apart else ANY_NUMBER
+        free = self.free
+        for name, need in item.sums:
+            count = free.get(name, 0) // need
+            if count < most:
+                if not count:
+                    return 0
+                most = count
+        for name, need in item.fractions:
+            whole, rest = divmod(free.get(name, 0), UNIT)
+            device_remainders = (
+                self.device_remainders.get(name, ()) if self.device_remainders else ()
+            )
+            most = min(
+                most, whole * (UNIT // need) + sum(s // need for s in (rest, *device_remainders))
+            )
+        return int(most)
+
+    def take(self, item: Item, count: int) -> None:
+        for name, need in item.sums:
+            self.free[name] -= need * count
+        for name, need in item.fractions:
+            self._take_fractions(name, need, count)
+        if item.apart:
+            self.groups |= {item.apart}
+
+    def fill(self, items: Iterable[Item], left: Mapping[Item, int]) -> Counts:
+        """Take as many of each item in turn as fit and are left."""
+        taken: Counts = {}
+        for item in items:
+            if (wanted := left.get(item)) and (count := self.fits(item)):
+                taken[item] = count = min(count, wanted)
+                self.take(item, count)
+        return taken
+
+    def _take_fractions(self, name: str, need: int, count: int) -> None:
+        whole, rest = divmod(self.free.get(name, 0), UNIT)
+        opened = sorted((rest, *(self.device_remainders or {}).get(name, ())))
+        device_remainders = []
+        for remainder in opened:
+            here = min(count, remainder // need)
+            device_remainders.append(remainder - here * need)
+            count -= here
+        while count:
+            here = min(count, UNIT // need)
+            device_remainders.append(UNIT - here * need)
+            whole, count = whole - 1, count - here
+        self.free[name] = whole * UNIT
+        self.device_remainders = {
+            **(self.device_remainders or {}),
+            name: tuple(filter(None, device_remainders)),
+        }
+
+
+def capacity_for(
+    names: Iterable[str], amounts: Amounts, groups: frozenset[str] = frozenset()
+) -> Capacity:
+    """An overcommitted node reports less than nothing, which is no room."""
+    free = {n: max(0, amounts.get(n, UNIT if n.startswith(_IMPLICIT) else 0)) for n in names}
+    return Capacity(free, groups)
+
+
+def could_hold(amounts: Amounts, item: Item) -> bool:
+    return capacity_for(dict(item.shape.resources), amounts).fits(item) > 0
+
+
+def subtract(left: Counts, pattern: Counts, times: int = 1) -> None:
+    for item, count in pattern.items():
+        if rest := left[item] - count * times:
+            left[item] = rest
+        else:
+            del left[item]
+
+
+def repeats(pattern: Counts, left: Mapping[Item, int]) -> int:
+    """How many nodes can each hold this pattern before some item runs out."""
+    return min(left.get(item, 0) // count for item, count in pattern.items())

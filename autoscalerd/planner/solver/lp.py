@@ -1,0 +1,144 @@
+"""Solves cutting stock with fractional nodes, by column generation on HiGHS.
+
+Each column is one way to fill one node. The solver's dual values say what each bundle is worth,
+and `pricing` looks for fillings that are worth more than their node costs.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import highspy
+import numpy as np
+
+from autoscalerd.planner.capacity import Counts, Item
+from autoscalerd.planner.offerings import RemainingLimits, money
+from autoscalerd.planner.solver.knapsack import Knapsack
+from autoscalerd.planner.solver.problem import NodeOption, SharedLimit, Values
+
+_MOST_ROUNDS = 40
+_PATIENCE = 4  # rounds
+_STALLED_BELOW = 0.001  # of the cost, gained in that many rounds
+_FEW_ITEMS = 6
+_UNMET_PENALTY = 1000.0  # times what the bundle would cost
+
+Share = tuple[NodeOption, Counts, float]
+
+
+def relax(
+    left: Counts,
+    options: Sequence[NodeOption],
+    remaining: RemainingLimits,
+    unit_cost: Values,
+    shared_limits: Sequence[SharedLimit] = (),
+    seeds: Sequence[tuple[NodeOption, Counts]] = (),
+) -> tuple[list[Share], Values]:
+    """The fillings to use, each on a fractional number of nodes, and each bundle's value."""
+    items = list(left)
+    master = _Master(left, options, [*_limits(options, remaining), *shared_limits], unit_cost)
+    for option, pattern in seeds:
+        master.add(options.index(option), pattern)
+    knapsack = Knapsack(left, options)
+    for index, option in enumerate(options):
+        for item in option.items:
+            count = min(option.capacity.fits(item), left[item])
+            if option.to_launch and option.cost <= 1.5 * unit_cost[item] * option.capacity.fits(
+                item
+            ):
+                master.add(index, {item: count})
+    values = np.array([unit_cost[item] for item in items])
+    thresholds = np.array([option.cost for option in options]) * 0
+    costs: list[float] = []
+    for _ in range(_MOST_ROUNDS):
+        added = [
+            master.add(index, pattern) for index, pattern in knapsack.price(values, thresholds)
+        ]
+        if any(added) or not costs:
+            costs.append(master.solve())
+            values, thresholds = master.duals()
+        elif len(left) <= _FEW_ITEMS:
+            break
+        else:
+            costs.append(costs[-1])  # the next round begins its fillings differently
+        if len(costs) > _PATIENCE and costs[-1 - _PATIENCE] <= costs[-1] * (1 + _STALLED_BELOW):
+            break
+    return master.shares(), dict(zip(items, values.tolist(), strict=True))
+
+
+def _limits(options: Sequence[NodeOption], remaining: RemainingLimits) -> Iterator[SharedLimit]:
+    prices = {
+        option: money(option.to_launch.price_per_hour) for option in options if option.to_launch
+    }
+    yield SharedLimit(dict.fromkeys(prices, 1.0), max(0, remaining.nodes))
+    if remaining.money is not None:
+        highest_cost = max([1, *prices.values()])
+        yield SharedLimit(
+            {o: p / highest_cost for o, p in prices.items()}, max(0, remaining.money) / highest_cost
+        )
+
+
+class _Master:
+    """Its rows: one for each item, one for each offer, then one for each quota."""
+
+    def __init__(
+        self,
+        left: Counts,
+        options: Sequence[NodeOption],
+        shared_limits: list[SharedLimit],
+        unit_cost: Values,
+    ):
+        self._options = options
+        self._rows: dict[Item, int] = {item: row for row, item in enumerate(left)}
+        self._columns: dict[tuple[int, tuple[tuple[int, int], ...]], Counts] = {}
+        self._unit = max(option.cost for option in options)  # keeps the solver's numbers near 1
+        self._weights = np.array([[q.weights.get(o, 0.0) for q in shared_limits] for o in options])
+        self._costs = np.array([option.cost / self._unit for option in options])
+        limits = [
+            *(option.most for option in options),
+            *(shared_limit.most for shared_limit in shared_limits),
+        ]
+        lower = np.array([*left.values(), *[-np.inf] * len(limits)], dtype=float)
+        upper = np.array([*[np.inf] * len(left), *limits], dtype=float)
+
+        self._solver = solver = highspy.Highs()
+        for name, value in (("output_flag", False), ("presolve", "off"), ("threads", 1)):
+            solver.setOptionValue(name, value)
+        solver.setOptionValue("simplex_strategy", 4)  # primal, which new columns leave feasible
+        nothing = np.zeros(0, dtype=np.int32)
+        solver.addRows(len(lower), lower, upper, 0, nothing, nothing, np.zeros(0))
+        for item, row in self._rows.items():
+            # The first term outweighs any one node, so that only limits leave a bundle unmet.
+            penalty = 2 + _UNMET_PENALTY * min(1.0, unit_cost[item] / self._unit)
+            solver.addCol(penalty, 0, np.inf, 1, [row], [1.0])
+
+    def add(self, index: int, pattern: Counts) -> bool:
+        entries = tuple(sorted((self._rows[item], count) for item, count in pattern.items()))
+        if (index, entries) in self._columns:
+            return False
+        self._columns[index, entries] = pattern
+        first_shared_limit, weights = (
+            len(self._rows) + len(self._options),
+            self._weights[index].tolist(),
+        )
+        rows = [*(row for row, _ in entries), len(self._rows) + index]
+        rows += range(first_shared_limit, first_shared_limit + len(weights))
+        amounts = [*(n for _, n in entries), 1.0, *weights]
+        self._solver.addCol(self._costs[index], 0, np.inf, len(rows), rows, amounts)
+        return True
+
+    def solve(self) -> float:
+        self._solver.run()
+        return float(self._solver.getObjectiveValue())
+
+    def duals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's value, and what a filling of each offer must be worth to be of use."""
+        duals, items = np.array(self._solver.getSolution().row_dual), len(self._rows)
+        first_shared_limit = items + len(self._options)
+        scarcity = duals[items:first_shared_limit] + self._weights @ duals[first_shared_limit:]
+        return np.maximum(duals[:items], 0) * self._unit, (self._costs - scarcity) * self._unit
+
+    def shares(self) -> list[Share]:
+        amounts = self._solver.getSolution().col_value[len(self._rows) :]
+        return [
+            (self._options[index], pattern, amount)
+            for ((index, _), pattern), amount in zip(self._columns.items(), amounts, strict=True)
+            if amount > 1e-6
+        ]

@@ -1,0 +1,54 @@
+"""Makes room for the work on nodes under notice, which Ray shows as waiting only once they die."""
+
+from collections import Counter
+from dataclasses import replace
+
+from autoscalerd.config.policy import NODE_GROUP_LABEL
+from autoscalerd.fleet.store import WorkerStore
+from autoscalerd.model.cluster import RayNode
+from autoscalerd.model.demand import Demand, Request, Shape
+from autoscalerd.model.policy import NodeType, Policy
+from autoscalerd.model.resources import UNIT, is_bookkeeping
+from autoscalerd.model.selectors import LabelConstraint
+from autoscalerd.model.snapshot import Snapshot
+from autoscalerd.model.status import Stage
+
+_LONGEST_DEATH_UNNOTICED_S = 30.0
+_NO_DEVICES = ("CPU", "memory", "object_store_memory", "accelerator_type:", "node:")
+
+
+def with_displaced_work(demand: Demand, store: WorkerStore, policy: Policy, now: float) -> Demand:
+    """Adds one bundle for each such node, until its deadline: from then on it could count twice."""
+    types = {t.name: t for t in policy.node_types if t.max_workers}
+    shapes = Counter(
+        _shape_of_work(worker.ray, types[worker.node_type])
+        for worker in store.at(Stage.PREEMPTED)
+        if worker.ray and worker.node_type in types and (worker.deadline or now) > now
+    )
+    added = [Request(shape, count) for shape, count in shapes.items() if shape.resources]
+    return replace(demand, requests=(*demand.requests, *added)) if added else demand
+
+
+def awaited_nodes(store: WorkerStore, snapshot: Snapshot, now: float) -> set[str]:
+    """Those that may be replacements, between a deadline and Ray noticing the death."""
+    types = {
+        worker.node_type
+        for worker in store.at(Stage.RELEASING, Stage.TERMINATING)
+        if worker.forced and worker.ray and now - worker.since < _LONGEST_DEATH_UNNOTICED_S
+    }
+    return {node.id for node in snapshot.nodes if node.node_type in types} if types else set()
+
+
+def _shape_of_work(node: RayNode, kind: NodeType) -> Shape:
+    used = []
+    for name, most in sorted(kind.resources.items()):
+        amount = node.total.get(name, 0) - node.available.get(name, 0)
+        if amount > 0 and not is_bookkeeping(name) and name != "object_store_memory":
+            # One bundle cannot ask for a device and a half.
+            used.append((name, min(most, amount if amount < UNIT else amount + -amount % UNIT)))
+    devices = {name for name in kind.resources if not name.startswith(_NO_DEVICES)}
+    if devices and not devices.intersection(dict(used)):
+        return Shape(tuple(used))  # it must not be the cause of another such node
+    # The work's own selectors are unknown, and only its present type is sure to match them.
+    group = kind.labels.get(NODE_GROUP_LABEL, kind.name)
+    return Shape(tuple(used), ((LabelConstraint(NODE_GROUP_LABEL, False, (group,)),), ()))

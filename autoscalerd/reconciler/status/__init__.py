@@ -1,0 +1,1 @@
+"""Describes the latest round, for the HTTP routes, the metrics and the commands."""

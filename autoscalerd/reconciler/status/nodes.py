@@ -1,0 +1,152 @@
+"""Says, for each node, why it was bought, what it has cost, what holds it and when it will go."""
+
+from autoscalerd.fleet.lifecycle import Worker
+from autoscalerd.model import tags as tag
+from autoscalerd.model.cluster import RayNode, RayStatus
+from autoscalerd.model.policy import NodeType
+from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.model.resources import UNIT, Amounts, is_bookkeeping
+from autoscalerd.model.status import ON_THE_WAY, NodeStatus, Stage
+from autoscalerd.reconciler.session import Outcome
+from autoscalerd.reconciler.status.waste import nodes_with_room
+from autoscalerd.runtime.clock import Clock
+
+_UNBILLED = {Stage.STOPPING, Stage.STOPPED, Stage.TERMINATING}
+_HEAD = Reason(Code.UNMANAGED, "it is the head, which is never removed")
+_UNMANAGED = Reason(Code.UNMANAGED, "it is none of this provider's instances")
+_FOREIGN = Reason(Code.FOREIGN_WORKERS, "it has our cluster's name, and serves another Ray cluster")
+_SHARED = Reason(
+    Code.BUSY, "several raylets run on its machine, and one drain cannot speak for all"
+)
+_UNLISTED = Reason(Code.UNMANAGED, "the cloud no longer lists it as ours")
+_NOT_OURS_TO_EXPIRE = Reason(Code.UNMANAGED, "someone else stopped it, so it never expires")
+_UNKNOWN_TYPE = NodeType("", {}, idle_timeout_s=0.0)
+
+
+def describe_nodes(outcome: Outcome, clock: Clock) -> list[NodeStatus]:
+    return _Describer(outcome, clock).all()
+
+
+class _Describer:
+    def __init__(self, outcome: Outcome, clock: Clock) -> None:
+        self._outcome = outcome
+        self._store = outcome.fleet.store
+        self._now, self._wall = clock.now(), clock.wall()
+        self._types = {t.name: t for t in outcome.view.policy.node_types}
+        self._going = {removal.node_id: removal.reason for removal in outcome.plan.removals}
+        self._idle_s = {node.id: node.idle_s for node in outcome.view.snapshot.nodes}
+        self._spare_homes = nodes_with_room(self._store.at(Stage.RUNNING))
+
+    def all(self) -> list[NodeStatus]:
+        fleet = self._outcome.fleet
+        rows = [self._unmanaged(node) for node in self._outcome.view.unmanaged]
+        rows += map(self._worker, self._store.workers.values())
+        for host in fleet.requested():
+            row = NodeStatus(host.id, host.node_type, Stage.REQUESTED, host.since, host.detail)
+            kind = self._types.get(host.node_type, _UNKNOWN_TYPE)
+            row.total = row.available = _quantities(kind.resources)
+            row.price_per_hour, row.bought = kind.price_per_hour, host.reason
+            self._explain_pending(row)
+            rows.append(row)
+        for instance in fleet.foreign.values():
+            node_type, since = instance.tags.get(tag.NODE_TYPE, ""), instance.launched_at
+            row = NodeStatus(instance.id, node_type, Stage.FOREIGN, since or self._wall)
+            row.detail, row.ip, row.held = instance.state.value, instance.private_ip, _FOREIGN
+            rows.append(row)
+        return rows
+
+    def _unmanaged(self, node: RayNode) -> NodeStatus:
+        stage = Stage.HEAD if node.is_head else Stage.UNMANAGED
+        head_type = self._outcome.view.policy.head_node_type
+        node_type = node.node_type or (head_type if node.is_head else "")
+        since = self._to_wall(self._outcome.observer.idleness.first_seen_at(node))
+        row = NodeStatus(node.instance_id or node.node_id.hex(), node_type, stage, since)
+        row.held = _HEAD if node.is_head else _UNMANAGED
+        row.idle_s = node.idle_s if node.status is RayStatus.IDLE else None
+        _show_raylet(row, node)
+        return row
+
+    def _worker(self, worker: Worker) -> NodeStatus:
+        instance, kind = worker.instance, self._types.get(worker.node_type, _UNKNOWN_TYPE)
+        row = NodeStatus(
+            worker.id,
+            worker.node_type,
+            worker.stage,
+            self._to_wall(worker.since),
+            worker.detail or instance.detail,
+            ip=instance.private_ip,
+            zone=instance.zone,
+            spot=instance.spot,
+            outdated=self._store.is_outdated(worker),
+            bought=worker.bought,
+            held=worker.leaving,
+        )
+        if worker.stage not in _UNBILLED and kind.price_per_hour is not None:
+            row.price_per_hour = kind.price_per_hour
+            row.cost = kind.price_per_hour * max(0.0, self._wall - worker.billed_since) / 3600
+        if worker.ray:
+            _show_raylet(row, worker.ray)
+        if worker.stage is Stage.RUNNING and worker.ray:
+            self._explain_running(row, worker, worker.ray, kind)
+        elif worker.stage in ON_THE_WAY:
+            row.total = row.available = _quantities(kind.resources)
+            self._explain_pending(row)
+        elif worker.stage in (Stage.STOPPING, Stage.STOPPED):
+            self._explain_stopped(row, worker)
+        elif worker.deadline is not None:
+            row.leaves_at = self._to_wall(worker.deadline)
+        return row
+
+    def _explain_running(
+        self, row: NodeStatus, worker: Worker, node: RayNode, kind: NodeType
+    ) -> None:
+        row.idle_s = self._idle_s.get(worker.id)
+        kept = self._outcome.plan.kept.get(worker.id)
+        if refusal := self._outcome.observer.idleness.refusal(node):
+            row.held = Reason(refusal.code, refusal.detail + _activity(node))
+        elif going := self._going.get(worker.id):
+            row.held, row.leaves_at = going, self._wall
+        elif worker.shares_machine or worker.unlisted:
+            row.held = _SHARED if worker.shares_machine else _UNLISTED
+        elif row.idle_s is None:
+            home = self._spare_homes.get(worker.id)
+            waste = f"; its work would fit on {home}, but work is never moved" if home else ""
+            row.held = Reason(Code.BUSY, f"it is in use{_activity(node)}{waste}")
+        elif kept and kept.code is not Code.IDLE_TIMEOUT_PENDING:
+            row.held = kept
+        else:
+            detail = f"it has been idle for {row.idle_s:.0f} s of {kind.idle_timeout_s:g} s"
+            row.held = Reason(Code.IDLE_TIMEOUT_PENDING, detail)
+            row.leaves_at = self._wall + max(0.0, kind.idle_timeout_s - row.idle_s)
+
+    def _explain_pending(self, row: NodeStatus) -> None:
+        row.held = self._going.get(row.id) or self._outcome.plan.kept.get(row.id)
+        if (since := self._outcome.drainer.unneeded_since.get(row.id)) is not None:
+            grace_s = self._store.config.settings.autoscalerd.cancel_grace_s
+            row.leaves_at = max(self._wall, self._to_wall(since + grace_s))
+
+    def _explain_stopped(self, row: NodeStatus, worker: Worker) -> None:
+        if worker.owner and worker.owner.stopped_at is not None:
+            expiry_s = self._store.config.settings.autoscalerd.stopped_expiry_s
+            row.held = Reason(Code.IDLE, "it is kept stopped, to be reused")
+            row.leaves_at = worker.owner.stopped_at + expiry_s
+        else:
+            row.held = _NOT_OURS_TO_EXPIRE
+
+    def _to_wall(self, moment: float) -> float:
+        return self._wall + moment - self._now
+
+
+def _show_raylet(row: NodeStatus, node: RayNode) -> None:
+    row.alive, row.ray_node_id, row.ip = True, node.node_id.hex(), row.ip or node.ip
+    row.total, row.available = _quantities(node.total), _quantities(node.available)
+
+
+def _activity(node: RayNode) -> str:
+    """Ray keeps the last activity's text after a node turns idle."""
+    phrases = sorted(filter(None, (phrase.strip().rstrip(".") for phrase in node.activity)))
+    return f" ({'; '.join(phrases)})" if phrases and node.status is not RayStatus.IDLE else ""
+
+
+def _quantities(amounts: Amounts) -> dict[str, float]:
+    return {name: amount / UNIT for name, amount in amounts.items() if not is_bookkeeping(name)}

@@ -1,0 +1,81 @@
+"""Describes the daemon from the latest round's own plan, so the two cannot disagree."""
+
+from dataclasses import replace
+
+from autoscalerd import __version__
+from autoscalerd.config.settings import Settings
+from autoscalerd.model.resources import to_quantities
+from autoscalerd.model.snapshot import Phase
+from autoscalerd.model.status import Health, Status, TypeStatus
+from autoscalerd.reconciler.session import Outcome, Session
+from autoscalerd.reconciler.status.demand import DemandStatus
+from autoscalerd.reconciler.status.nodes import describe_nodes
+from autoscalerd.runtime.clock import Clock
+
+
+class StatusWriter:
+    def __init__(self, gcs_address: str, clock: Clock) -> None:
+        self._gcs_address = gcs_address
+        self._clock = clock
+        self._demand = DemandStatus()
+        self._written: tuple[Outcome, Status] | None = None
+
+    def write(self, health: Health, settings: Settings, session: Session | None) -> Status:
+        status = Status(
+            self._clock.wall(),
+            health,
+            __version__,
+            settings.cluster_name,
+            settings.provider.type,
+            self._gcs_address,
+            session.head.session_name if session else "",
+            session.head.ray_version if session else "",
+        )
+        if session is None or session.outcome is None:
+            return status
+        if self._written is None or self._written[0] is not session.outcome:
+            self._written = (session.outcome, self._with_outcome(status, session.outcome))
+        return replace(self._written[1], time=status.time, health=health)
+
+    def _with_outcome(self, status: Status, outcome: Outcome) -> Status:
+        policy, plan = outcome.view.policy, outcome.plan
+        nodes = describe_nodes(outcome, self._clock)
+        types = _describe_types(outcome)
+        priced = all(t.price_per_hour is not None for t in types if t.max_workers)
+        priced = priced and any(t.max_workers for t in types)
+        return replace(
+            status,
+            node_types=types,
+            nodes=nodes,
+            waiting=self._demand.describe(outcome, self._clock.now()),
+            failures=outcome.fleet.store.recent_failures(),
+            planned_launches=plan.launches,
+            planned_removals=plan.removals,
+            price_per_hour=sum(n.price_per_hour or 0.0 for n in nodes) if priced else None,
+            planned_price_per_hour=(
+                sum((t.price_per_hour or 0.0) * t.desired for t in types) if priced else None
+            ),
+            max_price_per_hour=policy.max_price_per_hour,
+            max_workers=policy.max_workers,
+        )
+
+
+def _describe_types(outcome: Outcome) -> list[TypeStatus]:
+    snapshot, desired = outcome.view.snapshot, outcome.plan.launch_counts()
+    going = {removal.node_id for removal in outcome.plan.removals}
+    for node in snapshot.nodes:
+        if node.managed and node.phase is not Phase.LEAVING and node.id not in going:
+            desired[node.node_type] = desired.get(node.node_type, 0) + 1
+    return [
+        TypeStatus(
+            t.name,
+            t.instance_type,
+            to_quantities(t.resources),
+            t.price_per_hour,
+            t.min_workers,
+            t.max_workers,
+            desired.get(t.name, 0),
+            snapshot.backoffs.get(t.name),
+        )
+        for t in outcome.view.policy.node_types
+    ]
