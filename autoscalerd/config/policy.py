@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model.offering import Market, Offering
 from autoscalerd.model.policy import NodeType, Policy, TypeFacts
 from autoscalerd.model.problems import ConfigError, Problem
 from autoscalerd.model.resources import Amounts, to_amounts
@@ -42,18 +43,35 @@ def _node_type(written: NodeTypeSettings, facts: TypeFacts | None, we_start_ray:
     labels = {NODE_GROUP_LABEL: written.name, **_accelerator_label(resources)}
     if facts and we_start_ray:  # Ray sets this label only from the environment that we give it
         labels[MARKET_LABEL] = "spot" if facts.spot else "on-demand"
-    price = written.price_per_hour
+    labels |= known.labels | written.labels
+    stated = written.price_per_hour
+    offerings = tuple(
+        Offering(
+            written.name,
+            known.instance_type,
+            location,
+            Market.SPOT if known.spot else Market.ON_DEMAND,
+            known.zone_names.get(location, location),
+            resources,
+            labels,
+            known.zone_prices.get(location, known.price_per_hour) if stated is None else stated,
+            known.min_billing_s,
+        )
+        for location in known.zones
+    )
     return NodeType(
         name=written.name,
         resources=resources,
-        labels=labels | known.labels | written.labels,
-        price_per_hour=known.price_per_hour if price is None else price,
+        labels=labels,
+        price_per_hour=offerings[0].price_per_hour,
         priority=written.priority,
         min_workers=written.min_workers,
         max_workers=written.max_workers,
         idle_timeout_s=written.idle_timeout_s,
         hosts=known.hosts,
         instance_type=known.instance_type,
+        offerings=offerings,
+        first_host_resources=to_amounts(known.first_host_resources),
     )
 
 

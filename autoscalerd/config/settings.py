@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from autoscalerd.config.headroom import Headroom
+from autoscalerd.config.requirements import Requirements
 from autoscalerd.config.values import (
     Count,
     Name,
@@ -68,6 +69,7 @@ class NodeTypeSettings(Section):
     initialization_commands: tuple[str, ...] = ()
     worker_setup_commands: tuple[str, ...] = ()  # `setup_commands` included, once
     docker: DockerSettings = DockerSettings()
+    requirements: Requirements | None = None
 
 
 class Tuning(Section):

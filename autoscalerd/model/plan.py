@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from autoscalerd.model.demand import Gang, Request, Shape
+from autoscalerd.model.offering import Offering
 from autoscalerd.model.reasons import Reason
 
 # `request/I`, `constraint/I`, `headroom/I` or `gang/G/B`, to the number of bundles.
@@ -12,11 +13,12 @@ Holds = Mapping[str, int]
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """A type may have one of these for each reason. Only `Code.DEMAND` is ever paced."""
+    """A type may have one for each reason and offering. Only `Code.DEMAND` is ever paced."""
 
     node_type: str
     count: int  # hosts: a multiple of the type's `hosts`
     reason: Reason
+    offering: Offering | None = None  # without one, the type's first that is not backed off
 
 
 @dataclass(frozen=True, slots=True)

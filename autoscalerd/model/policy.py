@@ -1,15 +1,16 @@
-"""What the planner may buy, and within which limits."""
+"""What the planner may launch, and within which limits."""
 
 from dataclasses import dataclass, field
 
 from autoscalerd.model.demand import Request
+from autoscalerd.model.offering import Market, Offering
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.selectors import Labels
 
 
 @dataclass(frozen=True, slots=True)
 class NodeType:
-    """Resources, price and limits are all per host."""
+    """Resources, labels and price are those of its first offering. All figures are per host."""
 
     name: str
     resources: Amounts
@@ -19,8 +20,27 @@ class NodeType:
     min_workers: int = 0
     max_workers: int = 0
     idle_timeout_s: float = 300.0
-    hosts: int = 1  # bought and removed this many at a time, as one replica
+    hosts: int = 1  # launched and removed this many at a time, as one replica
     instance_type: str = ""
+    # Never empty. A plain type has one for each location, in the order to try them.
+    offerings: tuple[Offering, ...] = ()
+    first_host_resources: Amounts = field(default_factory=dict)  # one host of a replica adds these
+    has_requirements: bool = False  # its offerings come from a catalog
+    max_resources: Amounts = field(default_factory=dict)  # limits on the sum over its nodes
+    markets: tuple[Market, ...] = ()  # in order of preference; empty when there is no choice
+    fallback_after_s: float = 0.0  # how long spot launches must fail before the next market is used
+    max_pool_share: float = 1.0  # of its spot capacity, in one instance type and zone
+
+    def __post_init__(self) -> None:
+        if not self.offerings:
+            only = Offering(
+                self.name,
+                self.instance_type,
+                resources=self.resources,
+                labels=self.labels,
+                price_per_hour=self.price_per_hour,
+            )
+            object.__setattr__(self, "offerings", (only,))
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,3 +63,8 @@ class TypeFacts:
     zones: tuple[str, ...] = ("",)  # places to launch, in order: zones, subnets or vSwitches
     spot: bool = False
     hosts: int = 1
+    # By entry of `zones`. One that is left out is its own name, and costs `price_per_hour`.
+    zone_names: dict[str, str] = field(default_factory=dict)
+    zone_prices: dict[str, float] = field(default_factory=dict)
+    min_billing_s: float = 0.0
+    first_host_resources: dict[str, float] = field(default_factory=dict)  # as a TPU slice's head

@@ -2,9 +2,22 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
 
-class Code(StrEnum):
+class OpenEnum(StrEnum):
+    """Later releases add values. One that we do not know is kept as it is, and equals no member."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        if not isinstance(value, str):
+            return None
+        unknown = str.__new__(cls, value)
+        unknown._name_, unknown._value_ = value.upper(), value
+        return unknown
+
+
+class Code(OpenEnum):
     # Why a node is bought or kept.
     DEMAND = "demand"
     PLACEMENT_GROUP = "placement_group"
@@ -17,6 +30,9 @@ class Code(StrEnum):
     DRAIN_REFUSED = "drain_refused"
     REPLICA_BUSY = "replica_busy"
     UNMANAGED = "unmanaged"
+    PREPAID = "prepaid"
+    REPLACEMENT = "replacement"
+    PROTECTED = "protected"
 
     # Why a node goes.
     IDLE = "idle"
@@ -27,6 +43,7 @@ class Code(StrEnum):
     GROUP_DEADLINE = "group_deadline"
     PREEMPTED = "preempted"
     NODE_DIED = "node_died"
+    UNDERSIZED = "undersized"
     JOIN_TIMEOUT = "join_timeout"
     SETUP_FAILED = "setup_failed"
     UNSCHEDULABLE = "unschedulable"
@@ -72,6 +89,13 @@ class Code(StrEnum):
     CLEANUP_PAUSED = "cleanup_paused"
     FOREIGN_WORKERS = "foreign_workers"
     ROUND_FAILED = "round_failed"
+    CANNOT_ACT = "cannot_act"
+    PLAN_SLOW = "plan_slow"
+    TERMINATION_REFUSED = "termination_refused"
+    BELOW_MIN_WORKERS = "below_min_workers"
+    LAUNCHES_FAILING = "launches_failing"
+    NODES_DYING = "nodes_dying"
+    LOOKUP_FAILING = "lookup_failing"
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from autoscalerd.model.demand import Demand, Shape
+from autoscalerd.model.offering import Offering, OfferingId
 from autoscalerd.model.reasons import Reason
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.selectors import Labels
@@ -34,6 +35,9 @@ class Node:
     replica: str = ""  # hosts that share this are removed together
     outdated: bool = False  # launched from an older config: goes as soon as it is idle
     shunned_by: frozenset[Shape] = frozenset()  # seem to fit here, yet stay pending
+    # What it was launched as, at today's price for that. Without one, its type's values count.
+    offering: Offering | None = None
+    prepaid: bool = False  # within its minimum billing period, so that removing it saves nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,9 @@ class Snapshot:
     nodes: tuple[Node, ...] = ()
     demand: Demand = field(default_factory=Demand)
     backoffs: Mapping[str, Backoff] = field(default_factory=dict)  # by node type
+    offering_backoffs: Mapping[OfferingId, Backoff] = field(default_factory=dict)
+    # By node type: how long its spot launches have been failing, with none succeeding.
+    spot_failing_s: Mapping[str, float] = field(default_factory=dict)
     paused_gangs: Mapping[str, Backoff] = field(default_factory=dict)  # by `Gang.id`
     # Of a shape's requests that live nodes cannot hold, count on new nodes for at most this many.
     # Nodes already on their way hold some of that number.

@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Protocol
 
 from autoscalerd.model.cluster import FailedLaunch
 from autoscalerd.model.plan import Launch, Removal, Unmet
-from autoscalerd.model.reasons import Reason
+from autoscalerd.model.reasons import OpenEnum, Reason
 from autoscalerd.model.snapshot import Backoff
 
 Quantities = Mapping[str, float]
 
 
-class Stage(StrEnum):
+class Stage(OpenEnum):
     """Where a node is in its life. `fleet.lifecycle` has the legal moves."""
 
     REQUESTED = "requested"  # asked of the cloud, which has named no instance yet
@@ -41,7 +40,7 @@ ON_THE_WAY = frozenset(
 )
 
 
-class Mode(StrEnum):
+class Mode(OpenEnum):
     ACTIVE = "active"
     STARTING = "starting"  # no complete view yet
     STANDBY = "standby"  # another autoscalerd holds the lease
@@ -50,7 +49,7 @@ class Mode(StrEnum):
     READ_ONLY = "read_only"
 
 
-class EventKind(StrEnum):
+class EventKind(OpenEnum):
     LAUNCH = "launch"
     REUSE = "reuse"
     ADOPT = "adopt"

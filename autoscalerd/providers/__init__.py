@@ -1,10 +1,12 @@
 """The driver protocol, which is public, and our own drivers, which are not."""
 
 from autoscalerd.config.settings import NodeTypeSettings
+from autoscalerd.model.offering import CatalogEntry, Market
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings, Problem
 from autoscalerd.providers.driver import (
     Capabilities,
+    Diagnosis,
     Driver,
     DriverContext,
     Failures,
@@ -25,6 +27,8 @@ from autoscalerd.providers.errors import (
 
 __all__ = [
     "Capabilities",
+    "CatalogEntry",
+    "Diagnosis",
     "Driver",
     "DriverContext",
     "Failures",
@@ -33,6 +37,7 @@ __all__ = [
     "Instance",
     "InstanceState",
     "LaunchRequest",
+    "Market",
     "Misconfigured",
     "NoCapacity",
     "NodeTypeSettings",

@@ -10,10 +10,12 @@ from enum import StrEnum
 from pathlib import Path
 
 from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model.offering import CatalogEntry
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings
+from autoscalerd.model.reasons import Reason
 from autoscalerd.model.tags import Tags
-from autoscalerd.providers.errors import ProviderError, ReadOnly
+from autoscalerd.providers.errors import Misconfigured, ProviderError, ReadOnly
 
 # The instances for which a batch call failed. Raising instead fails them all.
 Failures = Mapping[str, ProviderError]
@@ -33,7 +35,7 @@ class Instance:
     state: InstanceState
     tags: Tags  # under Ray's key names, whatever the cloud stores them as
     private_ip: str = ""
-    zone: str = ""  # for people: need not be one of `TypeFacts.zones`
+    zone: str = ""  # the cloud's name for it: need not be one of `TypeFacts.zones`
     spot: bool = False
     # False when it is spot or locked, or bills while stopped. Once stopped, this is read back.
     reusable: bool = True
@@ -44,6 +46,17 @@ class Instance:
     stuck: bool = False  # will not boot as things stand: its type backs off, and it is removed
     progressing: bool = False  # slow for a good reason, such as an image pull: it gets more time
     placeholder: bool = False  # stands for a machine that will be listed under another id
+    instance_type: str = ""  # as `TypeFacts` and `CatalogEntry` name it
+    # Why a launch or start failed after the cloud had accepted it: a ProviderError's `reason`.
+    # List such an instance as terminating or stopped for some minutes, so that the cause is seen.
+    failure: Reason | None = None
+    ended_at: float | None = None  # Unix seconds, once it is stopped or terminating
+    at_risk: bool = False  # the cloud advises leaving its spot pool, and has set no deadline
+    unhealthy: str = ""  # what the cloud finds wrong with it
+    maintenance_at: float | None = None  # Unix seconds, when the cloud will stop or reboot it
+    # What this host's raylet is to report beyond its type's, as one host of a TPU slice does.
+    resources: Mapping[str, float] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,6 +67,19 @@ class LaunchRequest:
     tags: Tags  # to be on each instance from birth; they win over tags in `node_config`
     zone: str = ""  # one of the type's `TypeFacts.zones`
     user_data: str = field(default="", repr=False)  # plain text, which holds secrets
+    # For a type with `requirements`: it replaces the instance type and market in `node_config`.
+    entry: CatalogEntry | None = None
+    facts: TypeFacts | None = None  # with an entry: the resources and labels that it stands for
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """The result of one of `autoscalerd doctor`'s checks."""
+
+    subject: str
+    passed: bool | None  # None when it could not be tried
+    detail: str = ""
+    fix: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,6 +100,7 @@ class Capabilities:
     exclusive: bool = False  # whatever is listed belongs to this head, whatever its tags say
     supplies_node_types: bool = False  # see `Driver.adjust_settings`
     read_only: bool = False
+    lists_catalog: bool = False  # see `Driver.list_catalog`
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -132,6 +159,25 @@ class Driver(ABC):
     async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
         """Look up what the file may leave out. Called for each type, and again when it changes."""
         return TypeFacts()
+
+    async def list_catalog(self, node_type: NodeTypeSettings) -> Sequence[CatalogEntry]:
+        """For a type with `requirements`: what its image, disks and network allow, with prices.
+
+        The daemon applies the requirements, caches the answer, and asks again about once an hour.
+        """
+        raise Misconfigured("this provider has no catalog; give one with --offerings")
+
+    async def delete_leftovers(self, cluster_ids: Collection[str]) -> Sequence[str]:
+        """Delete disks, interfaces and addresses that are provably this cluster's and unused.
+
+        Called every few minutes and at teardown, with the ids that our owner tag may hold.
+        Returns their names.
+        """
+        return ()
+
+    async def diagnose(self, settings: Settings) -> Sequence[Diagnosis]:
+        """Try the credentials, permissions and quotas that launches need, changing nothing."""
+        return ()
 
     async def adjust_settings(self, settings: Settings) -> Settings:
         """Supply what the provider knows better than the file, such as node types or an SSH key.

@@ -1,0 +1,66 @@
+"""What can be launched: an instance type, in a zone and a market, at a price."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from autoscalerd.model.resources import Amounts
+from autoscalerd.model.selectors import Labels
+
+
+class Market(StrEnum):
+    ON_DEMAND = "on-demand"
+    SPOT = "spot"
+
+
+class OfferingId(NamedTuple):
+    """Stays the same when the price or the measured size changes."""
+
+    node_type: str
+    instance_type: str
+    location: str
+    market: Market
+
+
+@dataclass(frozen=True, slots=True)
+class Offering:
+    """One way to launch a node type. Resources and price are per host."""
+
+    node_type: str
+    instance_type: str = ""
+    location: str = ""  # what the driver is given: a zone, a subnet or a vSwitch
+    market: Market = Market.ON_DEMAND
+    zone: str = ""  # the cloud's name for it
+    resources: Amounts = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
+    price_per_hour: float | None = None
+    min_billing_s: float = 0.0
+    reserved: int = 0  # free places in capacity reservations, which are paid for already
+    measured: bool = False  # a live node has shown its size, so a missing resource is none
+
+    @property
+    def id(self) -> OfferingId:
+        return OfferingId(self.node_type, self.instance_type, self.location, self.market)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CatalogEntry:
+    """One row of a cloud's catalog, in the vendor's own figures."""
+
+    instance_type: str
+    family: str = ""
+    zone: str = ""  # the cloud's name for it; empty means any
+    market: Market = Market.ON_DEMAND
+    cpus: float
+    memory_gib: float
+    gpus: int = 0
+    accelerator: str = ""  # Ray's name for the model, such as A10G; set for any kind of device
+    accelerator_resource: str = "GPU"  # what Ray counts the `gpus` as, such as neuron_cores
+    arch: str = "x86_64"  # or arm64
+    current_generation: bool = True
+    burstable: bool = False
+    bare_metal: bool = False
+    price_per_hour: float | None = None
+    min_billing_s: float = 60.0
+    reserved: int = 0  # free places in capacity reservations that a launch would fill
+    in_stock: bool = True
