@@ -1,4 +1,4 @@
-"""Ray's launch and runtime hashes, to the letter, so that either autoscaler knows the other's."""
+"""Ray's launch and runtime hashes, to the letter, and ours of what they leave out."""
 
 import base64
 import hashlib
@@ -51,6 +51,29 @@ class LaunchHasher:
 
     def hashes(self, node_type: NodeTypeSettings) -> tuple[str, str]:
         return hash_of([node_type.node_config, self._auth])
+
+
+def config_hash(settings: Settings, node_type: NodeTypeSettings) -> str:
+    """Eight hex digits of what outdates a node although Ray's launch hash stays the same.
+
+    Nodes carry this value, so a change to what goes into it replaces every worker on upgrade.
+    """
+    docker = node_type.docker
+    container = [
+        docker.worker_image or docker.image,
+        docker.container_name,
+        docker.run_options + docker.worker_run_options,
+        docker.use_podman,
+    ]
+    parts = [
+        container if docker.container_name else None,
+        node_type.initialization_commands,
+        node_type.worker_setup_commands,
+        settings.worker_start_ray_commands,
+        node_type.labels,
+        node_type.resources,
+    ]
+    return hashlib.sha256(_serialise(parts)).hexdigest()[:8]
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,8 @@ import hashlib
 import pytest
 from ray.autoscaler._private import util as ray_util
 
-from autoscalerd.setup.hashes import LaunchHasher, hash_of, runtime_hashes
+from autoscalerd.config.settings import DockerSettings, NodeTypeSettings, Settings
+from autoscalerd.setup.hashes import LaunchHasher, config_hash, hash_of, runtime_hashes
 
 
 @pytest.fixture(params=[0, 1], ids=["sha256", "sha1"])
@@ -46,3 +47,46 @@ def test_the_runtime_hashes_are_rays(configure, head_home, age):
     ours = runtime_hashes(settings)
     expected = ray_util.hash_runtime_conf(mounts, synced, [["a", "b"], ["c"]], True)
     assert (ours.runtime[age], ours.contents[age]) == expected
+
+
+DOCKER = {"image": "ray:1", "container_name": "ray"}
+
+
+def hash_with(start=("ray start",), docker=DOCKER, **keys):
+    settings = Settings(cluster_name="c", provider={"type": "aws"}, worker_start_ray_commands=start)
+    return config_hash(
+        settings, NodeTypeSettings(name="cpu", docker=DockerSettings(**docker), **keys)
+    )
+
+
+def test_the_config_hash_that_running_nodes_carry_stays_the_same():
+    assert hash_with() == "e639a29b"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"docker": DOCKER | {"image": "ray:2"}},
+        {"docker": DOCKER | {"worker_image": "ray:2"}},
+        {"docker": DOCKER | {"worker_run_options": ["--privileged"]}},
+        {"initialization_commands": ["mount /data"]},
+        {"worker_setup_commands": ["pip install torch"]},
+        {"start": ["ray start --num-cpus=1"]},
+        {"labels": {"team": "a"}},
+        {"resources": {"slot": 1}},
+    ],
+)
+def test_what_a_worker_runs_or_reports_changes_the_config_hash(edit):
+    assert hash_with(**edit) != hash_with()
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"docker": DOCKER | {"pull_before_run": False}},
+        {"max_workers": 9, "price_per_hour": 2.0, "idle_timeout_s": 1.0, "priority": 3},
+        {"requirements": {"cpus": {"min": 4}}},
+    ],
+)
+def test_limits_prices_and_requirements_leave_the_config_hash_alone(edit):
+    assert hash_with(**edit) == hash_with()
