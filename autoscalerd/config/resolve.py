@@ -95,6 +95,7 @@ def _ray_document(file: ClusterFile, provider: ProviderSettings) -> dict[str, An
         document["auth"].pop(key, None)
     if provider.type != "external":
         document["provider"].pop("endpoint", None)
+        document["provider"].pop("use_ray_provider", None)
     for key in ("head_setup_commands", "worker_setup_commands"):
         document[key] = document["setup_commands"] + document[key]
     document["available_node_types"] = {

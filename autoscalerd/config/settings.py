@@ -28,6 +28,7 @@ class ProviderSettings(Section):
     endpoint: str | None = None
     cache_stopped_nodes: bool = True
     disable_node_updaters: bool = False
+    use_ray_provider: bool = False
 
     @property
     def options(self) -> dict[str, Any]:

@@ -23,6 +23,7 @@ _BUILT_IN = {
     "readonly": "readonly:ReadOnlyDriver",
     "vsphere": "vsphere.driver:VsphereDriver",
 }
+_HAVE_RAY_CLASS = ("azure", "external", "gcp")
 _SKYPILOT_OCI_MODULE = "sky.skylet.providers.oci"
 
 
@@ -30,6 +31,10 @@ def find_driver(provider: ProviderSettings) -> type[Driver]:
     name = provider.type
     if name == "external" and str(provider.options.get("module")).startswith(_SKYPILOT_OCI_MODULE):
         name = "oci"
+    if provider.use_ray_provider:
+        if name not in _HAVE_RAY_CLASS:
+            raise ConfigError([Problem("provider.use_ray_provider", "is for gcp and azure only")])
+        name = "external"
     try:
         driver = _entry_point(name).load()
     except (ImportError, AttributeError) as error:

@@ -12,7 +12,7 @@ from autoscalerd.setup.hashes import LaunchHasher
 from autoscalerd.setup.protocol import Head, Machine, SetupFailed, WorkerSetup
 
 _STARTS_RAY_ITSELF = ("kuberay", "process", "readonly")
-_TAKES_NO_USER_DATA = ("azure", "gcp", "local", "vsphere")
+_TAKES_NO_USER_DATA = ("local", "vsphere")
 
 
 class NoSetup:

@@ -12,6 +12,7 @@ from ray.autoscaler.node_provider import NodeProvider
 
 from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model import tags as tag
+from autoscalerd.model.problems import ConfigError
 from autoscalerd.providers import (
     DriverContext,
     Misconfigured,
@@ -22,6 +23,7 @@ from autoscalerd.providers import (
 )
 from autoscalerd.providers.ray_adapter import driver as adapter
 from autoscalerd.providers.ray_adapter.labels import from_labels, to_labels
+from autoscalerd.providers.registry import find_driver
 from tests.providers.contract import CLUSTER_ID, DriverContract, Rig
 
 
@@ -213,3 +215,11 @@ def test_our_longest_tag_fits_in_labels_and_a_shorter_one_replaces_it():
 def test_check_imports_nothing_and_names_the_key(provider, problems):
     findings = adapter.RayAdapterDriver.check(settings_for(provider))
     assert [problem.key for problem in findings.problems] == problems
+
+
+def test_a_setting_selects_the_adapter_for_gcp_and_azure_only():
+    for kind in ("gcp", "azure"):
+        settings = settings_for({"type": kind, "use_ray_provider": True})
+        assert find_driver(settings.provider) is adapter.RayAdapterDriver
+    with pytest.raises(ConfigError, match="gcp and azure only"):
+        find_driver(settings_for({"type": "aws", "use_ray_provider": True}).provider)

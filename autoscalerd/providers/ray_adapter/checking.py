@@ -28,10 +28,10 @@ def _problems(settings: Settings) -> Iterator[Problem]:
         module = provider.options.get("module")
         if module and not _is_class_path(module):
             yield Problem("provider.module", "must name a class, such as my_package.MyProvider")
-        if settings.autoscalerd.worker_setup == "cloud-init":
-            yield Problem("autoscalerd.worker_setup", "external takes no user data; use ssh")
     elif provider.endpoint:
-        yield Problem("provider.endpoint", f"cannot be changed for {provider.type}; remove it")
+        yield Problem("provider.endpoint", "cannot be changed in Ray's provider class; remove it")
+    if settings.autoscalerd.worker_setup == "cloud-init":
+        yield Problem("autoscalerd.worker_setup", "Ray's providers take no user data; use ssh")
 
 
 def _warnings(settings: Settings) -> Iterator[Problem]:
