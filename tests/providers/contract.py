@@ -4,12 +4,14 @@ import asyncio
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
+from autoscalerd.config.requirements import Requirements
 from autoscalerd.model import tags as tag
-from autoscalerd.providers import Driver, Gone, InstanceState, LaunchRequest, ProviderError
+from autoscalerd.model.reasons import Code
+from autoscalerd.providers import Driver, Gone, InstanceState, LaunchRequest, Market, ProviderError
 
 CLUSTER_ID = "ab" * 28
 
@@ -28,10 +30,34 @@ class Rig:
     add_stranger: Callable[[], Awaitable[str]] | None = None  # another cluster's instance
     many: int = 3  # more than one page, where lists are paged
     unknown_id: str = "i-0123456789abcdef0"
+    # Takes the instance type out of a `node_config`, as a type with `requirements` may.
+    without_instance_type: Callable[[dict], dict] = dict
+    fail_late: Callable[[], None] | None = None  # the next launch is accepted, then finds no room
+    interrupt: Callable[[str], None] | None = None  # the cloud gives notice to a spot instance
+    deny: Callable[[], AbstractContextManager] | None = None  # within it, a permission is missing
 
-    async def request(self, count):
+    def with_requirements(self, **requirements):
+        written = self.driver.context.settings.available_node_types[self.node_type]
+        changes = {
+            "node_config": self.without_instance_type(written.node_config),
+            "requirements": Requirements(**{"market": tuple(Market)} | requirements),
+        }
+        return written.model_copy(update=changes)
+
+    async def catalog(self, **requirements):
+        if not self.driver.capabilities.lists_catalog:
+            pytest.skip("this driver says that it has no catalog")
+        return await self.driver.list_catalog(self.with_requirements(**requirements))
+
+    async def request_entry(self, entry, count=1):
+        node_type = self.with_requirements()
+        facts = await self.driver.describe(node_type)
+        zone = next(z for z in facts.zones if entry.zone in ("", facts.zone_names.get(z, z)))
+        return replace(await self.request(count, node_type), entry=entry, zone=zone)
+
+    async def request(self, count, node_type=None):
         settings = await self.driver.adjust_settings(self.driver.context.settings)
-        node_type = settings.available_node_types[self.node_type]
+        node_type = node_type or settings.available_node_types[self.node_type]
         facts, token = await self.driver.describe(node_type), uuid.uuid4().hex
         tags = tag.birth_tags(settings.cluster_name, CLUSTER_ID, self.node_type, "a" * 52, token)
         return LaunchRequest(
@@ -152,6 +178,64 @@ class DriverContract:
         launched = await rig.running(1)
         assert len(launched) == 1
         assert stranger not in {instance.id for instance in await rig.driver.list_instances()}
+
+    async def test_the_catalog_has_each_pool_once_in_zones_that_the_type_reaches(self, rig):
+        entries = await rig.catalog()
+        facts = await rig.driver.describe(rig.with_requirements())
+        pools = [(entry.instance_type, entry.zone, entry.market) for entry in entries]
+        assert len(set(pools)) == len(pools)
+        assert {entry.market for entry in entries} == set(Market)
+        reached = {facts.zone_names.get(zone, zone) for zone in facts.zones}
+        assert {entry.zone for entry in entries} <= reached | {""}
+        assert all(entry.cpus > 0 and entry.memory_gib > 0 and entry.family for entry in entries)
+        assert any(entry.price_per_hour for entry in entries)
+
+    @pytest.mark.parametrize("market", Market)
+    async def test_a_launch_takes_its_machine_zone_and_market_from_the_entry(self, rig, market):
+        usable = [e for e in await rig.catalog() if e.market is market and e.in_stock]
+        entry = max(usable, key=lambda e: (not e.gpus, e.cpus, e.zone, e.instance_type))
+        request = await rig.request_entry(entry)
+        (launched,) = await rig.driver.launch(request)
+        if rig.driver.capabilities.repeatable_launch:  # by a driver that has read no catalog
+            assert [i.id for i in await rig.restarted().launch(request)] == [launched.id]
+        (found,) = (await rig.until(lambda w: in_state(w, InstanceState.RUNNING))).values()
+        assert (found.instance_type, found.spot) == (entry.instance_type, market is Market.SPOT)
+        assert entry.zone in ("", found.zone)
+
+    async def test_a_launch_that_fails_late_is_listed_with_its_cause(self, rig):
+        if rig.fail_late is None:
+            pytest.skip("this provider refuses a launch at once or not at all")
+        rig.fail_late()
+        (launched,) = await rig.driver.launch(await rig.request(1))
+        found = (await rig.until(lambda w: any(i.failure for i in w.values())))[launched.id]
+        assert found.failure.code is Code.NO_CAPACITY
+        assert found.state in (InstanceState.TERMINATING, InstanceState.STOPPED)
+
+    async def test_a_spot_notice_shows_with_a_deadline_that_stays(self, rig):
+        if rig.interrupt is None:
+            pytest.skip("this provider gives no notice")
+        entry = next(e for e in await rig.catalog() if e.market is Market.SPOT and e.in_stock)
+        for _ in range(2):
+            await rig.driver.launch(await rig.request_entry(entry))
+        warned, other = await rig.until(lambda w: in_state(w, InstanceState.RUNNING) == 2)
+        rig.interrupt(warned)
+        workers = await rig.until(lambda found: found[warned].notice_deadline)
+        assert workers[other].notice_deadline is None
+        assert (await rig.workers())[warned].notice_deadline == workers[warned].notice_deadline
+
+    async def test_a_diagnosis_changes_nothing_and_names_a_fix_for_each_failure(self, rig):
+        if rig.deny is None:
+            pytest.skip("this provider has no permissions to test")
+        settings = rig.driver.context.settings
+        healthy = await rig.driver.diagnose(settings)
+        assert any(result.passed for result in healthy)
+        assert [result for result in healthy if result.passed is False] == []
+        with rig.deny():
+            failed = [r for r in await rig.driver.diagnose(settings) if r.passed is False]
+        assert failed
+        assert all(result.detail and result.fix for result in failed)
+        await rig.settle()
+        assert await rig.workers() == {}
 
 
 async def is_gone_or_fine(call):
