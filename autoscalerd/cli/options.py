@@ -6,23 +6,11 @@ from typing import Annotated
 
 import typer
 
-from autoscalerd.model.problems import UserError
+from autoscalerd.daemon.addresses import DEFAULT_LISTEN as DEFAULT_LISTEN
+from autoscalerd.daemon.addresses import gcs_address as gcs_address
+from autoscalerd.model.problems import BadOption as BadOption
 
-DEFAULT_LISTEN = "127.0.0.1:44217"
 DEFAULT_DAEMON = f"http://{DEFAULT_LISTEN}"
-
-
-class BadOption(UserError):
-    """The command line, or a variable that stands for it, is wrong. Trying again cannot help."""
-
-
-def gcs_address(given: str | None) -> str:
-    from autoscalerd.gcs.credentials import resolve_address
-
-    try:
-        return resolve_address(given)
-    except UserError as error:
-        raise BadOption(str(error)) from error
 
 
 class Format(StrEnum):

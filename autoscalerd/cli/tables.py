@@ -7,11 +7,13 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from autoscalerd.model.text import printable
+
 _WIDTH_IN_A_PIPE = 160
 
 
 def plain(value: object, style: str = "") -> Text:
-    return Text("".join(c if c.isprintable() or c == "\n" else " " for c in str(value)), style)
+    return Text(printable(str(value)), style)
 
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

@@ -8,8 +8,8 @@ from ipaddress import ip_address
 
 import structlog
 
-from autoscalerd.cli.options import DEFAULT_LISTEN, BadOption
-from autoscalerd.model.problems import UserError
+from autoscalerd.daemon.addresses import DEFAULT_LISTEN
+from autoscalerd.model.problems import BadOption, UserError
 from autoscalerd.model.status import StatusSource
 from autoscalerd.telemetry.metrics import Metrics
 from autoscalerd.web.server import serve

@@ -12,9 +12,9 @@ from random import Random
 import structlog
 
 from autoscalerd import __version__
-from autoscalerd.cli.options import gcs_address
 from autoscalerd.config.settings import Settings
 from autoscalerd.daemon import systemd
+from autoscalerd.daemon.addresses import gcs_address
 from autoscalerd.daemon.listening import Listener
 from autoscalerd.daemon.providers import default_state_dir
 from autoscalerd.daemon.reloading import ConfigSource

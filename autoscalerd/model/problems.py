@@ -8,6 +8,10 @@ class UserError(Exception):
     """Its message says what is wrong and, where we know, what to do."""
 
 
+class BadOption(UserError):
+    """The command line, or a variable that stands for it, is wrong. Trying again cannot help."""
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     key: str  # dotted, such as `provider.region`; empty for the file as a whole

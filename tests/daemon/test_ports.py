@@ -23,7 +23,7 @@ def with_default_port(daemon, address):
     at = daemon.arguments.index("--listen")
     del daemon.arguments[at : at + 2]
     daemon.url = f"http://{address}"
-    return daemon.patch(f"import autoscalerd.cli.options as o; o.DEFAULT_LISTEN = {address!r}")
+    return daemon.patch(f"import autoscalerd.daemon.addresses as a; a.DEFAULT_LISTEN = {address!r}")
 
 
 def test_a_chosen_port_that_is_taken_is_an_error(tmp_path, gcs, cloud, squatter):
