@@ -13,12 +13,13 @@ from pathlib import Path
 from google.protobuf import json_format
 
 from autoscalerd.cli.options import gcs_address
-from autoscalerd.config.policy import MARKET_LABEL, build_policy
+from autoscalerd.config.policy import build_policy
 from autoscalerd.config.settings import Settings
 from autoscalerd.daemon.loading import load_checked, or_head_copy
 from autoscalerd.gcs import wire_pb2 as wire
 from autoscalerd.gcs.decode import decode_state
 from autoscalerd.model.cluster import ClusterState, RayStatus
+from autoscalerd.model.labels import MARKET_LABEL, REGION_LABEL, ZONE_LABEL
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import Policy, TypeFacts
 from autoscalerd.model.problems import ConfigError, Problem, UserError
@@ -28,7 +29,7 @@ from autoscalerd.planner import plan
 _LARGEST_STATE_BYTES = 512 * 2**20
 _LARGEST_AMOUNT = 1e100
 # A recorded type's other labels came from the config of that time.
-_LOOKED_UP_LABELS = (MARKET_LABEL, "ray.io/availability-region", "ray.io/availability-zone")
+_LOOKED_UP_LABELS = (MARKET_LABEL, REGION_LABEL, ZONE_LABEL)
 
 
 @dataclass(frozen=True, slots=True)

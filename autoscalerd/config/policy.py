@@ -1,82 +1,119 @@
-"""What the planner may buy: the settings, completed by what the provider knows."""
+"""What the planner may launch: the settings, completed by the provider and by live nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from autoscalerd.config.offerings import GIB, catalog_offerings, plain_offerings
+from autoscalerd.config.requirements import Limits
 from autoscalerd.config.settings import NodeTypeSettings, Settings
-from autoscalerd.model.offering import Market, Offering
+from autoscalerd.model.labels import OFFERING_LABELS
+from autoscalerd.model.offering import CatalogEntry, Learned, Market, Measurement, Offering
 from autoscalerd.model.policy import NodeType, Policy, TypeFacts
 from autoscalerd.model.problems import ConfigError, Problem
-from autoscalerd.model.resources import Amounts, to_amounts
+from autoscalerd.model.resources import UNIT, Amounts, to_amounts
 
-NODE_GROUP_LABEL = "ray.io/node-group"
-ACCELERATOR_LABEL = "ray.io/accelerator-type"
-MARKET_LABEL = "ray.io/market-type"
-_ACCELERATOR_PREFIX = "accelerator_type:"
+# By node type. A type with requirements that has none here is not known yet.
+Catalogs = Mapping[str, Sequence[CatalogEntry]]
 
 
-def build_policy(settings: Settings, facts: Mapping[str, TypeFacts], now: float) -> Policy:
-    """Raises ConfigError if there is a budget and some worker type still has no price."""
-    we_start_ray = not settings.provider.disable_node_updaters
-    node_types = tuple(
-        _node_type(node_type, facts.get(name), we_start_ray)
-        for name, node_type in settings.available_node_types.items()
-    )
-    unpriced = [t.name for t in node_types if t.max_workers and t.price_per_hour is None]
-    if unpriced and settings.max_price_per_hour is not None:
+def build_policy(
+    settings: Settings,
+    facts: Mapping[str, TypeFacts],
+    now: float,
+    catalog: Catalogs | None = None,
+    learned: Learned | None = None,
+) -> Policy:
+    """Its work grows with the catalog, so keep the result rather than call it each round.
+
+    Raises ConfigError for requirements that nothing meets, and for a budget with no prices.
+    """
+    node_types, problems = [], list[Problem]()
+    for name, written in settings.available_node_types.items():
+        try:
+            entries = (catalog or {}).get(name)
+            node_types.append(_node_type(settings, written, facts.get(name), entries))
+        except ConfigError as error:
+            problems += error.problems
+    if settings.max_price_per_hour is not None:
         message = "is required, since max_price_per_hour is set and no price could be looked up"
-        raise ConfigError(
-            Problem(f"available_node_types.{name}.price_per_hour", message) for name in unpriced
+        problems += (
+            Problem(f"available_node_types.{t.name}.price_per_hour", message)
+            for t in node_types
+            if t.max_workers and t.price_per_hour is None
         )
-    return Policy(
-        node_types=node_types,
+    if problems:
+        raise ConfigError(problems)
+    policy = Policy(
+        node_types=tuple(node_types),
         max_workers=settings.max_workers,
         max_price_per_hour=settings.max_price_per_hour,
         headroom=tuple(h.request for h in settings.autoscalerd.headroom if h.applies(now)),
         head_node_type=settings.head_node_type,
     )
+    return with_learned(policy, learned or {})
 
 
-def _node_type(written: NodeTypeSettings, facts: TypeFacts | None, we_start_ray: bool) -> NodeType:
-    known = facts or TypeFacts()
-    # The file's resources come first, so that its accelerator type is the one that is labelled.
-    resources = to_amounts({**written.resources, **known.resources, **written.resources})
-    labels = {NODE_GROUP_LABEL: written.name, **_accelerator_label(resources)}
-    if facts and we_start_ray:  # Ray sets this label only from the environment that we give it
-        labels[MARKET_LABEL] = "spot" if facts.spot else "on-demand"
-    labels |= known.labels | written.labels
-    stated = written.price_per_hour
-    offerings = tuple(
-        Offering(
-            written.name,
-            known.instance_type,
-            location,
-            Market.SPOT if known.spot else Market.ON_DEMAND,
-            known.zone_names.get(location, location),
-            resources,
-            labels,
-            known.zone_prices.get(location, known.price_per_hour) if stated is None else stated,
-            known.min_billing_s,
-        )
-        for location in known.zones
+def with_learned(policy: Policy, learned: Learned) -> Policy:
+    """What nodes have shown outranks the file, the provider and the catalog."""
+    node_types = tuple(
+        _measured_type(t, learned[t.name]) if t.name in learned else t for t in policy.node_types
     )
+    return replace(policy, node_types=node_types)
+
+
+def _node_type(
+    settings: Settings,
+    written: NodeTypeSettings,
+    facts: TypeFacts | None,
+    entries: Sequence[CatalogEntry] | None,
+) -> NodeType:
+    known, requirements = facts or TypeFacts(), written.requirements
+    if requirements and entries is not None:
+        offerings = catalog_offerings(settings, written, known, entries)
+    else:
+        offerings = plain_offerings(settings, written, facts)
+    has_spot = any(offering.market is Market.SPOT for offering in offerings)
+    markets = requirements.market if requirements and len(requirements.market) > 1 else ()
     return NodeType(
         name=written.name,
-        resources=resources,
-        labels=labels,
+        resources=offerings[0].resources,
+        labels=offerings[0].labels,
         price_per_hour=offerings[0].price_per_hour,
         priority=written.priority,
         min_workers=written.min_workers,
         max_workers=written.max_workers,
         idle_timeout_s=written.idle_timeout_s,
         hosts=known.hosts,
-        instance_type=known.instance_type,
+        instance_type=offerings[0].instance_type,
         offerings=offerings,
         first_host_resources=to_amounts(known.first_host_resources),
+        has_requirements=requirements is not None,
+        max_resources=_max_resources(written.limits),
+        markets=markets,
+        fallback_after_s=written.spot_fallback_after_s if markets else 0.0,
+        max_pool_share=written.max_pool_share if has_spot else 1.0,
     )
 
 
-def _accelerator_label(resources: Amounts) -> dict[str, str]:
-    for name in resources:
-        if name.startswith(_ACCELERATOR_PREFIX):
-            return {ACCELERATOR_LABEL: name.removeprefix(_ACCELERATOR_PREFIX)}
-    return {}
+def _max_resources(limits: Limits) -> Amounts:
+    """A limit of zero stays in, since a missing name means no limit."""
+    memory = limits.memory_gib and limits.memory_gib * GIB
+    stated = {"CPU": limits.cpus, "GPU": limits.gpus, "memory": memory}
+    return {name: round(most * UNIT) for name, most in stated.items() if most is not None}
+
+
+def _measured_type(node_type: NodeType, measurements: Mapping[str, Measurement]) -> NodeType:
+    offerings = tuple(
+        _measured(offering, measurement)
+        if (measurement := measurements.get(node_type.size_key(offering.instance_type)))
+        else offering
+        for offering in node_type.offerings
+    )
+    first = offerings[0]
+    return replace(node_type, resources=first.resources, labels=first.labels, offerings=offerings)
+
+
+def _measured(offering: Offering, measurement: Measurement) -> Offering:
+    own = {key: value for key, value in offering.labels.items() if key in OFFERING_LABELS}
+    labels = {**measurement.labels, **own}
+    return replace(offering, resources=measurement.resources, labels=labels, measured=True)

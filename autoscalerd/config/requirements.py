@@ -1,12 +1,33 @@
 """A node type's `requirements`: what a machine of the catalog must be like."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from autoscalerd.config.keys import closest
 from autoscalerd.config.values import Name, Number, Section
-from autoscalerd.model.offering import Market
+from autoscalerd.model.offering import CatalogEntry, Market
+
+Test = Callable[[CatalogEntry], bool]
+
+_EXAMPLES = 6
+_OPT_INS = ("burstable", "bare_metal", "previous_generation")
 
 
 class Range(Section):
     min: Number | None = None
     max: Number | None = None
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("has a min above its max")
+        return self
+
+    def holds(self, value: float) -> bool:
+        return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
 
 
 class Requirements(Section):
@@ -15,9 +36,112 @@ class Requirements(Section):
     cpus: Range = Range()
     memory_gib: Range = Range()
     gpus: Range = Range()
-    arch: tuple[Name, ...] = ()
+    arch: tuple[Literal["x86_64", "arm64"], ...] = ()
     instance_type: tuple[Name, ...] = ()
     family: tuple[Name, ...] = ()
     accelerator: tuple[Name, ...] = ()
     zone: tuple[Name, ...] = ()
     market: tuple[Market, ...] = (Market.ON_DEMAND,)  # in order of preference
+    # Machines of these kinds are left out unless this is true, or they are named above.
+    burstable: bool = False
+    bare_metal: bool = False
+    previous_generation: bool = False
+
+    @field_validator("market")
+    @classmethod
+    def _each_once(cls, markets: tuple[Market, ...]) -> tuple[Market, ...]:
+        return tuple(dict.fromkeys(markets)) or (Market.ON_DEMAND,)
+
+    @property
+    def asks_for_accelerators(self) -> bool:
+        return bool(self.accelerator or self.gpus.min or self.gpus.max)
+
+    def select(self, catalog: Sequence[CatalogEntry]) -> list[CatalogEntry]:
+        return _passing(catalog, list(self._tests(catalog).values()))
+
+    def what_to_loosen(self, catalog: Sequence[CatalogEntry]) -> tuple[str, str]:
+        """For requirements that select nothing from a catalog: a key, and advice on it."""
+        tests = self._tests(catalog)
+        # One key is often to blame alone. Otherwise, it is the first that leaves nothing.
+        for key in sorted(tests, key=lambda key: key not in _OPT_INS):
+            if others := _passing(catalog, [t for k, t in tests.items() if k != key]):
+                return key, self._advice(key, others)
+        for key, test in tests.items():
+            if not (left := _passing(catalog, [test])):
+                return key, self._advice(key, catalog)
+            catalog = left
+        raise ValueError("these requirements do select something")
+
+    def _tests(self, catalog: Sequence[CatalogEntry]) -> dict[str, Test]:
+        """By the key that would loosen each."""
+        tests: dict[str, Test] = {}
+        for key in ("instance_type", "family", "accelerator", "arch", "market"):
+            if names := getattr(self, key):
+                tests[key] = partial(_is_among, key, {name.lower() for name in names})
+        for key in ("gpus", "cpus", "memory_gib"):
+            if getattr(self, key) != Range():
+                tests[key] = partial(_is_within, key, getattr(self, key))
+        if self.zone:
+            tests["zone"] = lambda entry: not entry.zone or entry.zone in self.zone
+        return tests if self.instance_type else tests | self._left_out_unless_asked(catalog)
+
+    def _left_out_unless_asked(self, catalog: Sequence[CatalogEntry]) -> dict[str, Test]:
+        tests: dict[str, Test] = {}
+        if not self.bare_metal:
+            # Naming a family asks for its metal sizes only if it has no others.
+            virtual = {entry.family for entry in catalog if not entry.bare_metal}
+            tests["bare_metal"] = lambda entry: (
+                not entry.bare_metal or (bool(self.family) and entry.family not in virtual)
+            )
+        if self.family:
+            return tests
+        if not self.burstable:
+            tests["burstable"] = lambda entry: not entry.burstable
+        if not self.previous_generation and not self.accelerator:
+            tests["previous_generation"] = lambda entry: entry.current_generation
+        if not self.asks_for_accelerators:
+            tests["gpus"] = lambda entry: not (entry.gpus or entry.accelerator)
+        return tests
+
+    def _advice(self, key: str, others: Sequence[CatalogEntry]) -> str:
+        if key in _OPT_INS:
+            return f"set it to true, which allows {_some({e.instance_type for e in others})}"
+        if key == "gpus" and not self.asks_for_accelerators:
+            examples = _some({entry.instance_type for entry in others})
+            return f"ask for accelerators, as in {{min: 1}}, which allows {examples}"
+        values = {getattr(entry, key) for entry in others}
+        if isinstance(getattr(self, key), Range):
+            return f"widen it: the other requirements leave {min(values):g} to {max(values):g}"
+        values.discard("")
+        asked = getattr(self, key)[0]
+        if len(values) > _EXAMPLES and (meant := closest(asked, values)):
+            return f"widen it: the nearest to {asked} that the other requirements leave is {meant}"
+        return f"widen it: the other requirements leave {_some(values) or 'none'}"
+
+
+class Limits(Section):
+    """On the sum over a type's nodes, of what Ray can give to work."""
+
+    cpus: Number | None = None
+    gpus: Number | None = None
+    memory_gib: Number | None = None
+
+
+def _is_among(key: str, names: set[str], entry: CatalogEntry) -> bool:
+    return getattr(entry, key).lower() in names
+
+
+def _is_within(key: str, allowed: Range, entry: CatalogEntry) -> bool:
+    return allowed.holds(getattr(entry, key))
+
+
+def _passing(catalog: Sequence[CatalogEntry], tests: Sequence[Test]) -> list[CatalogEntry]:
+    entries = list(catalog)
+    for test in tests:
+        entries = list(filter(test, entries))
+    return entries
+
+
+def _some(names: set[str]) -> str:
+    more = f" and {len(names) - _EXAMPLES} more" if len(names) > _EXAMPLES else ""
+    return ", ".join(sorted(names)[:_EXAMPLES]) + more

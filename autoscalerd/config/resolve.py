@@ -13,7 +13,14 @@ from autoscalerd.config.settings import (
 )
 
 _OUR_KEYS = {"autoscalerd", "max_price_per_hour"}
-_OUR_TYPE_KEYS = {"price_per_hour", "join_timeout_s"}
+_OUR_TYPE_KEYS = {
+    "price_per_hour",
+    "join_timeout_s",
+    "requirements",
+    "limits",
+    "spot_fallback_after_s",
+    "max_pool_share",
+}
 
 
 def fill_implied(file: ClusterFile) -> ClusterFile:

@@ -4,14 +4,17 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from autoscalerd.config.requirements import Limits, Requirements
 from autoscalerd.config.settings import (
     JOIN_TIMEOUT_S,
+    MAX_POOL_SHARE,
+    SPOT_FALLBACK_AFTER_S,
     AuthSettings,
     DockerSettings,
     ProviderSettings,
     Tuning,
 )
-from autoscalerd.config.values import Count, Integer, Name, Number, PositiveNumber, Section
+from autoscalerd.config.values import Count, Integer, Name, Number, PositiveNumber, Section, Share
 
 Lines = tuple[str, ...]
 
@@ -46,6 +49,10 @@ class WrittenNodeType(Section):
     docker: WrittenTypeDocker = WrittenTypeDocker()
     price_per_hour: Number | None = None
     join_timeout_s: PositiveNumber = JOIN_TIMEOUT_S
+    requirements: Requirements | None = None
+    limits: Limits = Limits()
+    spot_fallback_after_s: Number = SPOT_FALLBACK_AFTER_S
+    max_pool_share: Share = MAX_POOL_SHARE
 
 
 class ClusterFile(Section):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from autoscalerd.config.headroom import Headroom
-from autoscalerd.config.requirements import Requirements
+from autoscalerd.config.requirements import Limits, Requirements
 from autoscalerd.config.values import (
     Count,
     Name,
@@ -17,6 +17,8 @@ from autoscalerd.config.values import (
 )
 
 JOIN_TIMEOUT_S = 1800.0
+SPOT_FALLBACK_AFTER_S = 30.0
+MAX_POOL_SHARE = 1 / 3
 
 
 class ProviderSettings(Section):
@@ -71,6 +73,9 @@ class NodeTypeSettings(Section):
     worker_setup_commands: tuple[str, ...] = ()  # `setup_commands` included, once
     docker: DockerSettings = DockerSettings()
     requirements: Requirements | None = None
+    limits: Limits = Limits()
+    spot_fallback_after_s: float = SPOT_FALLBACK_AFTER_S
+    max_pool_share: float = MAX_POOL_SHARE
 
 
 class Tuning(Section):

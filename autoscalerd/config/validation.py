@@ -11,6 +11,7 @@ from autoscalerd.config.resolve import max_workers_of
 from autoscalerd.config.schema import ClusterFile
 from autoscalerd.config.settings import ProviderSettings
 from autoscalerd.model.problems import Findings, Problem
+from autoscalerd.model.resources import is_hardware
 
 _LOOKS_UP_PRICES = ("aws",)
 _NEEDS_NO_NAME = ("kuberay", "readonly")
@@ -120,6 +121,11 @@ def _without_effect(file: ClusterFile, kind: str) -> Iterator[Problem]:
     if file.file_mounts_sync_continuously:
         message = "is ignored: files are copied when a worker is set up"
         yield Problem("file_mounts_sync_continuously", message)
+    for name, written in file.available_node_types.items():
+        hardware = [key for key, amount in written.resources.items() if amount and is_hardware(key)]
+        if written.requirements and hardware:
+            message = f"each machine's own {', '.join(hardware)} is used, as there are requirements"
+            yield Problem(f"available_node_types.{name}.resources", message)
     head = file.available_node_types.get(file.head_node_type)
     if head and head.min_workers > (most := max_workers_of(file, file.head_node_type)):
         key = f"available_node_types.{file.head_node_type}.min_workers"
@@ -128,7 +134,11 @@ def _without_effect(file: ClusterFile, kind: str) -> Iterator[Problem]:
 
 def _prices(file: ClusterFile, kind: str) -> Findings:
     workers = [name for name in file.available_node_types if max_workers_of(file, name) > 0]
-    unpriced = [name for name in workers if file.available_node_types[name].price_per_hour is None]
+    unpriced = [
+        name
+        for name, written in file.available_node_types.items()
+        if name in workers and written.price_per_hour is None and written.requirements is None
+    ]
 
     def each(message: str) -> tuple[Problem, ...]:
         return tuple(Problem(f"available_node_types.{n}.price_per_hour", message) for n in unpriced)

@@ -22,6 +22,7 @@ PositiveCount = Annotated[int, Field(gt=0, le=LARGEST), _NOT_BOOLEAN]
 Port = Annotated[int, Field(gt=0, le=65_535), _NOT_BOOLEAN]
 Number = Annotated[float, Field(ge=0, le=LARGEST, allow_inf_nan=False), _NOT_BOOLEAN]
 PositiveNumber = Annotated[float, Field(gt=0, le=LARGEST, allow_inf_nan=False), _NOT_BOOLEAN]
+Share = Annotated[float, Field(gt=0, le=1), _NOT_BOOLEAN]
 Name = Annotated[str, Field(min_length=1)]
 
 

@@ -1,5 +1,6 @@
 """What can be launched: an instance type, in a zone and a market, at a price."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -41,6 +42,18 @@ class Offering:
     @property
     def id(self) -> OfferingId:
         return OfferingId(self.node_type, self.instance_type, self.location, self.market)
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """What the nodes of one size have shown, without what is one node's or one offering's own."""
+
+    resources: Amounts
+    labels: Labels
+
+
+# By node type, then by `NodeType.size_key`.
+Learned = Mapping[str, Mapping[str, Measurement]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

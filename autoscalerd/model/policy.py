@@ -42,6 +42,10 @@ class NodeType:
             )
             object.__setattr__(self, "offerings", (only,))
 
+    def size_key(self, instance_type: str) -> str:
+        """Nodes of this type that share this key are expected to be of one size."""
+        return instance_type if self.has_requirements else ""
+
 
 @dataclass(frozen=True, slots=True)
 class Policy:

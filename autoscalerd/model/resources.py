@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 UNIT = 10_000
 HEAD_RESOURCE = "node:__internal_head__"
+_DETECTED = ("CPU", "GPU", "TPU", "NPU", "HPU", "neuron_cores", "memory", "object_store_memory")
 
 # Resource name to ten-thousandths. A missing name means zero.
 Amounts = Mapping[str, int]
@@ -27,6 +28,11 @@ def is_group_resource(name: str) -> bool:
 def is_bookkeeping(name: str) -> bool:
     """Whether the resource is Ray's own device, named per node or group, and not capacity."""
     return name.startswith("node:") or is_group_resource(name)
+
+
+def is_hardware(name: str) -> bool:
+    """Whether Ray detects the resource, so that it follows from the machine."""
+    return name in _DETECTED or name.startswith("accelerator_type:")
 
 
 def describe_quantity(name: str, quantity: float) -> str:

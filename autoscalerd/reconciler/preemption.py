@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import replace
 
-from autoscalerd.config.policy import NODE_GROUP_LABEL
 from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.model.cluster import RayNode
 from autoscalerd.model.demand import Demand, Request, Shape
+from autoscalerd.model.labels import NODE_GROUP_LABEL
 from autoscalerd.model.policy import NodeType, Policy
 from autoscalerd.model.resources import UNIT, is_bookkeeping
 from autoscalerd.model.selectors import LabelConstraint

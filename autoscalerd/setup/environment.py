@@ -3,21 +3,21 @@
 import json
 from collections.abc import Mapping
 
-from autoscalerd.config.policy import ACCELERATOR_LABEL
+from autoscalerd.config.offerings import stated_over
 from autoscalerd.config.settings import NodeTypeSettings
+from autoscalerd.model.labels import accelerator_label
 from autoscalerd.model.policy import TypeFacts
-
-_ACCELERATOR_PREFIX = "accelerator_type:"
 
 
 def ray_environment(
     node_type: NodeTypeSettings, facts: TypeFacts, instance_id: str
 ) -> dict[str, str]:
     """For `ray start`. A variable with nothing to say is left out, so that Ray detects it."""
-    # The file's resources come first, so that its accelerator type is the one that is labelled.
-    amounts = {**node_type.resources, **facts.resources, **node_type.resources}
+    amounts = stated_over(node_type, facts.resources)
     resources = {name: int(n) if n == int(n) else n for name, n in amounts.items()}
-    labels = _accelerator_label(resources) | facts.labels | node_type.labels
+    # An offering's labels have the file's in them already.
+    stated = {} if node_type.requirements else node_type.labels
+    labels = accelerator_label(resources) | facts.labels | stated
     variables = {
         "RAY_OVERRIDE_RESOURCES": _as_json(resources),
         "RAY_OVERRIDE_LABELS": _as_json(labels),
@@ -27,13 +27,6 @@ def ray_environment(
         "RAY_NODE_MARKET_TYPE": "spot" if facts.spot else "on-demand",
     }
     return {name: value for name, value in variables.items() if value}
-
-
-def _accelerator_label(resources: Mapping[str, float]) -> dict[str, str]:
-    for name, amount in resources.items():
-        if amount and name.startswith(_ACCELERATOR_PREFIX):
-            return {ACCELERATOR_LABEL: name.removeprefix(_ACCELERATOR_PREFIX)}
-    return {}
 
 
 def _as_json(values: Mapping[str, object]) -> str:

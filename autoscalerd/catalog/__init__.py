@@ -1,0 +1,1 @@
+"""What machines there are: catalogs from a cloud or a file, and what live nodes have shown."""

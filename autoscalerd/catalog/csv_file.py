@@ -1,0 +1,192 @@
+"""The CSV that `--offerings` reads and `autoscalerd offerings` writes."""
+
+import codecs
+import csv
+import io
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from autoscalerd.config.keys import closest
+from autoscalerd.files import MIB, read_bytes
+from autoscalerd.model.offering import CatalogEntry, Market
+from autoscalerd.model.problems import ConfigError, Problem
+
+MAX_BYTES = 16 * MIB
+MAX_ROWS = 100_000
+_MAX_PROBLEMS = 20
+_LARGEST = 10**9
+_REQUIRED = ("instance_type", "cpus", "memory_gib")
+_BARE_METAL = re.compile(r"\bmetal\b|^BM\.|^ecs\.ebm")  # as the clouds name such machines
+_DEFAULTS = {field.name: field.default for field in fields(CatalogEntry)}
+
+
+def _name(text: str) -> str:
+    if len(text) > 200 or not text.isprintable():
+        raise ValueError("must be one line of at most 200 characters")
+    return sys.intern(text.removeprefix("'"))  # see `_cell`
+
+
+def _number(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        raise ValueError("must be a plain number, such as 2 or 0.5") from None
+    if not 0 <= number <= _LARGEST:
+        raise ValueError(f"must be from 0 to {_LARGEST:,}")
+    return number
+
+
+def _count(text: str) -> int:
+    if (number := _number(text)) % 1:
+        raise ValueError("must be a whole number")
+    return int(number)
+
+
+def _one_of(choices: Mapping[str, object], expected: str) -> Callable[[str], object]:
+    def read(text: str) -> object:
+        if text.lower() not in choices:
+            raise ValueError(f"must be {expected}")
+        return choices[text.lower()]
+
+    return read
+
+
+_flag = _one_of(
+    dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False),
+    "true or false",
+)
+_ARCHES = {"x86_64": "x86_64", "amd64": "x86_64", "arm64": "arm64", "aarch64": "arm64"}
+_COLUMNS: dict[str, Callable[[str], object]] = {
+    "instance_type": _name,
+    "family": _name,
+    "zone": _name,
+    "market": _one_of({market.value: market for market in Market}, "on-demand or spot"),
+    "cpus": _number,
+    "memory_gib": _number,
+    "gpus": _count,
+    "accelerator": _name,
+    "arch": _one_of(_ARCHES, "x86_64 or arm64"),
+    "current_generation": _flag,
+    "burstable": _flag,
+    "price_per_hour": _number,
+}
+# Written only when some row needs them.
+_EXTRA_COLUMNS: dict[str, Callable[[str], object]] = {
+    "bare_metal": _flag,
+    "accelerator_resource": _name,
+    "min_billing_s": _number,
+    "reserved": _count,
+    "in_stock": _flag,
+}
+_READERS = _COLUMNS | _EXTRA_COLUMNS
+
+
+def read_offerings(path: Path) -> tuple[CatalogEntry, ...]:
+    """Raises ConfigError, with the line of each mistake."""
+    try:
+        data = read_bytes(path, MAX_BYTES)
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return parse_offerings(data.decode("utf-16" if is_wide else "utf-8-sig"), str(path))
+    except OSError as error:
+        message = f"cannot be read: {error.strerror}"
+    except UnicodeError:
+        message = "is not UTF-8 text; save it as CSV UTF-8"
+    raise ConfigError([Problem("", message, str(path))])
+
+
+def parse_offerings(text: str, source: str) -> tuple[CatalogEntry, ...]:
+    entries: dict[tuple[str, str, Market], CatalogEntry] = {}
+    problems: list[Problem] = []
+    # Where a comma is the decimal mark, spreadsheets part cells with something else.
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in _rows(reader):
+            try:
+                entry = _entry(row, decimal_comma=delimiter != ",")
+                pool = entry.instance_type, entry.zone, entry.market
+                if entries.setdefault(pool, entry) != entry:
+                    raise ValueError("an earlier line has the same instance_type, zone and market")
+            except ValueError as error:
+                problems.append(Problem(f"line {reader.line_num}", str(error), source))
+                if len(problems) == _MAX_PROBLEMS:
+                    break
+    except (ValueError, csv.Error) as error:
+        problems.append(Problem(f"line {reader.line_num}", str(error), source))
+    if problems or not entries:
+        raise ConfigError(problems or [Problem("", "lists no offerings", source)])
+    return tuple(entries.values())
+
+
+def format_offerings(entries: Sequence[CatalogEntry]) -> str:
+    extra = [c for c in _EXTRA_COLUMNS if any(getattr(e, c) != _implied(e, c) for e in entries)]
+    columns = [*_COLUMNS, *extra]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_cell(getattr(entry, column)) for column in columns] for entry in entries)
+    return text.getvalue()
+
+
+def _rows(reader: Iterator[list[str]]) -> Iterator[dict[str, str]]:
+    header: list[str] = []
+    for count, cells in enumerate(reader):
+        if count > MAX_ROWS:
+            raise ValueError(f"a catalog may have at most {MAX_ROWS:,} rows")
+        if not any(map(str.strip, cells)):
+            continue
+        if not header:
+            header = _header(cells)
+        elif any(cells[len(header) :]) or len(cells) < len(header):
+            raise ValueError(f"has {len(cells)} cells, and the header has {len(header)}")
+        else:
+            yield dict(zip(header, map(str.strip, cells), strict=False))
+
+
+def _header(cells: Sequence[str]) -> list[str]:
+    """Other columns are the user's own notes, unless they look like one of ours misspelt."""
+    header = [cell.strip().lower() for cell in cells]
+    absent = [column for column in _READERS if column not in header]
+    for name in header[:200]:
+        if name in _READERS and header.count(name) > 1:
+            raise ValueError(f"the column {name} is there twice")
+        if name not in _READERS and (meant := closest(name[:50], absent, 0.8)):
+            raise ValueError(f"the column {name[:50]} is unknown; did you mean {meant}?")
+    if missing := [column for column in _REQUIRED if column in absent]:
+        raise ValueError(f"the header lacks {', '.join(missing)}")
+    return header
+
+
+def _entry(row: Mapping[str, str], *, decimal_comma: bool) -> CatalogEntry:
+    values: dict[str, Any] = {}
+    for column, text in row.items():
+        read = _READERS.get(column)
+        try:
+            if read and text:
+                is_number = decimal_comma and read in (_number, _count)
+                values[column] = read(text.replace(",", ".") if is_number else text)
+            elif column in _REQUIRED:
+                raise ValueError("is empty")
+        except ValueError as error:
+            raise ValueError(f"{column} {error}") from None
+    values.setdefault("bare_metal", bool(_BARE_METAL.search(values["instance_type"])))
+    return CatalogEntry(**values)
+
+
+def _implied(entry: CatalogEntry, column: str) -> object:
+    """What a reader assumes without the column."""
+    if column == "bare_metal":
+        return bool(_BARE_METAL.search(entry.instance_type))
+    return _DEFAULTS[column]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):  # a spreadsheet would run these as formulas
+        return f"'{value}" if value.startswith(("=", "+", "-", "@", "'")) else str(value)
+    return "" if value is None else str(value).removesuffix(".0")
