@@ -4,10 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from autoscalerd.cli.phrases import deadline, duration, plural, price, words
-from autoscalerd.model.plan import Unmet
 from autoscalerd.model.reasons import Code
 from autoscalerd.model.resources import describe_quantity
-from autoscalerd.model.status import Mode, NodeStatus, Stage, Status, Waiting
+from autoscalerd.model.status import Mode, NodeStatus, Stage, Status, UnmetStatus, Waiting
 
 _LISTED = 5
 _MODES = {
@@ -59,7 +58,7 @@ class Explainer:
         for (name, stage), count in Counter((n.node_type, n.stage) for n in nodes).items():
             yield f"{count:,} x {name}: {words(stage)}"
 
-    def _blockage(self, entry: Waiting, unmet: Unmet) -> Iterator[str]:
+    def _blockage(self, entry: Waiting, unmet: UnmetStatus) -> Iterator[str]:
         is_part = unmet.count < entry.count and not entry.key.startswith("gang/")
         share = f" for {unmet.count:,} of them" if is_part else ""
         yield f"  Blocked{share}: {unmet.reason.detail}"

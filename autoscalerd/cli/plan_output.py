@@ -9,6 +9,8 @@ import typer
 
 from autoscalerd.cli.options import Format
 from autoscalerd.cli.plan_inputs import Planned
+from autoscalerd.model.demand import DemandKind, DemandRef
+from autoscalerd.model.plan import Holds
 
 
 def as_json(planned: Planned) -> dict[str, Any]:
@@ -20,12 +22,18 @@ def as_json(planned: Planned) -> dict[str, Any]:
             for r in plan.removals
         ],
         "placements": [
-            *({"instance_id": i, "holds": holds} for i, holds in sorted(plan.on_existing.items())),
-            *({"node_type": n.node_type, "nodes": n.count, "holds": n.holds} for n in plan.on_new),
+            *(
+                {"instance_id": i, "holds": _named(holds)}
+                for i, holds in sorted(plan.on_existing.items())
+            ),
+            *(
+                {"node_type": n.node_type, "nodes": n.count, "holds": _named(n.holds)}
+                for n in plan.on_new
+            ),
         ],
         "unmet": [
             {
-                "demand": unmet.demand,
+                "demand": str(unmet.demand),
                 "count": unmet.count,
                 "reason": unmet.reason.code,
                 "detail": unmet.reason.detail,
@@ -106,10 +114,13 @@ def _price(planned: Planned) -> float | None:
     return round(sum((prices[name] or 0.0) * count for name, count in counts.items()), 6)
 
 
-def _name(planned: Planned, key: str) -> str:
-    kind, _, index = key.partition("/")
+def _named(holds: Holds) -> dict[str, int]:
+    return {str(ref): count for ref, count in holds.items()}
+
+
+def _name(planned: Planned, ref: DemandRef) -> str:
     demand = planned.snapshot.demand
-    if kind == "gang":
-        return f"placement group {demand.gangs[int(index)].id[:8]}"
-    entries = {"request": demand.requests, "constraint": demand.floor}
-    return f"{key} {entries.get(kind, planned.policy.headroom)[int(index)].shape}"
+    if ref.kind is DemandKind.GANG:
+        return f"placement group {demand.gangs[ref.position].id[:8]}"
+    entries = {DemandKind.REQUEST: demand.requests, DemandKind.FLOOR: demand.floor}
+    return f"{ref} {entries.get(ref.kind, planned.policy.headroom)[ref.position].shape}"

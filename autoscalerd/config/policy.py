@@ -49,6 +49,7 @@ def build_policy(
         max_price_per_hour=settings.max_price_per_hour,
         headroom=tuple(h.request for h in settings.autoscalerd.headroom if h.applies(now)),
         head_node_type=settings.head_node_type,
+        cancel_grace_s=settings.autoscalerd.cancel_grace_s,
     )
     return with_learned(policy, learned or {})
 

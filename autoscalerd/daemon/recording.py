@@ -1,53 +1,47 @@
 """Keeps what the planner saw for each decision, so that `plan` can make it again.
 
 A decision is one gzipped JSON file. It holds the snapshot and the policy, and so nothing of the
-provider's settings, commands or credentials.
+provider's settings, commands or credentials. Node types with many offerings are written once, to
+a file that the decisions share.
 """
 
-import gzip
 import hashlib
 import json
-import zlib
 from collections import deque
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import structlog
-from pydantic import TypeAdapter
 
-from autoscalerd.model.demand import Shape
+from autoscalerd.daemon.recording_format import (
+    FORMAT,
+    Decision,
+    Summary,
+    encode_decision,
+    encode_node_types,
+    read_body,
+    read_summary,
+)
 from autoscalerd.model.plan import Plan
-from autoscalerd.model.policy import Policy
+from autoscalerd.model.policy import NodeType, Policy
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.snapshot import Snapshot
 
 log = structlog.get_logger()
 
-FORMAT = 1
 KEPT_DECISIONS = 1000
 KEPT_BYTES = 256 * 2**20
+_MOST_OFFERINGS_INLINE = 200  # about 3 KB compressed
 _PATTERN = "decision-[0-9]*.json.gz"
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
-    now: float
-    snapshot: Snapshot
-    policy: Policy
-    plan: str  # its fingerprint
-
-
-@dataclass(frozen=True, slots=True)
-class _Body:
-    """JSON has no shapes as keys, so those mappings stand beside the snapshot as pairs."""
-
-    decision: Decision
-    damped: list[tuple[Shape, int]]
-    starved_s: list[tuple[Shape, float]]
-
-
-_BODY = TypeAdapter(_Body)
+class _Kept:
+    path: Path
+    size: int
+    types_file: str
 
 
 def fingerprint(plan: Plan) -> str:
@@ -55,7 +49,7 @@ def fingerprint(plan: Plan) -> str:
     essence = [
         sorted(plan.launch_counts().items()),
         sorted((removal.node_id, removal.reason.code) for removal in plan.removals),
-        sorted((unmet.demand, unmet.count, unmet.reason.code) for unmet in plan.unmet),
+        sorted((str(unmet.demand), unmet.count, unmet.reason.code) for unmet in plan.unmet),
     ]
     return hashlib.sha256(json.dumps(essence).encode()).hexdigest()
 
@@ -64,12 +58,15 @@ class Recorder:
     def __init__(self, folder: Path) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            self._kept = deque((path, path.stat().st_size) for path in _files(folder).values())
+            self._kept = deque(map(_kept, _files(folder).values()))
+            self._types_sizes = {p.name: p.stat().st_size for p in folder.glob("types-*.json.gz")}
         except OSError as error:
             raise UserError(f"cannot record in {folder}: {error.strerror}") from error
         self._folder = folder
         self._number = max(_files(folder), default=0)
         self._last = fingerprint(Plan())
+        self._types: tuple[NodeType, ...] = ()
+        self._types_file = ""
 
     def see(self, snapshot: Snapshot, policy: Policy, now: float, plan: Plan) -> None:
         """Records a plan that does something, unless it is the last one over again."""
@@ -77,38 +74,52 @@ class Recorder:
         if self._last == before or not (plan.launches or plan.removals or plan.unmet):
             return
         self._number += 1
-        summary = {
-            "format": FORMAT,
-            "decision": self._number,
-            "time": now,
-            "launch": plan.launch_counts(),
-            "remove": len(plan.removals),
-            "unmet": sum(unmet.count for unmet in plan.unmet),
-        }
-        decision = Decision(now, replace(snapshot, damped={}, starved_s={}), policy, self._last)
-        body = _Body(decision, list(snapshot.damped.items()), list(snapshot.starved_s.items()))
         try:
-            self._write(
-                gzip.compress(json.dumps(summary).encode() + b"\n" + _BODY.dump_json(body), 3)
+            summary = Summary(
+                FORMAT,
+                self._number,
+                now,
+                plan.launch_counts(),
+                len(plan.removals),
+                sum(unmet.count for unmet in plan.unmet),
+                self._share(policy.node_types),
             )
+            data = encode_decision(summary, Decision(now, snapshot, policy, self._last))
+            path = self._write(f"decision-{self._number}.json.gz", data)
+            self._kept.append(_Kept(path, len(data), summary.node_types))
+            self._drop_oldest()
         except OSError as error:
             log.warning("cannot record a decision", folder=str(self._folder), error=error.strerror)
 
-    def _write(self, data: bytes) -> None:
-        size = len(data) + sum(size for _, size in self._kept)
-        while self._kept and (len(self._kept) >= KEPT_DECISIONS or size > KEPT_BYTES):
-            oldest, freed = self._kept.popleft()
-            oldest.unlink(missing_ok=True)
-            size -= freed
+    def _share(self, node_types: tuple[NodeType, ...]) -> str:
+        """The name of the file that holds these, or none if each decision can."""
+        if sum(len(node_type.offerings) for node_type in node_types) <= _MOST_OFFERINGS_INLINE:
+            return ""
+        if node_types != self._types or not (self._folder / self._types_file).exists():
+            data = encode_node_types(node_types)
+            name = f"types-{hashlib.sha256(data).hexdigest()[:16]}.json.gz"
+            self._write(name, data)
+            self._types, self._types_file, self._types_sizes[name] = node_types, name, len(data)
+        return self._types_file
+
+    def _write(self, name: str, data: bytes) -> Path:
         draft = self._folder / "decision.new"
         draft.write_bytes(data)
-        self._kept.append(
-            (draft.replace(self._folder / f"decision-{self._number}.json.gz"), len(data))
-        )
+        return draft.replace(self._folder / name)
+
+    def _drop_oldest(self) -> None:
+        while True:
+            for name in self._types_sizes.keys() - {kept.types_file for kept in self._kept}:
+                (self._folder / name).unlink(missing_ok=True)
+                del self._types_sizes[name]
+            size = sum(kept.size for kept in self._kept) + sum(self._types_sizes.values())
+            if len(self._kept) == 1 or (len(self._kept) <= KEPT_DECISIONS and size <= KEPT_BYTES):
+                return
+            self._kept.popleft().path.unlink(missing_ok=True)
 
 
 def list_decisions(folder: Path) -> list[dict[str, Any]]:
-    return [_read(path, with_body=False)[0] for path in _recorded(folder).values()]
+    return [asdict(read_summary(path)) for path in _recorded(folder).values()]
 
 
 def read_decision(folder: Path, number: int | None) -> Decision:
@@ -116,23 +127,14 @@ def read_decision(folder: Path, number: int | None) -> Decision:
     path = files.get(max(files) if number is None else number)
     if path is None:
         raise UserError(f"{folder} holds decisions {min(files)} to {max(files)}, and not {number}")
-    body = _read(path, with_body=True)[1]
-    assert body
-    snapshot = replace(
-        body.decision.snapshot, damped=dict(body.damped), starved_s=dict(body.starved_s)
-    )
-    return replace(body.decision, snapshot=snapshot)
+    return read_body(path)
 
 
-def _read(path: Path, *, with_body: bool) -> tuple[dict[str, Any], _Body | None]:
-    try:
-        with gzip.open(path) as file:
-            summary = json.loads(file.readline())
-            if summary["format"] > FORMAT:
-                raise UserError(f"{path} was recorded by a later release; upgrade autoscalerd")
-            return summary, _BODY.validate_json(file.read()) if with_body else None
-    except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is not a readable recording ({type(error).__name__})") from error
+def _kept(path: Path) -> _Kept:
+    types_file = ""
+    with suppress(UserError):  # an unreadable file still takes its turn to go
+        types_file = read_summary(path).node_types
+    return _Kept(path, path.stat().st_size, types_file)
 
 
 def _recorded(folder: Path) -> dict[int, Path]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from autoscalerd.gcs import wire_pb2 as wire
 from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
 from autoscalerd.model.demand import Demand, Gang, GangBundle, Request, Shape, Topology
-from autoscalerd.model.resources import UNIT
+from autoscalerd.model.resources import IMPLICIT_PREFIX, UNIT
 from autoscalerd.model.selectors import LabelConstraint, Selector
 
 _STATUSES = {
@@ -60,7 +60,12 @@ def _node(node: wire.NodeState) -> RayNode:
 
 def _amounts(quantities: Mapping[str, float]) -> dict[str, int]:
     # As `to_amounts`, but `items()` on a protobuf map takes twice as long.
-    return {name: round(value * UNIT) for name in quantities if (value := quantities[name])}
+    # An implicit resource keeps its zero, since a missing one is free.
+    return {
+        name: round(value * UNIT)
+        for name in quantities
+        if (value := quantities[name]) or name.startswith(IMPLICIT_PREFIX)
+    }
 
 
 def _request(entry: wire.ResourceRequestByCount) -> Request:

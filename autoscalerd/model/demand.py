@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from enum import StrEnum
+from typing import NamedTuple, Self
 
 from autoscalerd.model.resources import describe_amounts, is_group_resource, to_amounts
 from autoscalerd.model.selectors import Labels, Selector, describe_selector, matches
@@ -72,10 +73,34 @@ class Gang:
         return self.details.partition(":")[0]
 
 
+class DemandKind(StrEnum):
+    REQUEST = "request"
+    GANG = "gang"
+    FLOOR = "constraint"
+    HEADROOM = "headroom"
+
+
+class DemandRef(NamedTuple):
+    """Points at an entry of `Demand` or of `Policy.headroom`. Users see it as `gang/0/2`."""
+
+    kind: DemandKind
+    position: int
+    bundle: int | None = None  # one bundle of a placement group
+
+    @property
+    def entry(self) -> "DemandRef":
+        """The whole placement group, if this is one of its bundles."""
+        return self if self.bundle is None else DemandRef(self.kind, self.position)
+
+    def __str__(self) -> str:
+        bundle = "" if self.bundle is None else f"/{self.bundle}"
+        return f"{self.kind}/{self.position}{bundle}"
+
+
 @dataclass(frozen=True, slots=True)
 class Demand:
     """In the GCS's order and with nothing left out, because plans refer to entries by index."""
 
-    requests: tuple[Request, ...] = ()  # `request/I`
-    gangs: tuple[Gang, ...] = ()  # `gang/G`, and `gang/G/B` for one bundle
-    floor: tuple[Request, ...] = ()  # `constraint/I`: what request_resources() asked for
+    requests: tuple[Request, ...] = ()
+    gangs: tuple[Gang, ...] = ()
+    floor: tuple[Request, ...] = ()  # what request_resources() asked for

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from autoscalerd.model.demand import Gang, Request, Shape
+from autoscalerd.model.demand import DemandRef, Gang, Request, Shape
 from autoscalerd.model.offering import Offering
 from autoscalerd.model.reasons import Reason
 
-# `request/I`, `constraint/I`, `headroom/I` or `gang/G/B`, to the number of bundles.
-Holds = Mapping[str, int]
+Holds = Mapping[DemandRef, int]  # the bundles that one node holds
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +37,7 @@ class NewNodes:
 
 @dataclass(frozen=True, slots=True)
 class Unmet:
-    demand: str  # `request/I`, `constraint/I`, `headroom/I` or `gang/G`
+    demand: DemandRef  # a placement group is unmet as a whole
     count: int
     reason: Reason
     turned_down: Mapping[str, Reason] = field(default_factory=dict)  # by node type
@@ -66,6 +65,7 @@ class Plan:
     unmet: tuple[Unmet, ...] = ()
     kept: Mapping[str, Reason] = field(default_factory=dict)  # what needs each unused worker
     infeasible: Infeasible = field(default_factory=Infeasible)
+    unneeded: frozenset[str] = frozenset()  # pending nodes that nothing needs, cancelled or not yet
 
     def launch_counts(self) -> dict[str, int]:
         counts: dict[str, int] = {}

@@ -52,8 +52,9 @@ class Policy:
     node_types: tuple[NodeType, ...]  # the head's type too, usually with max_workers 0
     max_workers: int
     max_price_per_hour: float | None = None
-    headroom: tuple[Request, ...] = ()  # `headroom/I`: what to keep free at this moment
+    headroom: tuple[Request, ...] = ()  # what to keep free at this moment
     head_node_type: str = ""
+    cancel_grace_s: float = 0.0  # how long a pending node must be unneeded before it is cancelled
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,16 @@ from collections.abc import Mapping
 UNIT = 10_000
 HEAD_RESOURCE = "node:__internal_head__"
 _DETECTED = ("CPU", "GPU", "TPU", "NPU", "HPU", "neuron_cores", "memory", "object_store_memory")
+# Every node has one of each such resource, and lists it only while some is taken. Serve uses them
+# for max_replicas_per_node.
+IMPLICIT_PREFIX = "node:__internal_implicit_resource_"
 
-# Resource name to ten-thousandths. A missing name means zero.
+# Resource name to ten-thousandths. A missing name means zero, unless the resource is implicit.
 Amounts = Mapping[str, int]
+
+
+def amount_of(amounts: Amounts, name: str) -> int:
+    return amounts.get(name, UNIT if name.startswith(IMPLICIT_PREFIX) else 0)
 
 
 def to_amounts(quantities: Mapping[str, float]) -> dict[str, int]:

@@ -34,10 +34,12 @@ class Node:
     idle_s: float | None = None  # None while it is in use, or has just refused a drain
     replica: str = ""  # hosts that share this are removed together
     outdated: bool = False  # launched from an older config: goes as soon as it is idle
-    shunned_by: frozenset[Shape] = frozenset()  # seem to fit here, yet stay pending
+    unschedulable_shapes: frozenset[Shape] = frozenset()  # seem to fit here, yet stay pending
     # What it was launched as, at today's price for that. Without one, its type's values count.
     offering: Offering | None = None
     prepaid: bool = False  # within its minimum billing period, so that removing it saves nothing
+    unneeded_s: float = 0.0  # for a pending node: how long plans have had it in `Plan.unneeded`
+    room_may_be_taken: bool = False  # `available` includes room that was taken a moment ago
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,3 +64,8 @@ class Snapshot:
     # binds, those that have starved for long go first.
     starved_s: Mapping[Shape, float] = field(default_factory=dict)
     gang_waiting_s: Mapping[str, float] = field(default_factory=dict)
+    # By node id: held by a placement group that has been paused. These skip their idle timeout.
+    released: Mapping[str, Reason] = field(default_factory=dict)
+    # Types with an interrupted node whose death Ray has yet to notice, and so to show its work.
+    interrupted_types: frozenset[str] = frozenset()
+    terminating_replicas: frozenset[str] = frozenset()  # Ray has let one of their hosts go

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from autoscalerd.model.cluster import FailedLaunch
-from autoscalerd.model.plan import Launch, Removal, Unmet
+from autoscalerd.model.plan import Launch, Removal
 from autoscalerd.model.reasons import OpenEnum, Reason
 from autoscalerd.model.snapshot import Backoff
 
@@ -116,6 +116,17 @@ class TypeStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class UnmetStatus:
+    """A plan's `Unmet`, with its demand as users see it."""
+
+    demand: str
+    count: int
+    reason: Reason
+    turned_down: Mapping[str, Reason] = field(default_factory=dict)  # by node type
+    advice: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Waiting:
     """One entry of demand, and what the latest plan does about it."""
 
@@ -127,7 +138,7 @@ class Waiting:
     on_live_nodes: int = 0  # bundles
     on_the_way: Sequence[str] = ()  # ids of the nodes that will hold some of it
     to_launch: Mapping[str, int] = field(default_factory=dict)  # nodes not yet asked for, by type
-    unmet: Unmet | None = None
+    unmet: UnmetStatus | None = None
 
 
 @dataclass(frozen=True, slots=True)

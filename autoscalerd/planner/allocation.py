@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from autoscalerd.model.demand import DemandKind
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.snapshot import Node, Snapshot
 from autoscalerd.planner.assignment import Assignment, Group
@@ -60,8 +61,8 @@ class Allocator:
         self, snapshot: Snapshot, policy: Policy, nodes: Sequence[Node], now: float
     ) -> None:
         demand, items = snapshot.demand, Items()
-        self.requests = items.of_requests("request", demand.requests)
-        self.headroom = items.of_requests("headroom", policy.headroom)
+        self.requests = items.of_requests(DemandKind.REQUEST, demand.requests)
+        self.headroom = items.of_requests(DemandKind.HEADROOM, policy.headroom)
         groups = (
             Group(index, gang, items.of_gang(index, gang), snapshot.gang_waiting_s.get(gang.id, 0))
             for index, gang in enumerate(demand.gangs)
@@ -73,7 +74,7 @@ class Allocator:
             if (pause := snapshot.paused_gangs.get(group.gang.id)) and pause.until > now
         }
         work_items = items.all()
-        self.floor = items.of_requests("constraint", demand.floor)
+        self.floor = items.of_requests(DemandKind.FLOOR, demand.floor)
 
         topologies = [gang.topology for gang in demand.gangs if gang.topology]
         selectors = [s for item in items.all() for s in item.shape.selectors]

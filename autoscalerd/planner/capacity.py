@@ -4,14 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from autoscalerd.model.demand import Shape
-from autoscalerd.model.resources import UNIT, Amounts
+from autoscalerd.model.resources import IMPLICIT_PREFIX, UNIT, Amounts, amount_of
 
 ANY_NUMBER = 2**62
 # Ray counts these per device.
 ACCELERATORS = frozenset(
     {"GPU", "TPU", "NPU", "HPU", "neuron_cores", "RBLN", "FURIOSA", "MBLT", "TTNPU"}
 )
-_IMPLICIT = "node:__internal_implicit_resource_"  # every node has one of each, unlisted
 
 
 def is_accelerator(name: str) -> bool:
@@ -20,7 +19,7 @@ def is_accelerator(name: str) -> bool:
 
 def is_pin(name: str) -> bool:
     """Whether the resource names one existing node."""
-    return name.startswith("node:") and not name.startswith(_IMPLICIT)
+    return name.startswith("node:") and not name.startswith(IMPLICIT_PREFIX)
 
 
 class Item:
@@ -110,7 +109,7 @@ def capacity_for(
     names: Iterable[str], amounts: Amounts, groups: frozenset[str] = frozenset()
 ) -> Capacity:
     """An overcommitted node reports less than nothing, which is no room."""
-    free = {n: max(0, amounts.get(n, UNIT if n.startswith(_IMPLICIT) else 0)) for n in names}
+    free = {n: max(0, amount_of(amounts, n)) for n in names}
     return Capacity(free, groups)
 
 

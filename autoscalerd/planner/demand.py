@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from autoscalerd.model.demand import Gang, Request, Shape
+from autoscalerd.model.demand import DemandKind, DemandRef, Gang, Request, Shape
 from autoscalerd.model.resources import UNIT
 from autoscalerd.model.selectors import Selector
 from autoscalerd.planner.capacity import ACCELERATORS, Counts, Item, capacity_for
@@ -12,7 +12,9 @@ from autoscalerd.planner.capacity import ACCELERATORS, Counts, Item, capacity_fo
 
 @dataclass(frozen=True, slots=True)
 class PendingBundles:
-    keys: tuple[str, ...]  # several for the bundles of a STRICT_PACK group, which are one item
+    refs: tuple[
+        DemandRef, ...
+    ]  # several for the bundles of a STRICT_PACK group, which are one item
     item: Item
     count: int
 
@@ -32,27 +34,27 @@ class Items:
     def all(self) -> list[Item]:
         return list(self._made.values())
 
-    def of_requests(self, kind: str, requests: Sequence[Request]) -> list[PendingBundles]:
+    def of_requests(self, kind: DemandKind, requests: Sequence[Request]) -> list[PendingBundles]:
         """In an order that does not depend on the GCS's."""
         entries = sorted(enumerate(requests), key=lambda entry: (entry[1].shape, entry[1].count))
         return [
-            PendingBundles((f"{kind}/{index}",), self._item(request.shape), request.count)
+            PendingBundles((DemandRef(kind, index),), self._item(request.shape), request.count)
             for index, request in entries
             if request.count > 0 and not request.shape.is_inside_group
         ]
 
     def of_gang(self, index: int, gang: Gang, domain: Selector = ()) -> list[PendingBundles]:
         pending_bundles = []
-        together: dict[str, dict[str, Shape]] = {}
+        together: dict[str, dict[DemandRef, Shape]] = {}
         last, item = None, None
         for position, bundle in enumerate(gang.bundles):
-            key = f"gang/{index}/{position}"
+            ref = DemandRef(DemandKind.GANG, index, position)
             if bundle.affinity:
-                together.setdefault(bundle.affinity, {})[key] = bundle.shape
+                together.setdefault(bundle.affinity, {})[ref] = bundle.shape
                 continue
             if item is None or bundle is not last:
                 last, item = bundle, self._merged([bundle.shape], domain, bundle.anti_affinity)
-            pending_bundles.append(PendingBundles((key,), item, 1))
+            pending_bundles.append(PendingBundles((ref,), item, 1))
         for shapes in together.values():
             pending_bundles.append(
                 PendingBundles(tuple(shapes), self._merged(list(shapes.values()), domain), 1)

@@ -26,7 +26,7 @@ class NodeClass:
     node_type: str
     capacity: Capacity
     labels: Labels
-    shunned_by: frozenset[Shape] = frozenset()
+    unschedulable_shapes: frozenset[Shape] = frozenset()
     as_new: bool = False  # it can hold whatever a new node of its type can
     nodes: list[Node] = field(default_factory=list)  # without those that are yet to be bought
     _allowed: dict[Item, bool] = field(default_factory=dict)
@@ -34,7 +34,9 @@ class NodeClass:
     def allows(self, item: Item) -> bool:
         allowed = self._allowed.get(item)
         if allowed is None:
-            shunned = self.shunned_by and not self.shunned_by.isdisjoint(item.parts)
+            shunned = self.unschedulable_shapes and not self.unschedulable_shapes.isdisjoint(
+                item.parts
+            )
             allowed = self._allowed[item] = not shunned and item.shape.allows(self.labels)
         return allowed
 
@@ -79,7 +81,7 @@ def group_nodes(
             continue
         own_pins = sorted(pins.intersection(amounts)) if pins else []
         groups = spreads & node.group_labels
-        shunned_by = frozenset[Shape]() if by_total else node.shunned_by
+        unschedulable_shapes = frozenset[Shape]() if by_total else node.unschedulable_shapes
         key = (
             node.node_type,
             node.managed,
@@ -87,12 +89,14 @@ def group_nodes(
             *map(node.labels.get, label_keys),
             (own_pins and node.id) or None,
             groups,
-            shunned_by,
+            unschedulable_shapes,
         )
         node_class = classes.get(key)
         if node_class is None:
             capacity = capacity_for([*shared, *own_pins], amounts, groups)
-            node_class = classes[key] = NodeClass(node.node_type, capacity, node.labels, shunned_by)
+            node_class = classes[key] = NodeClass(
+                node.node_type, capacity, node.labels, unschedulable_shapes
+            )
             node_class.as_new = (
                 node.managed and not own_pins and _is_as_new(node_class, label_keys, offerings)
             )
@@ -104,7 +108,7 @@ def group_nodes(
 
 def _is_as_new(node_class: NodeClass, label_keys: Sequence[str], offerings: Offerings) -> bool:
     node_type = offerings.types.get(node_class.node_type)
-    if node_type is None or node_class.shunned_by or node_class.capacity.groups:
+    if node_type is None or node_class.unschedulable_shapes or node_class.capacity.groups:
         return False
     new = offerings.capacities[node_type.name].free
     return all(free >= new[name] for name, free in node_class.capacity.free.items()) and all(

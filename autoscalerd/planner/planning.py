@@ -35,12 +35,15 @@ def plan(snapshot: Snapshot, policy: Policy, now: float) -> Plan:
             kept[node.id] = reasons.for_holding(holds)
 
     unmet = tuple(Explainer(allocator, allocation, policy).unmet())
+    is_damped = any(entry.reason.code is Code.DAMPED for entry in unmet)
+    postponed = scale_down.postponed(removals, on_existing, is_damped) if removals else {}
     return Plan(
         launches=tuple(reasons.launches(projected.new, convergence.minimums, on_new)),
-        removals=(*scale_down.forced, *removals),
+        removals=(*scale_down.forced, *(r for r in removals if r.node_id not in postponed)),
         on_existing=on_existing,
         on_new=tuple(on_new),
         unmet=unmet,
-        kept=kept,
+        kept=kept | postponed,
         infeasible=find_infeasible(unmet, snapshot, policy),
+        unneeded=frozenset(r.node_id for r in removals if r.reason.code is Code.UNNEEDED),
     )

@@ -8,19 +8,15 @@ from autoscalerd.fleet.lifecycle import Worker
 from autoscalerd.gcs.protocol import Gcs, GcsError
 from autoscalerd.model.cluster import RayNode, RayStatus
 from autoscalerd.model.plan import Plan, Removal
-from autoscalerd.model.reasons import Code, Reason
-from autoscalerd.model.status import ON_THE_WAY, EventKind, Stage
+from autoscalerd.model.reasons import Code
+from autoscalerd.model.status import EventKind, Stage
 from autoscalerd.reconciler.idleness import Idleness
-from autoscalerd.reconciler.observer import View
-from autoscalerd.reconciler.preemption import awaited_nodes
 from autoscalerd.runtime.clock import Clock
 from autoscalerd.runtime.tasks import Tasks
 
 _DRAIN_TAKES_AT_MOST_S = 30.0
 _RETRY_S = 2.0
-_DOOMED = (Stage.PREEMPTED, Stage.RELEASING, Stage.STOPPING, Stage.TERMINATING)
-_FOR_WANT_OF_WORK = (Code.IDLE, Code.UNNEEDED)
-_REST_OF_REPLICA = Reason(Code.IDLE, "the rest of its replica has gone, and it is now idle too")
+_ENDING = (Stage.PREEMPTED, Stage.RELEASING, Stage.STOPPING, Stage.TERMINATING)
 
 
 class Drainer:
@@ -33,7 +29,6 @@ class Drainer:
         clock: Clock,
         may_act: Callable[[], bool],
     ) -> None:
-        self.unneeded_since: dict[str, float] = {}
         self._gcs = gcs
         self._fleet = fleet
         self._store = fleet.store
@@ -47,7 +42,7 @@ class Drainer:
     def drain_interrupted(self) -> None:
         """Keep new work off nodes whose machines are ending whatever we do."""
         now, warned, self._warned_at = self._clock.now(), self._warned_at, {}
-        for worker in self._store.at(*_DOOMED):
+        for worker in self._store.at(*_ENDING):
             node = worker.ray
             if node is None or node.status is RayStatus.DRAINING:
                 continue
@@ -63,22 +58,15 @@ class Drainer:
         excess = [r for r in plan.removals if r.reason.code is not Code.UNNEEDED]
         self._fleet.cancel([r for r in excess if r.node_id not in self._store.workers])
 
-    def carry_out(self, view: View, plan: Plan) -> None:
+    def carry_out(self, plan: Plan) -> None:
         now = self._clock.now()
         self._take_back_undrained(now)
-        awaited = awaited_nodes(self._store, view.snapshot, now)
-        removals = [
-            removal
-            for removal in self._past_grace(view, plan)
-            if removal.node_id not in awaited or removal.reason.code not in _FOR_WANT_OF_WORK
-        ]
-        removals += self._rest_of_replicas()
         units: dict[str, dict[str, Removal]] = {}
-        for removal in removals:
+        for removal in plan.removals:
             worker = self._store.workers.get(removal.node_id)
             if worker and worker.stage is Stage.RUNNING and worker.is_due(now):
                 units.setdefault(worker.instance.replica or worker.id, {})[worker.id] = removal
-        self._fleet.cancel(removals)
+        self._fleet.cancel(plan.removals)
         most = self._store.config.settings.autoscalerd.max_removals_per_round
         for unit in list(units.values())[: max(0, most - self._draining)]:
             self._begin_drain(list(unit.values()))
@@ -88,34 +76,6 @@ class Drainer:
             undrained = worker.ray and worker.ray.status is not RayStatus.DRAINING
             if undrained and not worker.busy and now - worker.since > _DRAIN_TAKES_AT_MOST_S:
                 self._store.move(worker, Stage.RUNNING)
-
-    def _past_grace(self, view: View, plan: Plan) -> list[Removal]:
-        """Demand comes and goes, so a node on its way must be unneeded for a while."""
-        now, earlier = self._clock.now(), self.unneeded_since
-        self.unneeded_since = {
-            removal.node_id: earlier.get(removal.node_id, now)
-            for removal in plan.removals
-            if removal.reason.code is Code.UNNEEDED
-        }
-        grace_s = self._store.config.settings.autoscalerd.cancel_grace_s
-        is_sure = bool(self.unneeded_since) and not _may_understate_need(view, plan)
-        return [
-            removal
-            for removal in plan.removals
-            if removal.node_id not in self.unneeded_since
-            or (is_sure and now - self.unneeded_since[removal.node_id] >= grace_s)
-        ]
-
-    def _rest_of_replicas(self) -> list[Removal]:
-        """No call undoes a drain, so a replica that has begun to go finishes once it is idle."""
-        removals, now = [], self._clock.now()
-        for hosts in self._store.replicas():
-            if not any(host.stage is Stage.RELEASING for host in hosts):
-                continue
-            rest = [h for h in hosts if h.stage is Stage.RUNNING or h.stage in ON_THE_WAY]
-            if all(not h.ray or self._idleness.idle_s(h.ray, now) is not None for h in rest):
-                removals += [Removal(host.id, _REST_OF_REPLICA) for host in rest]
-        return removals
 
     def _begin_drain(self, removals: list[Removal]) -> None:
         hosts = [self._store.workers[removal.node_id] for removal in removals]
@@ -161,12 +121,3 @@ class Drainer:
         with suppress(GcsError):  # it is tried again until Ray shows the node as draining
             if self._may_act():
                 await self._gcs.drain_preempted(node, message, deadline)
-
-
-def _may_understate_need(view: View, plan: Plan) -> bool:
-    """Whether the plan leans on room that may be taken, or on a backlog draining by itself."""
-    return any(unmet.reason.code is Code.DAMPED for unmet in plan.unmet) or any(
-        key.startswith(("request", "gang"))
-        for node_id in view.generous
-        for key in plan.on_existing.get(node_id, ())
-    )

@@ -8,7 +8,7 @@ so is bought at once, and the rest a period later if it is still waiting.
 from collections.abc import Iterable
 
 from autoscalerd.model.cluster import RayNode
-from autoscalerd.model.resources import Amounts
+from autoscalerd.model.resources import IMPLICIT_PREFIX, Amounts, amount_of
 
 _MARGIN = 1.25  # a period, and the time that the GCS takes to poll every raylet
 
@@ -46,9 +46,10 @@ class LoadLag:
             return node.available
         room = dict(node.available)
         for _, amounts in entries:
-            for name, amount in amounts.items():
-                room[name] = min(max(amount, room.get(name, 0)), node.total.get(name, 0))
-        return {name: amount for name, amount in room.items() if amount}
+            for name in {**room, **amounts}:
+                most = max(amount_of(amounts, name), amount_of(room, name))
+                room[name] = min(most, amount_of(node.total, name))
+        return {name: n for name, n in room.items() if n or name.startswith(IMPLICIT_PREFIX)}
 
     def is_generous_to(self, node: RayNode) -> bool:
         return node.node_id in self._lately_free
@@ -56,7 +57,7 @@ class LoadLag:
 
 def _exceeds(before: Amounts, now: Amounts) -> bool:
     return any(
-        amount > now.get(name, 0)
-        for name, amount in before.items()
+        amount_of(before, name) > amount_of(now, name)
+        for name in {**before, **now}
         if name != "object_store_memory"  # no task asks for it
     )

@@ -7,13 +7,14 @@ from autoscalerd.fleet.fleet import Fleet
 from autoscalerd.fleet.lifecycle import UNCOUNTED, Worker
 from autoscalerd.fleet.ray_index import RayIndex
 from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
+from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import NodeType, Policy
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
 from autoscalerd.model.status import ON_THE_WAY, Stage
 from autoscalerd.reconciler.damping import Damper
 from autoscalerd.reconciler.idleness import Idleness
 from autoscalerd.reconciler.load_lag import LoadLag
-from autoscalerd.reconciler.preemption import with_displaced_work
+from autoscalerd.reconciler.preemption import interrupted_types, with_displaced_work
 from autoscalerd.reconciler.waiting import Waits
 
 _UNKNOWN_TYPE = NodeType("", {})
@@ -28,7 +29,6 @@ class View:
     policy: Policy
     snapshot: Snapshot
     unmanaged: list[RayNode]  # the head among them
-    generous: frozenset[str]  # nodes whose room includes what has only just been taken
 
 
 class Observer:
@@ -38,6 +38,7 @@ class Observer:
         self.idleness = Idleness()
         self.waits = Waits()
         self.load_lag = LoadLag()
+        self.unneeded_since: dict[str, float] = {}  # pending nodes, by id
         self._damper = Damper()
 
     def look(
@@ -58,9 +59,10 @@ class Observer:
         ours = {worker.ray.node_id: worker.id for worker in workers if worker.ray}
         unmanaged = [node for node in ray.live if node.node_id not in ours]
         nodes = (*self._others(unmanaged), *self._workers(fleet, policy, now))
-        shunned = self.waits.shunned_by()
-        for node in nodes if shunned else ():
-            node.shunned_by = shunned.get(node.id, frozenset())
+        unschedulable = self.waits.unschedulable_shapes()
+        for node in nodes if unschedulable or self.unneeded_since else ():
+            node.unschedulable_shapes = unschedulable.get(node.id, frozenset())
+            node.unneeded_s = now - self.unneeded_since.get(node.id, now)
         counts = self.waits.counts if tuning.damp_short_tasks else {}
         snapshot = Snapshot(
             nodes=nodes,
@@ -70,13 +72,16 @@ class Observer:
             damped=self._damper.limits(counts, ray.live, policy, now, fleet.boot_s),
             starved_s=self.waits.starved_s(now),
             gang_waiting_s=self.waits.gang_waiting_s(now),
+            released=self.waits.released_nodes(now),
+            interrupted_types=interrupted_types(fleet.store, now),
+            terminating_replicas=frozenset(
+                filter(None, (w.instance.replica for w in fleet.store.at(Stage.RELEASING)))
+            ),
         )
-        generous = frozenset(
-            ours.get(node.node_id) or node.node_id.hex()
-            for node in ray.live
-            if self.load_lag.is_generous_to(node)
-        )
-        return View(state, ray, policy, snapshot, unmanaged, generous)
+        return View(state, ray, policy, snapshot, unmanaged)
+
+    def notice_unneeded(self, plan: Plan, now: float) -> None:
+        self.unneeded_since = {i: self.unneeded_since.get(i, now) for i in plan.unneeded}
 
     def _others(self, unmanaged: list[RayNode]) -> Iterator[Node]:
         for node in unmanaged:
@@ -90,6 +95,7 @@ class Observer:
                     node.labels,
                     managed=False,
                     group_labels=node.group_labels,
+                    room_may_be_taken=self.load_lag.is_generous_to(node),
                 )
 
     def _workers(self, fleet: Fleet, policy: Policy, now: float) -> Iterator[Node]:
@@ -128,6 +134,7 @@ class Observer:
             idle_s=self.idleness.idle_s(node, now) if removable else None,
             replica=worker.instance.replica,
             outdated=outdated,
+            room_may_be_taken=self.load_lag.is_generous_to(node),
         )
 
 

@@ -10,7 +10,6 @@ from autoscalerd.model.labels import NODE_GROUP_LABEL
 from autoscalerd.model.policy import NodeType, Policy
 from autoscalerd.model.resources import UNIT, is_bookkeeping
 from autoscalerd.model.selectors import LabelConstraint
-from autoscalerd.model.snapshot import Snapshot
 from autoscalerd.model.status import Stage
 
 _LONGEST_DEATH_UNNOTICED_S = 30.0
@@ -29,14 +28,13 @@ def with_displaced_work(demand: Demand, store: WorkerStore, policy: Policy, now:
     return replace(demand, requests=(*demand.requests, *added)) if added else demand
 
 
-def awaited_nodes(store: WorkerStore, snapshot: Snapshot, now: float) -> set[str]:
-    """Those that may be replacements, between a deadline and Ray noticing the death."""
-    types = {
+def interrupted_types(store: WorkerStore, now: float) -> frozenset[str]:
+    """Those with a node that is between its deadline and Ray noticing the death."""
+    return frozenset(
         worker.node_type
         for worker in store.at(Stage.RELEASING, Stage.TERMINATING)
         if worker.forced and worker.ray and now - worker.since < _LONGEST_DEATH_UNNOTICED_S
-    }
-    return {node.id for node in snapshot.nodes if node.node_type in types} if types else set()
+    )
 
 
 def _shape_of_work(node: RayNode, kind: NodeType) -> Shape:

@@ -89,6 +89,7 @@ class Session:
         return (
             self.outcome is not None
             and not (self.outcome.plan.launches or self.outcome.plan.removals)
+            and not (self.outcome.plan.unneeded or self.outcome.view.snapshot.interrupted_types)
             and not self.outcome.view.snapshot.damped
             and not self.outcome.fleet.has_calls_to_make
             and self._observer.load_lag.is_settled
@@ -113,14 +114,13 @@ class Session:
         policy, now = config.policy(self._clock.wall()), self._clock.now()
         view = self._observer.look(state, ray, fleet, policy, now, longest_gap_s)
         revision = fleet.store.revision
-        released = self._observer.waits.released_nodes(now)
-        plan = await self._plan_cache.plan(view.snapshot, policy, released)
+        plan = await self._plan_cache.plan(view.snapshot, policy)
         self._learn(view, plan, fleet)
         self.outcome = Outcome(view, plan, fleet, self._observer, drainer)
 
         if acting and self.may_act():
             if may_remove:
-                drainer.carry_out(view, plan)
+                drainer.carry_out(plan)
             else:
                 drainer.withdraw_excess(plan)
             fleet.launch(() if self._wiring.services.journal.failure else plan.launches)
@@ -198,6 +198,7 @@ class Session:
 
     def _learn(self, view: View, plan: Plan, fleet: Fleet) -> None:
         waits, now = self._observer.waits, self._clock.now()
+        self._observer.notice_unneeded(plan, now)
         waits.notice_stuck(view.snapshot, plan, now)
         waits.notice_failed_boots(view.snapshot, plan, fleet.failed_boots())
         deadline_s = fleet.store.config.settings.autoscalerd.group_deadline_s

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from autoscalerd.model.demand import Demand, Shape
+from autoscalerd.model.demand import Demand, DemandKind, DemandRef, Shape
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Backoff, Node, Phase, Snapshot
@@ -23,8 +23,8 @@ class _Wait:
     shapes: frozenset[Shape]
     # Since when plans have put it on live nodes, where Ray has not.
     counted_on_live_since: float | None = None
-    shunned: set[str] = field(default_factory=set)
-    shunned_unused_nodes: bool = False
+    ruled_out: set[str] = field(default_factory=set)  # nodes on which Ray does not place it
+    ruled_out_unused_nodes: bool = False
     awaited: set[str] = field(default_factory=set)  # a group's nodes that are on their way
     failed_boot: Reason | None = None
     troubled_since: float | None = None
@@ -52,7 +52,7 @@ class Waits:
             )
             if count < wait.count:
                 wait.served_at, wait.counted_on_live_since = now, None
-                wait.shunned_unused_nodes = False
+                wait.ruled_out_unused_nodes = False
             wait.count = count
         for gang in demand.gangs:
             self._waits[gang.id] = known.get(gang.id) or _Wait(
@@ -75,18 +75,18 @@ class Waits:
             if isinstance(gang, str) and wait.pause and wait.paused_until > now
         }
 
-    def shunned_by(self) -> Mapping[str, frozenset[Shape]]:
-        """Nodes that the same shapes shun share one set of them."""
+    def unschedulable_shapes(self) -> Mapping[str, frozenset[Shape]]:
+        """By node id. Nodes with the same shapes share one set of them."""
         groups: list[tuple[set[str], frozenset[Shape]]] = []
         for wait in self._waits.values():
-            rest, split = wait.shunned, []
+            rest, split = wait.ruled_out, []
             for ids, shapes in groups if rest else ():
                 if ids <= rest:
                     split.append((ids, shapes | wait.shapes))
                 else:
                     split += [(ids & rest, shapes | wait.shapes), (ids - rest, shapes)]
                 rest = rest - ids
-            if wait.shunned:
+            if wait.ruled_out:
                 groups = [group for group in (*split, (rest, wait.shapes)) if group[0]]
         return {node_id: shapes for ids, shapes in groups for node_id in ids}
 
@@ -102,13 +102,13 @@ class Waits:
         # A group cannot start until all its nodes are there.
         needed = {gang.id: len(gang.bundles) for gang in snapshot.demand.gangs}
         for subject, wait in self._waits.items():
-            wait.shunned -= gone
+            wait.ruled_out -= gone
             if on_live[subject] < (needed[subject] if isinstance(subject, str) else 1):
                 wait.counted_on_live_since = None
             elif wait.counted_on_live_since is None or subject in on_newcomers:
                 wait.counted_on_live_since = now
             elif now - wait.counted_on_live_since >= STUCK_AFTER_S:
-                _shun(wait, live.values())
+                _rule_out(wait, live.values())
 
     def notice_failed_boots(
         self, snapshot: Snapshot, plan: Plan, failures: Mapping[str, Reason]
@@ -120,10 +120,9 @@ class Waits:
                 wait.failed_boot = failures[min(failed)]
             wait.awaited = set()
         for node in snapshot.nodes if gangs else ():
-            for key in plan.on_existing.get(node.id, ()) if node.phase is not Phase.LIVE else ():
-                kind, index, *_ = key.split("/")
-                if kind == "gang":
-                    gangs[int(index)].awaited.add(node.id)
+            for ref in plan.on_existing.get(node.id, ()) if node.phase is not Phase.LIVE else ():
+                if ref.kind is DemandKind.GANG:
+                    gangs[ref.position].awaited.add(node.id)
 
     def notice_troubled_gangs(
         self, demand: Demand, plan: Plan, now: float, wall: float, deadline_s: float
@@ -134,7 +133,9 @@ class Waits:
         paused = []
         for index, gang in enumerate(demand.gangs if held else ()):
             wait = self._waits[gang.id]
-            cause = failing.get(f"gang/{index}") or (wait.failed_boot if wait.awaited else None)
+            cause = failing.get(DemandRef(DemandKind.GANG, index)) or (
+                wait.failed_boot if wait.awaited else None
+            )
             if cause is None or wait.paused_until > now:
                 continue
             if wait.troubled_since is None:
@@ -163,22 +164,21 @@ class Waits:
 
 def _placed_on(node_ids: Iterable[str], demand: Demand, plan: Plan) -> Counter[Shape | str]:
     """How many bundles of each shape, and of each group, the plan puts on these nodes."""
-    by_key: Counter[str] = Counter()
+    by_ref: Counter[DemandRef] = Counter()
     for node_id in node_ids:
         if holds := plan.on_existing.get(node_id):
-            by_key.update(holds)
+            by_ref.update(holds)
     placed: Counter[Shape | str] = Counter()
-    for key, count in by_key.items():
-        kind, index, *_ = key.split("/")
-        if kind == "request":
-            placed[demand.requests[int(index)].shape] += count
-        elif kind == "gang":
-            placed[demand.gangs[int(index)].id] += count
+    for ref, count in by_ref.items():
+        if ref.kind is DemandKind.REQUEST:
+            placed[demand.requests[ref.position].shape] += count
+        elif ref.kind is DemandKind.GANG:
+            placed[demand.gangs[ref.position].id] += count
     return placed
 
 
-def _shun(wait: _Wait, live: Iterable[Node]) -> None:
+def _rule_out(wait: _Wait, live: Iterable[Node]) -> None:
     # Work that a fresh node did not cure has needs that we cannot see. More nodes will not help.
-    spare_unused = wait.shunned_unused_nodes
-    wait.shunned.update(n.id for n in live if not (spare_unused and n.available == n.total))
-    wait.shunned_unused_nodes, wait.counted_on_live_since = True, None
+    spare_unused = wait.ruled_out_unused_nodes
+    wait.ruled_out.update(n.id for n in live if not (spare_unused and n.available == n.total))
+    wait.ruled_out_unused_nodes, wait.counted_on_live_since = True, None

@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from autoscalerd.daemon import recording
+from autoscalerd.daemon import recording, recording_format
 from autoscalerd.daemon.recording import Recorder, list_decisions, read_decision
 from autoscalerd.model.demand import Demand, Gang, GangBundle, Request, Shape, Topology
+from autoscalerd.model.offering import Offering
 from autoscalerd.model.policy import NodeType, Policy
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.reasons import Code, Reason
@@ -29,10 +30,10 @@ def replay(folder, *arguments):
     return json.loads(result.stdout)
 
 
-def record(recorder, *counts):
+def record(recorder, *counts, policy=POLICY):
     for count in counts:
         snapshot = Snapshot(demand=Demand((Request(Shape.of(CPUS), count),) if count else ()))
-        recorder.see(snapshot, POLICY, 0.0, plan(snapshot, POLICY, 0.0))
+        recorder.see(snapshot, policy, 0.0, plan(snapshot, policy, 0.0))
 
 
 def launched(folder):
@@ -105,10 +106,13 @@ def test_everything_that_the_planner_saw_is_read_back(tmp_path):
         "01:STRICT_SPREAD|PENDING", (GangBundle(shape, "", "x"),), Topology("rack", selector)
     )
     snapshot = Snapshot(
-        (replace(node, group_labels=frozenset("g"), shunned_by=frozenset([shape])),),
+        (replace(node, group_labels=frozenset("g"), unschedulable_shapes=frozenset([shape])),),
         Demand((Request(shape, 9),), (gang,), (Request(shape, 2),)),
         backoffs={"gpu": backoff},
         paused_gangs={"02": backoff},
+        offering_backoffs={POLICY.node_types[0].offerings[0].id: backoff},
+        released={"i-1": backoff.cause},
+        interrupted_types=frozenset(["cpu"]),
         damped={shape: 4},
         starved_s={shape: 12.0},
         gang_waiting_s={"01": 5.0},
@@ -138,6 +142,61 @@ def test_the_oldest_go_when_they_take_too_much_room(tmp_path, monkeypatch):
     record(Recorder(tmp_path), *range(1, 30))
     assert 1000 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 2000
     assert launched(tmp_path)[-1] == (29, 29)
+
+
+def with_catalog(size, price=0.5):
+    (kind,) = POLICY.node_types
+    offerings = tuple(
+        Offering("cpu", f"m{n}", resources=kind.resources, price_per_hour=price + n / 997)
+        for n in range(size)
+    )
+    return replace(POLICY, node_types=(replace(kind, offerings=offerings),))
+
+
+def test_a_large_catalog_is_written_once_and_goes_with_its_last_decision(tmp_path, monkeypatch):
+    monkeypatch.setattr(recording, "KEPT_DECISIONS", 3)
+    policy = with_catalog(15_000)
+    record(Recorder(tmp_path), 1, 2, 3, policy=policy)
+    (shared,) = tmp_path.glob("types-*")
+    assert max(path.stat().st_size for path in tmp_path.glob("decision-*")) < 1000
+    assert read_decision(tmp_path, 2).policy == policy
+
+    restarted = Recorder(tmp_path)
+    record(restarted, 4, 5, policy=with_catalog(300, price=0.6))
+    assert shared.exists()
+    record(restarted, 6, policy=with_catalog(300, price=0.6))
+    assert not shared.exists() and len(list(tmp_path.glob("types-*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("written", "edited"),
+    [
+        ('"hosts":1', '"hosts":0'),
+        ('"time":0.0', '"time":1e99'),
+        ('"remove":0,', ""),
+        ('"count":2', f'"count":{"9" * 401}'),
+        ('"price_per_hour":0.5', '"price_per_hour":1e999'),
+        ('["CPU",20000]', '["CPU",0]'),
+        ('"nodes":[]', f'"nodes":{"[" * 50_000}'),
+        ('"node_types":""', '"node_types":"../elsewhere"'),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_an_edited_recording_that_cannot_be_planned_is_refused(tmp_path, written, edited):
+    record(Recorder(tmp_path), 2)
+    (path,) = tmp_path.iterdir()
+    text = gzip.decompress(path.read_bytes()).decode()
+    assert written in text
+    path.write_bytes(gzip.compress(text.replace(written, edited).encode()))
+    with pytest.raises(UserError, match="not a readable recording"):
+        read_decision(tmp_path, None)
+
+
+def test_a_recording_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch):
+    record(Recorder(tmp_path), 2)
+    monkeypatch.setattr(recording_format, "LARGEST_UNPACKED_BYTES", 100)
+    with pytest.raises(UserError, match="unpacks to more than"):
+        read_decision(tmp_path, None)
 
 
 def test_a_folder_that_stops_taking_files_costs_only_the_record(tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from autoscalerd.model.demand import Demand, Request, Topology
+from autoscalerd.model.demand import Demand, DemandKind, DemandRef, Request, Topology
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
 from autoscalerd.providers import Throttled
@@ -122,16 +122,20 @@ async def test_work_stuck_beside_a_node_that_seems_to_fit_it_gets_one_more_node(
         assert (world.cloud.launched, world.work.waiting) == (2, 0 if new_node_helps else 1)
 
 
-def test_each_node_is_shunned_by_just_the_shapes_that_were_stuck_while_it_was_there():
+def test_each_node_is_ruled_out_for_just_the_shapes_that_were_stuck_while_it_was_there():
     waits, shapes = Waits(), [shape(CPU=n) for n in (1, 2, 3)]
     demand = Demand(tuple(Request(bundle, 1) for bundle in shapes))
     waits.observe(demand, 0)
     for turn, (stuck, live) in enumerate([(0, "ab"), (1, "bc"), (2, "bcd")]):
         nodes = tuple(Node(name, "cpu", Phase.LIVE, {"CPU": 9}, {"CPU": 8}, {}) for name in live)
-        plan = Plan(on_existing={"b": {f"request/{stuck}": 1}})
+        plan = Plan(on_existing={"b": {DemandRef(DemandKind.REQUEST, stuck): 1}})
         for now in (100 * turn, 100 * turn + STUCK_AFTER_S):
             waits.notice_stuck(Snapshot(nodes, demand), plan, now)
-    assert waits.shunned_by() == {"b": set(shapes), "c": set(shapes[1:]), "d": set(shapes[2:])}
+    assert waits.unschedulable_shapes() == {
+        "b": set(shapes),
+        "c": set(shapes[1:]),
+        "d": set(shapes[2:]),
+    }
 
 
 @virtual

@@ -67,7 +67,11 @@ def removed(result):
 
 
 def unmet(result):
-    return {entry.demand: (entry.count, entry.reason.code) for entry in result.unmet}
+    return {str(entry.demand): (entry.count, entry.reason.code) for entry in result.unmet}
+
+
+def named(holds):
+    return {str(ref): number for ref, number in holds.items()}
 
 
 def cost(policy, launches):
@@ -98,8 +102,8 @@ def _placement_faults(snapshot, policy, result):
     wanted = {f"{k}/{i}": r for k, entries in kinds.items() for i, r in enumerate(entries)}
     for g, group in enumerate(demand.gangs):
         wanted |= {f"gang/{g}/{b}": Request(x.shape, 1) for b, x in enumerate(group.bundles)}
-    rows = [(nodes[i], 1, holds) for i, holds in result.on_existing.items()]
-    rows += [(node(types[r.node_type], idle_s=0), r.count, r.holds) for r in result.on_new]
+    rows = [(nodes[i], 1, named(holds)) for i, holds in result.on_existing.items()]
+    rows += [(node(types[r.node_type], idle_s=0), r.count, named(r.holds)) for r in result.on_new]
     placed, homes = Counter(), defaultdict(list)
     for home, copies, holds in rows:
         if home.id in removed(result) or home.phase is Phase.LEAVING:
@@ -114,7 +118,7 @@ def _placement_faults(snapshot, policy, result):
                 yield f"{key} may not be on {home.node_type}"
         for g, members in Counter(k.split("/")[1] for k in holds if k.startswith("gang")).items():
             homes[int(g)] += [(home, members)] * copies
-    short = {entry.demand: entry.count for entry in result.unmet}
+    short = {str(entry.demand): entry.count for entry in result.unmet}
     for key, request in wanted.items():
         missing = short.get(key.rpartition("/")[0] if key.startswith("gang") else key, 0)
         if placed[key] + missing != request.count and not request.shape.is_inside_group:

@@ -11,6 +11,7 @@ from tests.planner.problems import (
     SOLD_OUT,
     gang,
     kind,
+    named,
     node,
     problem,
     shape,
@@ -62,12 +63,13 @@ def test_without_every_price_types_are_weighed_by_their_resources():
 def test_live_nodes_come_first_then_those_on_their_way():
     nodes = [node(SMALL, "coming", phase=Phase.BOOTING), node(LARGE, "live", free={"CPU": 3})]
     result = solve([SMALL, LARGE], want(4, CPU), nodes=nodes)
-    assert result.on_existing == {"live": {"request/0": 3}, "coming": {"request/0": 1}}
+    placed = {name: named(holds) for name, holds in result.on_existing.items()}
+    assert placed == {"live": {"request/0": 3}, "coming": {"request/0": 1}}
     assert not result.launches
 
 
 def test_a_node_that_the_work_shuns_is_not_counted_on():
-    nodes = [node(LARGE, free={"CPU": 3}, shunned_by=frozenset([shape(CPU)]))]
+    nodes = [node(LARGE, free={"CPU": 3}, unschedulable_shapes=frozenset([shape(CPU)]))]
     assert launches([SMALL, LARGE], want(1, CPU), nodes=nodes) == {"small": 1}
 
 

@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+from autoscalerd.gcs import wire_pb2 as wire
+from autoscalerd.gcs.decode import decode_state
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Backoff, Phase
 from tests.planner.problems import (
@@ -152,3 +154,49 @@ def test_a_group_keeps_its_nodes_while_a_launch_fails_until_it_is_paused():
     pause = Backoff(NOW + 1, Reason(Code.GROUP_DEADLINE, "too long"))
     result = solve([SMALL], **case, paused_gangs={group.id: pause})
     assert (unmet(result), removed(result)) == ({"gang/0": (1, "group_deadline")}, {"a": "idle"})
+
+
+def test_a_pending_node_is_cancelled_once_it_has_been_unneeded_for_the_grace():
+    nodes = [node(SMALL, n, phase=Phase.BOOTING, unneeded_s=s) for n, s in (("a", 9), ("b", 10))]
+    result = solve([SMALL], nodes=nodes, limits={"cancel_grace_s": 10})
+    assert (removed(result), result.unneeded) == ({"b": "unneeded"}, {"a", "b"})
+    assert result.kept["a"].code == "unneeded"
+
+
+def test_nothing_is_cancelled_on_the_strength_of_room_that_may_be_taken():
+    busy = node(SMALL, free={"CPU": 1}, room_may_be_taken=True)
+    nodes = [busy, node(SMALL, "coming", phase=Phase.BOOTING)]
+    assert not solve([SMALL], want(1, {"CPU": 1}), nodes=nodes).removals
+    assert removed(solve([SMALL], nodes=nodes)) == {"coming": "unneeded"}
+
+
+def test_unused_nodes_stay_while_an_interrupted_node_s_work_has_yet_to_show():
+    nodes = [node(SMALL, "idle", idle_s=999), node(SMALL, "coming", phase=Phase.BOOTING)]
+    result = solve([SMALL], nodes=nodes, interrupted_types=frozenset(["small"]))
+    assert not result.removals
+    assert {why.code for why in result.kept.values()} == {"replacement"}
+
+
+def test_a_paused_group_s_nodes_skip_their_idle_timeout():
+    nodes = [node(SMALL, "held", idle_s=1), node(SMALL, "other", idle_s=1)]
+    result = solve([SMALL], nodes=nodes, released={"held": Reason(Code.GROUP_DEADLINE, "")})
+    assert removed(result) == {"held": "group_deadline"}
+
+
+def test_a_replica_that_has_begun_to_go_finishes_once_it_is_idle():
+    pod = kind("pod", 1, {"CPU": 1}, hosts=2, min_workers=2)
+    nodes = [node(pod, "a", idle_s=0, replica="r1"), node(pod, "b", replica="r2")]
+    result = solve([pod], nodes=nodes, terminating_replicas=frozenset(["r1", "r2"]))
+    assert removed(result) == {"a": "idle"}
+
+
+def test_a_node_whose_implicit_resource_is_taken_has_no_room_for_more():
+    name = "node:__internal_implicit_resource_app:model"
+    state = wire.ClusterResourceState()
+    state.node_states.add(total_resources={"CPU": 4}, available_resources={"CPU": 3, name: 0})
+    (decoded,) = decode_state(state).nodes
+    assert decoded.available[name] == 0
+    live = replace(node(SMALL), available=decoded.available)
+    assert solve([SMALL], want(1, {"CPU": 1, name: 1}), nodes=[live]).launch_counts() == {
+        "small": 1
+    }

@@ -4,7 +4,6 @@ import time
 from dataclasses import replace
 
 from autoscalerd.model.cluster import FailedLaunch
-from autoscalerd.model.plan import Unmet
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Backoff
 from autoscalerd.model.status import (
@@ -16,6 +15,7 @@ from autoscalerd.model.status import (
     Stage,
     Status,
     TypeStatus,
+    UnmetStatus,
     Waiting,
 )
 
@@ -58,7 +58,7 @@ def sample_status(busy=2, now=None):
         worker(1, now, available=CPU, idle_s=100.0, held=idle, leaves_at=now + 200),
         worker(2, now, stage=Stage.BOOTING, since=now - 20, alive=False, available=CPU, held=None),
     ]
-    unmet = Unmet(
+    unmet = UnmetStatus(
         "request/1",
         2,
         Reason(Code.BACKED_OFF, "every type that fits is backed off"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from autoscalerd.model.demand import Shape
+from autoscalerd.model.demand import DemandKind, Shape
 from autoscalerd.model.plan import Infeasible, Unmet
 from autoscalerd.model.policy import NodeType, Policy
 from autoscalerd.model.reasons import Code
@@ -15,8 +15,8 @@ _PLENTY = 2**80
 
 
 def find_infeasible(unmet: Iterable[Unmet], snapshot: Snapshot, policy: Policy) -> Infeasible:
-    keys = [u.demand.split("/") for u in unmet if u.reason.code is Code.INFEASIBLE]
-    if not keys:
+    refs = [u.demand for u in unmet if u.reason.code is Code.INFEASIBLE]
+    if not refs:
         return Infeasible()
     demand, verdicts = snapshot.demand, dict[Shape, bool]()
 
@@ -31,17 +31,17 @@ def find_infeasible(unmet: Iterable[Unmet], snapshot: Snapshot, policy: Policy) 
             )
         return verdicts[shape]
 
-    def indexes(kind: str) -> list[int]:
-        return sorted(int(index) for name, index in keys if name == kind)
+    def indexes(kind: DemandKind) -> list[int]:
+        return sorted(ref.position for ref in refs if ref.kind is kind)
 
-    shapes = {demand.requests[index].shape for index in indexes("request")}
+    shapes = {demand.requests[index].shape for index in indexes(DemandKind.REQUEST)}
     # Ray matches by resources alone, so a report would also fail work with other labels.
     alike = {
         r.shape for r in demand.requests if any(r.shape.resources == s.resources for s in shapes)
     }
     shielded = {shape.resources for shape in alike if not is_hopeless(shape)}
-    gangs = (demand.gangs[index] for index in indexes("gang"))
-    floor = (demand.floor[index] for index in indexes("constraint"))
+    gangs = (demand.gangs[index] for index in indexes(DemandKind.GANG))
+    floor = (demand.floor[index] for index in indexes(DemandKind.FLOOR))
     return Infeasible(
         tuple(sorted(shape for shape in shapes if shape.resources not in shielded)),
         tuple(gang for gang in gangs if any(is_hopeless(bundle.shape) for bundle in gang.bundles)),

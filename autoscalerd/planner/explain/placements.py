@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from autoscalerd.model.demand import Demand
+from autoscalerd.model.demand import Demand, DemandKind, DemandRef
 from autoscalerd.model.plan import Holds, Launch, NewNodes
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.reasons import Code, Reason
@@ -15,7 +15,7 @@ from autoscalerd.planner.demand import PendingBundles
 from autoscalerd.planner.scale_down import minimum_reason
 
 # A node that holds several kinds is bought for the first of them.
-_KINDS = ("gang", "constraint", "request", "headroom")
+_KINDS = (DemandKind.GANG, DemandKind.FLOOR, DemandKind.REQUEST, DemandKind.HEADROOM)
 
 TOO_TIGHT = Reason(Code.DEMAND, "without it, the waiting work may not fit on the other nodes")
 
@@ -24,7 +24,7 @@ Row = tuple[int, Holds]
 
 @dataclass(slots=True)
 class _Unassigned:
-    keys: tuple[str, ...]
+    refs: tuple[DemandRef, ...]
     count: int
 
 
@@ -35,20 +35,20 @@ class _Distributor:
         self._unassigned: dict[Item, deque[_Unassigned]] = {}
         for pending in pending_bundles:
             self._unassigned.setdefault(pending.item, deque()).append(
-                _Unassigned(pending.keys, pending.count)
+                _Unassigned(pending.refs, pending.count)
             )
 
     def distribute(self, pattern: Counts, nodes: int) -> Iterator[Row]:
         while nodes:
             alike = min(self._unassigned[item][0].count // count for item, count in pattern.items())
             copies = max(1, min(alike, nodes))
-            holds: dict[str, int] = {}
+            holds: dict[DemandRef, int] = {}
             for item, count in pattern.items():
                 queue = self._unassigned[item]
                 while count:
                     each = min(count, queue[0].count)
-                    for key in queue[0].keys:
-                        holds[key] = each
+                    for ref in queue[0].refs:
+                        holds[ref] = each
                     queue[0].count -= each * copies
                     count -= each
                     if not queue[0].count:
@@ -105,13 +105,13 @@ class Reasons:
     def __init__(self, demand: Demand, policy: Policy) -> None:
         self._demand = demand
         self._policy = policy
-        self._by_key: dict[str, Reason] = {}
+        self._by_ref: dict[DemandRef, Reason] = {}
 
     def for_holding(self, holds: Holds) -> Reason:
-        key = min(holds, key=lambda key: (_KINDS.index(key.partition("/")[0]), -holds[key]))
-        if key not in self._by_key:
-            self._by_key[key] = self._describe(key)
-        return self._by_key[key]
+        ref = min(holds, key=lambda ref: (_KINDS.index(ref.kind), -holds[ref])).entry
+        if ref not in self._by_ref:
+            self._by_ref[ref] = self._describe(ref)
+        return self._by_ref[ref]
 
     def launches(
         self, counts: Counter[str], minimums: Mapping[str, int], rows: Iterable[NewNodes]
@@ -137,17 +137,16 @@ class Reasons:
             if left:
                 yield Launch(name, left, TOO_TIGHT)
 
-    def _describe(self, key: str) -> Reason:
-        kind, position, *_ = key.split("/")
-        index = int(position)
-        if kind == "gang":
+    def _describe(self, ref: DemandRef) -> Reason:
+        kind, index = ref.kind, ref.position
+        if kind is DemandKind.GANG:
             group = self._demand.gangs[index].id[:8]
             return Reason(Code.PLACEMENT_GROUP, f"placement group {group} is waiting")
-        if kind == "request":
+        if kind is DemandKind.REQUEST:
             return Reason(
                 Code.DEMAND, f"work that needs {self._demand.requests[index].shape} is waiting"
             )
-        if kind == "constraint":
+        if kind is DemandKind.FLOOR:
             floor = self._demand.floor[index]
             return Reason(Code.FLOOR, f"request_resources asks for {floor.count} x {floor.shape}")
         spare = self._policy.headroom[index]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from autoscalerd.model.demand import DemandKind, DemandRef
 from autoscalerd.model.plan import Unmet
 from autoscalerd.model.policy import NodeType, Policy
 from autoscalerd.model.reasons import Code, Reason
@@ -38,33 +39,38 @@ class Explainer:
 
     def unmet(self) -> Iterator[Unmet]:
         work = self._allocation.work
-        damped = {pending.keys[0]: pending.count for pending in self._allocation.damped}
+        damped = {pending.refs[0]: pending.count for pending in self._allocation.damped}
         for pending in (*work.short, *self._allocation.floor.short):
-            count = pending.count + damped.pop(pending.keys[0], 0)
-            yield self._explain(pending.keys[0], count, pending.item, 1)
-        for key, count in damped.items():
-            yield Unmet(key, count, _DAMPED, advice=_ADVICE[Code.DAMPED])
+            count = pending.count + damped.pop(pending.refs[0], 0)
+            yield self._explain(pending.refs[0], count, pending.item, 1)
+        for ref, count in damped.items():
+            yield Unmet(ref, count, _DAMPED, advice=_ADVICE[Code.DAMPED])
         yield from map(self._explain_group, work.refused)
         for index, pause in self._allocator.paused.items():
-            yield Unmet(f"gang/{index}", 1, pause.cause, advice=_ADVICE[Code.GROUP_DEADLINE])
+            yield Unmet(
+                DemandRef(DemandKind.GANG, index),
+                1,
+                pause.cause,
+                advice=_ADVICE[Code.GROUP_DEADLINE],
+            )
 
     def _explain_group(self, group: Group) -> Unmet:
         """With a topology, by the domain whose obstacle is likeliest to pass."""
-        key, packing = f"gang/{group.index}", self._allocation.work.packing
+        ref, packing = DemandRef(DemandKind.GANG, group.index), self._allocation.work.packing
         answers = []
         for counts in map(total, self._allocator.ways_to_place(group, packing)):
             # The bundles that are left when the group takes all that it can are what holds it up.
             left = packing.copy().place(counts)
             item = min(left or counts, key=lambda item: bool(self._offerings.eligible(item)))
-            answers.append(self._explain(key, 1, item, counts[item]))
+            answers.append(self._explain(ref, 1, item, counts[item]))
         if blocked := [answer for answer in answers if answer.reason.code in _OBSTACLES]:
             return min(blocked, key=lambda answer: _OBSTACLES.index(answer.reason.code))
         if topology := group.gang.topology:
             detail = f"no one value of the label {topology.label} has nodes that can run it"
-            return Unmet(key, 1, Reason(Code.INFEASIBLE, detail), advice=_ADVICE[Code.INFEASIBLE])
+            return Unmet(ref, 1, Reason(Code.INFEASIBLE, detail), advice=_ADVICE[Code.INFEASIBLE])
         return answers[0]
 
-    def _explain(self, key: str, count: int, item: Item, together: int) -> Unmet:
+    def _explain(self, ref: DemandRef, count: int, item: Item, together: int) -> Unmet:
         turned_down = {
             t.name: self._objection(t, item, together) for t in self._offerings.launchable
         }
@@ -73,7 +79,7 @@ class Explainer:
             reason = min(obstacles, key=lambda reason: _OBSTACLES.index(reason.code))
         else:
             reason = _PINNED if is_pinned(item) else self._without_launchable_types(item)
-        return Unmet(key, count, reason, turned_down, _ADVICE[reason.code])
+        return Unmet(ref, count, reason, turned_down, _ADVICE[reason.code])
 
     def _without_launchable_types(self, item: Item) -> Reason:
         for name, node_type in self._offerings.types.items():

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from autoscalerd.model.demand import Gang, Request, Shape
+from autoscalerd.model.demand import DemandKind, DemandRef, Gang, Request, Shape
 from autoscalerd.model.resources import UNIT
 from autoscalerd.model.snapshot import Phase
-from autoscalerd.model.status import Waiting
+from autoscalerd.model.status import UnmetStatus, Waiting
 from autoscalerd.reconciler.session import Outcome
 
 
@@ -20,7 +20,7 @@ class _Placement:
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
-    key: str
+    ref: DemandRef
     description: str
     bundles: Counter[Shape]
     waited_s: float | None  # None for what stands whether or not it is met
@@ -31,12 +31,16 @@ class DemandStatus:
         self._short_since: dict[str, float] = {}
 
     def describe(self, outcome: Outcome, now: float) -> list[Waiting]:
-        placements, unmet = _placements(outcome), {u.demand: u for u in outcome.plan.unmet}
+        placements = _placements(outcome)
+        unmet = {
+            u.demand: UnmetStatus(str(u.demand), u.count, u.reason, u.turned_down, u.advice)
+            for u in outcome.plan.unmet
+        }
         short_since, self._short_since = self._short_since, {}
         waiting = []
         for entry in _entries(outcome, now):
             placement, count, waited_s = (
-                placements[entry.key],
+                placements[entry.ref],
                 entry.bundles.total(),
                 entry.waited_s,
             )
@@ -49,7 +53,7 @@ class DemandStatus:
                 waited_s = now - since
             waiting.append(
                 Waiting(
-                    entry.key,
+                    str(entry.ref),
                     entry.description,
                     count,
                     _sum_resources(entry.bundles),
@@ -57,7 +61,7 @@ class DemandStatus:
                     placement.on_live_nodes,
                     tuple(placement.on_the_way),
                     dict(placement.to_launch),
-                    unmet.get(entry.key),
+                    unmet.get(entry.ref),
                 )
             )
         return waiting
@@ -68,15 +72,29 @@ def _entries(outcome: Outcome, now: float) -> Iterator[_Entry]:
     for index, request in enumerate(demand.requests):
         if not request.shape.is_inside_group:
             waited_s = waits.waited_s(request.shape, now)
-            yield _Entry(f"request/{index}", str(request.shape), _bundles(request), waited_s)
+            yield _Entry(
+                DemandRef(DemandKind.REQUEST, index),
+                str(request.shape),
+                _bundles(request),
+                waited_s,
+            )
     for index, gang in enumerate(demand.gangs):
         bundles = Counter(bundle.shape for bundle in gang.bundles)
         description = _describe_gang(gang, bundles)
-        yield _Entry(f"gang/{index}", description, bundles, waits.waited_s(gang.id, now))
+        yield _Entry(
+            DemandRef(DemandKind.GANG, index), description, bundles, waits.waited_s(gang.id, now)
+        )
     for index, request in enumerate(demand.floor):
-        yield _Entry(f"constraint/{index}", f"floor of {request.shape}", _bundles(request), None)
+        yield _Entry(
+            DemandRef(DemandKind.FLOOR, index), f"floor of {request.shape}", _bundles(request), None
+        )
     for index, request in enumerate(outcome.view.policy.headroom):
-        yield _Entry(f"headroom/{index}", f"headroom of {request.shape}", _bundles(request), None)
+        yield _Entry(
+            DemandRef(DemandKind.HEADROOM, index),
+            f"headroom of {request.shape}",
+            _bundles(request),
+            None,
+        )
 
 
 def _bundles(request: Request) -> Counter[Shape]:
@@ -96,21 +114,16 @@ def _sum_resources(bundles: Counter[Shape]) -> dict[str, float]:
     return {name: amount / UNIT for name, amount in amounts.items()}
 
 
-def _placements(outcome: Outcome) -> defaultdict[str, _Placement]:
-    placements: defaultdict[str, _Placement] = defaultdict(_Placement)
+def _placements(outcome: Outcome) -> defaultdict[DemandRef, _Placement]:
+    placements: defaultdict[DemandRef, _Placement] = defaultdict(_Placement)
     live = {node.id for node in outcome.view.snapshot.nodes if node.phase is Phase.LIVE}
     for node_id, holds in outcome.plan.on_existing.items():
-        for key, count in holds.items():
+        for ref, count in holds.items():
             if node_id in live:
-                placements[_entry_key(key)].on_live_nodes += count
+                placements[ref.entry].on_live_nodes += count
             else:
-                placements[_entry_key(key)].on_the_way[node_id] = None
+                placements[ref.entry].on_the_way[node_id] = None
     for row in outcome.plan.on_new:
-        for key in dict.fromkeys(map(_entry_key, row.holds)):
-            placements[key].to_launch[row.node_type] += row.count
+        for entry in dict.fromkeys(ref.entry for ref in row.holds):
+            placements[entry].to_launch[row.node_type] += row.count
     return placements
-
-
-def _entry_key(key: str) -> str:
-    """A group's bundles count as one entry."""
-    return key.rpartition("/")[0] if key.startswith("gang/") else key

@@ -7,6 +7,7 @@ from autoscalerd.model.policy import NodeType
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.resources import UNIT, Amounts, is_bookkeeping
 from autoscalerd.model.status import ON_THE_WAY, NodeStatus, Stage
+from autoscalerd.planner import RemovalTimer
 from autoscalerd.reconciler.session import Outcome
 from autoscalerd.reconciler.status.waste import nodes_with_room
 from autoscalerd.runtime.clock import Clock
@@ -34,7 +35,8 @@ class _Describer:
         self._now, self._wall = clock.now(), clock.wall()
         self._types = {t.name: t for t in outcome.view.policy.node_types}
         self._going = {removal.node_id: removal.reason for removal in outcome.plan.removals}
-        self._idle_s = {node.id: node.idle_s for node in outcome.view.snapshot.nodes}
+        self._seen = {node.id: node for node in outcome.view.snapshot.nodes}
+        self._timer = RemovalTimer(outcome.view.policy)
         self._spare_homes = nodes_with_room(self._store.at(Stage.RUNNING))
 
     def all(self) -> list[NodeStatus]:
@@ -100,7 +102,7 @@ class _Describer:
     def _explain_running(
         self, row: NodeStatus, worker: Worker, node: RayNode, kind: NodeType
     ) -> None:
-        row.idle_s = self._idle_s.get(worker.id)
+        row.idle_s = self._seen[worker.id].idle_s if worker.id in self._seen else None
         kept = self._outcome.plan.kept.get(worker.id)
         if refusal := self._outcome.observer.idleness.refusal(node):
             row.held = Reason(refusal.code, refusal.detail + _activity(node))
@@ -117,13 +119,15 @@ class _Describer:
         else:
             detail = f"it has been idle for {row.idle_s:.0f} s of {kind.idle_timeout_s:g} s"
             row.held = Reason(Code.IDLE_TIMEOUT_PENDING, detail)
-            row.leaves_at = self._wall + max(0.0, kind.idle_timeout_s - row.idle_s)
+            row.leaves_at = self._leaves_at(worker.id)
 
     def _explain_pending(self, row: NodeStatus) -> None:
         row.held = self._going.get(row.id) or self._outcome.plan.kept.get(row.id)
-        if (since := self._outcome.drainer.unneeded_since.get(row.id)) is not None:
-            grace_s = self._store.config.settings.autoscalerd.cancel_grace_s
-            row.leaves_at = max(self._wall, self._to_wall(since + grace_s))
+        if row.id in self._outcome.plan.unneeded:
+            row.leaves_at = self._leaves_at(row.id)
+
+    def _leaves_at(self, node_id: str) -> float:
+        return self._wall + max(0.0, self._timer.left_s(self._seen[node_id]))
 
     def _explain_stopped(self, row: NodeStatus, worker: Worker) -> None:
         if worker.owner and worker.owner.stopped_at is not None:

@@ -1,0 +1,30 @@
+"""Tells when planning again would only give the same plan."""
+
+from dataclasses import fields, replace
+from operator import attrgetter
+
+from autoscalerd.model.policy import Policy
+from autoscalerd.model.snapshot import Node, Snapshot
+from autoscalerd.planner.scale_down import RemovalTimer
+
+_CLOCKS = ("idle_s", "unneeded_s")
+_all_but_clocks = attrgetter(*(field.name for field in fields(Node) if field.name not in _CLOCKS))
+
+
+def cache_key(snapshot: Snapshot, policy: Policy) -> object:
+    """The inputs, with each running clock reduced to whether it has passed its threshold.
+
+    How long work has waited is left out, so a plan should not be reused for more than seconds.
+    """
+    timer = RemovalTimer(policy)
+    nodes = [
+        (_all_but_clocks(node), node.idle_s is None, timer.has_expired(node))
+        for node in snapshot.nodes
+    ]
+    falling_back = [
+        snapshot.spot_failing_s[t.name] >= t.fallback_after_s
+        for t in policy.node_types
+        if t.name in snapshot.spot_failing_s
+    ]
+    rest = replace(snapshot, nodes=(), starved_s={}, gang_waiting_s={}, spot_failing_s={})
+    return nodes, falling_back, rest, policy
