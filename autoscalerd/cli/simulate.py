@@ -39,7 +39,8 @@ def command(
     stacks += ([*base, path] for path in compare or ())
     loaded, candidates = simulating.load(workload, stacks, seed)
     if html:
-        simulating.check_report_path(html, [workload, *base, *(compare or ())])
+        trace = [workload.parent / loaded.trace] if loaded.trace else []
+        simulating.check_report_path(html, [workload, *trace, *base, *(compare or ())])
     comparison = simulating.run(workload.stem, loaded, candidates, every_round=every_round)
     simulating.show(comparison, output)
     if html:

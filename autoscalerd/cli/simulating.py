@@ -68,7 +68,8 @@ def show(comparison: Comparison, output: Format) -> None:
         typer.echo(json.dumps(asdict(comparison)))
         return
     sheets = (summary.overview, summary.by_job, summary.by_node_type)
-    notes = (tables.plain(printable(note)) for note in summary.notes(comparison))
+    sentences = (*summary.verdicts(comparison), *summary.notes(comparison))
+    notes = (tables.plain(printable(sentence)) for sentence in sentences)
     tables.show([*(_table(sheet(comparison)) for sheet in sheets), *notes])
 
 

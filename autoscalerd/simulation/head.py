@@ -68,17 +68,16 @@ class SimulatedHead:
             self._clock.loop.call_later(DEATH_NOTICED_AFTER_S, self._bury, raylet)
 
     def drain(self, node_id: bytes, *, only_if_idle: bool) -> bool:
+        """Whether Ray accepts. A busy raylet exits once its last work has gone."""
         raylet = self._known.get(node_id)
         if raylet is None:
             return True
         if raylet.is_idle or not raylet.running:
             self._bury(raylet)
-        elif only_if_idle:
-            return False
-        else:
-            raylet.draining = True
+        elif not only_if_idle:
+            self.work.drain(raylet)
             self._shown[node_id] = raylet.report()
-        return True
+        return raylet.draining or not raylet.running
 
     def state(self) -> ClusterState:
         now = self._clock.now()

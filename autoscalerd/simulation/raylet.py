@@ -1,6 +1,7 @@
 """One simulated Ray node. It shares no code with the planner, so each can check the other."""
 
 from dataclasses import dataclass, field
+from math import inf
 
 from autoscalerd.model.cluster import RayNode, RayStatus
 from autoscalerd.model.demand import Shape
@@ -19,6 +20,10 @@ class Run:
     devices: list[int] = field(default_factory=list)  # the GPU of each fractional bundle
     job: str = ""  # a name to keep accounts under
     waited_s: float = 0.0  # with the waits before earlier tries
+    is_replica: bool = False  # of Ray Serve, which moves it off a draining node; one bundle
+    is_move: bool = False  # a replica that takes over from one on a draining node
+    is_replaced: bool = False  # that other one, which now only awaits its stop
+    ends_at: float = inf
 
 
 @dataclass(slots=True, eq=False)
@@ -62,7 +67,8 @@ class Raylet:
             self.free[name] -= need * run.count
             for _ in range(run.count if name == "GPU" and need < UNIT else 0):
                 fitting = (gpu for gpu, used in self._shared_gpus.items() if used + need <= UNIT)
-                gpu = next(fitting, max(self._shared_gpus, default=0) + 1)
+                unused = max(self._shared_gpus, default=0) + 1
+                gpu = max(fitting, key=self._shared_gpus.__getitem__, default=unused)  # best fit
                 self._shared_gpus[gpu] = self._shared_gpus.get(gpu, 0) + need
                 run.devices.append(gpu)
 

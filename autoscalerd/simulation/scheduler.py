@@ -11,13 +11,15 @@ from autoscalerd.simulation.raylet import Raylet, Run
 from autoscalerd.simulation.virtual_time import VirtualClock
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Batch:
     count: int
     duration_s: float
     since: float
     job: str = ""
     waited_s: float = 0.0  # before it was interrupted
+    is_replica: bool = False
+    replaces: tuple[Raylet, Run] | None = None  # a replica that serves on until this one does
 
 
 @dataclass(slots=True)
@@ -35,6 +37,7 @@ class Scheduler:
         self.raylets: dict[bytes, Raylet] = {}
         self.waits: list[tuple[float, int]] = []  # of started work: seconds, and how many bundles
         self.interrupted = 0  # bundles whose node went from under them
+        self.replica_start_s = 60.0  # for which a moved replica runs in both places
         self.on_begin: Callable[[Raylet, Run], None] = lambda raylet, run: None
         self.on_end: Callable[[Raylet, Run, bool], None] = lambda raylet, run, is_finished: None
         # For new work: the nodes to try, in order, each with the most bundles to give it.
@@ -45,6 +48,7 @@ class Scheduler:
         self._changed = changed
         self._queues: dict[Shape, deque[_Batch]] = {}
         self._counts: Counter[Shape] = Counter()
+        self._moves: dict[Run, _Batch] = {}  # replicas whose replacement has found no room yet
         self._groups: dict[str, _Group] = {}
         self._kinds: dict[tuple[str, tuple[Shape, ...]], int] = {}
         self._serial = 0
@@ -55,7 +59,11 @@ class Scheduler:
 
     @property
     def running(self) -> int:
-        return sum(run.count for raylet in self.raylets.values() for run in raylet.runs)
+        return sum(run.count for run in self.runs())
+
+    def runs(self) -> Iterator[Run]:
+        """A replica that runs in two places counts once."""
+        return (run for r in self.raylets.values() for run in r.runs if not run.is_replaced)
 
     def requests(self) -> tuple[Request, ...]:
         return tuple(Request(shape, self._counts[shape]) for shape in self._queues)
@@ -67,27 +75,27 @@ class Scheduler:
         """Each entry is a job, how long it has waited in all, and how many bundles have."""
         now = self._clock.now()
         for queue in self._queues.values():
-            yield from ((b.job, b.waited_s + now - b.since, b.count) for b in queue)
+            unserved = (batch for batch in queue if not batch.replaces)
+            yield from ((b.job, b.waited_s + now - b.since, b.count) for b in unserved)
         yield from ((g.job, now - g.since, len(g.gang.bundles)) for g in self._groups.values())
 
     def submit(self, shape: Shape, count: int, duration_s: float = inf) -> None:
         self.submit_batches(shape, [(count, duration_s)])
 
+    def submit_replicas(self, shape: Shape, count: int, duration_s: float = inf) -> None:
+        self.submit_batches(shape, [(count, duration_s)], are_replicas=True)
+
     def submit_batches(
-        self, shape: Shape, sizes: Iterable[tuple[int, float]], job: str = "", waited_s: float = 0.0
+        self,
+        shape: Shape,
+        sizes: Iterable[tuple[int, float]],
+        job: str = "",
+        *,
+        are_replicas: bool = False,
     ) -> None:
         """Each size is a count and a duration."""
-        is_first = shape not in self._queues
-        queue = self._queues.setdefault(shape, deque())
-        for count, duration_s in sizes:
-            queue.append(_Batch(count, duration_s, self._clock.now(), job, waited_s))
-            self._counts[shape] += count
-        self._changed(None)
-        if not is_first:  # no node has room for it
-            return
-        for raylet, most in self.choose_homes(shape, self._counts[shape]):
-            if not self._serve(raylet, shape, most):
-                break
+        now = self._clock.now()
+        self._enqueue(shape, [_Batch(n, s, now, job, is_replica=are_replicas) for n, s in sizes])
 
     def submit_group(
         self, shapes: Iterable[Shape], strategy: str, duration_s: float = inf, job: str = ""
@@ -108,7 +116,7 @@ class Scheduler:
         self._serve_groups()
 
     def cancel_waiting(self) -> None:
-        for waiting in (self._queues, self._counts, self._groups):
+        for waiting in (self._queues, self._counts, self._moves, self._groups):
             waiting.clear()
         self._changed(None)
 
@@ -121,14 +129,47 @@ class Scheduler:
         self.raylets[raylet.node_id] = raylet
         self._offer(raylet)
 
+    def drain(self, raylet: Raylet) -> None:
+        """It takes no new work. Tasks and bundles stay, and replicas start again elsewhere."""
+        raylet.draining = True
+        for run in list(raylet.runs):
+            if run.is_replica and not run.is_replaced and run not in self._moves:
+                self._moves[run] = _Batch(
+                    1, 0.0, self._clock.now(), run.job, run.waited_s, True, (raylet, run)
+                )
+                self._enqueue(run.shape, [self._moves[run]])
+
     def remove(self, raylet: Raylet) -> None:
-        """Its work starts over elsewhere."""
+        """Its tasks start over elsewhere, and its replicas serve the rest of their time."""
         del self.raylets[raylet.node_id]
         runs, raylet.runs = raylet.runs, {}
         for run in runs:
+            self._cancel_move(run)
             self.interrupted += run.count
             self.on_end(raylet, run, False)
-            self.submit_batches(run.shape, [(run.count, run.duration_s)], run.job, run.waited_s)
+            if not run.is_replaced:
+                now = self._clock.now()
+                left_s = run.ends_at - now if run.is_replica else run.duration_s
+                again = _Batch(run.count, left_s, now, run.job, run.waited_s, run.is_replica)
+                self._enqueue(run.shape, [again])
+
+    def _enqueue(self, shape: Shape, batches: list[_Batch]) -> None:
+        is_first = shape not in self._queues
+        self._queues.setdefault(shape, deque()).extend(batches)
+        self._counts[shape] += sum(batch.count for batch in batches)
+        self._changed(None)
+        if not is_first:  # no node has room for it
+            return
+        for raylet, most in self.choose_homes(shape, self._counts[shape]):
+            if not self._serve(raylet, shape, most):
+                break
+
+    def _cancel_move(self, run: Run) -> None:
+        if batch := self._moves.pop(run, None):
+            self._queues[run.shape].remove(batch)
+            self._counts[run.shape] -= 1
+            if not self._queues[run.shape]:
+                del self._queues[run.shape], self._counts[run.shape]
 
     def _offer(self, raylet: Raylet) -> None:
         self._serve_groups(raylet)
@@ -140,7 +181,11 @@ class Scheduler:
         queue = self._queues[shape]
         while queue and (count := raylet.room_for(shape, min(most, queue[0].count))):
             batch = queue[0]
+            count = 1 if batch.is_replica else count
             run = Run(shape, count, batch.duration_s, job=batch.job, waited_s=batch.waited_s)
+            run.is_replica = batch.is_replica
+            if batch.replaces:
+                self._take_over(run, *batch.replaces)
             raylet.begin(run)
             self._started(raylet, run, batch.since)
             self._counts[shape] -= count
@@ -151,6 +196,12 @@ class Scheduler:
         if not queue:
             del self._queues[shape], self._counts[shape]
         return bool(queue)
+
+    def _take_over(self, new: Run, raylet: Raylet, old: Run) -> None:
+        del self._moves[old]
+        new.is_move = old.is_replaced = True
+        new.duration_s = old.ends_at - self._clock.now()
+        self._clock.loop.call_later(self.replica_start_s, self._finish, raylet, old)
 
     def _serve_groups(self, freed: Raylet | None = None) -> None:
         tried: set[int] = set()  # if a group finds no room, nor will its like
@@ -169,8 +220,11 @@ class Scheduler:
                     self._started(raylet, run, group.since)
 
     def _started(self, raylet: Raylet, run: Run, since: float) -> None:
-        self.waits.append((self._clock.now() - since, run.count))
-        run.waited_s += self._clock.now() - since
+        now = self._clock.now()
+        if not run.is_move:
+            self.waits.append((now - since, run.count))
+            run.waited_s += now - since
+        run.ends_at = now + run.duration_s
         self.on_begin(raylet, run)
         if run.duration_s < inf:
             self._clock.loop.call_later(run.duration_s, self._finish, raylet, run)
@@ -178,6 +232,7 @@ class Scheduler:
 
     def _finish(self, raylet: Raylet, run: Run) -> None:
         if run in raylet.runs:
+            self._cancel_move(run)
             raylet.end(run, self._clock.now())
             self.on_end(raylet, run, True)
             self._changed(raylet)

@@ -1,14 +1,13 @@
 """Turns a run's ledger into its figures."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import pairwise
 
 from autoscalerd.model.policy import Policy
-from autoscalerd.model.resources import UNIT
 from autoscalerd.simulation.scheduler import Scheduler
 from autoscalerd.whatif.ledger import Ledger
-from autoscalerd.whatif.results import Nodes, Tasks, Timeline, percentiles
+from autoscalerd.whatif.results import Nodes, Tasks, Timeline, summarize_waits
 from autoscalerd.whatif.workload import Workload
 
 STEPS = 144  # of the timeline: ten minutes each in a day
@@ -19,12 +18,13 @@ class Accounts:
         self.step_s = workload.length / STEPS
         self._ledger = ledger
         self._types = {t.name: t for t in policy.node_types if t.max_workers}
-        self._jobs = list(workload.jobs)
-        asked = (name for job in workload.jobs.values() for name, _ in job.shape.resources)
-        self._resources = sorted(set(asked))
+        self._jobs = workload.job_names()
+        resources = workload.resource_names()
         # Areas under each level since the start, at the end of each step.
         self._node_s = {name: [0.0] for name in self._types}
-        self._used_s = {name: [0.0] for name in self._resources}
+        self._used_s = {name: [0.0] for name in resources}
+        self._capacity_s = {name: [0.0] for name in resources}
+        self._price_s = [0.0]
         self._waited_s = [0.0]
 
     def close_step(self, now: float) -> None:
@@ -32,6 +32,9 @@ class Accounts:
             areas.append(self._ledger.nodes[name].area(now))
         for name, areas in self._used_s.items():
             areas.append(self._ledger.used_s(name))
+        for name, areas in self._capacity_s.items():
+            areas.append(self._ledger.capacity_s(name))
+        self._price_s.append(3600 * sum(map(self._ledger.cost, self._types)))
         self._waited_s.append(self._ledger.waiting.area(now))
 
     def node_types(self) -> dict[str, Nodes]:
@@ -41,14 +44,14 @@ class Accounts:
         return self._nodes(list(self._types), self._ledger.all_nodes.peak)
 
     def use(self) -> dict[str, float | None]:
-        paid = {name: self._weigh(self._sizes(name))[-1] for name in self._resources}
+        paid = {name: areas[-1] for name, areas in self._capacity_s.items()}
         return {n: round(self._used_s[n][-1] / s, 4) if s else None for n, s in paid.items()}
 
     def tasks(self, work: Scheduler) -> tuple[Tasks, dict[str, Tasks]]:
         """Of all jobs, and of each. A task that still waits counts with its wait so far."""
         running: defaultdict[str, Counter[float]] = defaultdict(Counter)
         waiting: defaultdict[str, Counter[float]] = defaultdict(Counter)
-        for run in (run for raylet in work.raylets.values() for run in raylet.runs):
+        for run in work.runs():
             running[run.job][round(run.waited_s, 1)] += run.count
         for job, waited_s, count in work.still_waiting():
             waiting[job][round(waited_s, 1)] += count
@@ -57,44 +60,35 @@ class Accounts:
             states = [_merge(s[j] for j in jobs) for s in (self._ledger.finished, running, waiting)]
             done, busy, queued = (state.total() for state in states)
             interrupted = sum(self._ledger.interrupted[job] for job in jobs)
-            waits = percentiles(_merge(states))
-            return Tasks(done + busy + queued, done, busy, queued, interrupted, waits)
+            moved = sum(self._ledger.moved[job] for job in jobs)
+            waits = summarize_waits(_merge(states))
+            return Tasks(done + busy + queued, done, busy, queued, interrupted, moved, waits)
 
         return of(self._jobs), {job: of([job]) for job in self._jobs}
 
     def timeline(self) -> Timeline:
-        prices = self._prices(self._types)
         return Timeline(
             step_s=self.step_s,
             nodes={name: self._means(areas) for name, areas in self._node_s.items()},
-            price_per_hour=None if prices is None else self._means(self._weigh(prices)),
+            price_per_hour=self._means(self._price_s) if self._are_priced(self._types) else None,
             waiting=self._means(self._waited_s),
-            capacity={n: self._means(self._weigh(self._sizes(n))) for n in self._resources},
+            capacity={name: self._means(areas) for name, areas in self._capacity_s.items()},
             used={name: self._means(areas) for name, areas in self._used_s.items()},
         )
 
-    def _nodes(self, names: list[str], peak: int) -> Nodes:
-        prices = self._prices(names)
+    def _nodes(self, names: list[str], peak: float) -> Nodes:
         return Nodes(
-            cost=None if prices is None else round(self._weigh(prices)[-1] / 3600, 6),
+            cost=round(sum(map(self._ledger.cost, names)), 6) if self._are_priced(names) else None,
             node_hours=round(sum(self._node_s[name][-1] for name in names) / 3600, 6),
             starts=sum(self._ledger.starts[name] for name in names),
-            peak=peak,
+            peak=round(peak),
         )
 
-    def _prices(self, names: Iterable[str]) -> dict[str, float] | None:
-        prices = {name: self._types[name].price_per_hour for name in names}
-        known = {name: price for name, price in prices.items() if price is not None}
-        return known if len(known) == len(prices) else None
-
-    def _sizes(self, resource: str) -> dict[str, float]:
-        return {name: t.resources.get(resource, 0) / UNIT for name, t in self._types.items()}
-
-    def _weigh(self, weights: Mapping[str, float]) -> list[float]:
-        return [
-            sum(weight * self._node_s[name][step] for name, weight in weights.items())
-            for step in range(len(self._waited_s))
-        ]
+    def _are_priced(self, names: Iterable[str]) -> bool:
+        return all(
+            self._types[name].price_per_hour is not None and name not in self._ledger.unpriced
+            for name in names
+        )
 
     def _means(self, areas: list[float]) -> list[float]:
         return [round((after - before) / self.step_s, 4) for before, after in pairwise(areas)]

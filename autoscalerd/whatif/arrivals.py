@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 from random import Random
 
+from autoscalerd.model.demand import Shape
 from autoscalerd.whatif.workload import Job, Workload
 
 MOST_DURATIONS = 16  # of one arrival: tasks that end together are simulated together
@@ -14,15 +15,30 @@ MOST_DURATIONS = 16  # of one arrival: tasks that end together are simulated tog
 class Arrival:
     at: float
     job: str
+    shape: Shape
     batches: tuple[tuple[int, float], ...]  # how many tasks take how many seconds
+    are_replicas: bool = False
+    placement_group: str | None = None
+
+    @property
+    def count(self) -> int:
+        return sum(count for count, _ in self.batches)
 
 
 def draw_arrivals(workload: Workload) -> list[Arrival]:
-    arrivals: list[Arrival] = []
+    arrivals = [
+        Arrival(row.start_s, row.job, row.shape, ((1, row.duration_s),), row.is_replica)
+        for row in workload.rows
+    ]
     for name, job in workload.jobs.items():
         rng = Random(f"{workload.seed} job {name}")  # so that editing one job moves no other
         times = list(_times(job, job.end(workload.length), rng))
-        arrivals += (Arrival(at, name, _batches(job, rng)) for at in times)
+        arrivals += (
+            Arrival(
+                at, name, job.shape, _batches(job, rng), job.kind == "replica", job.placement_group
+            )
+            for at in times
+        )
     return sorted(arrivals, key=lambda arrival: arrival.at)
 
 

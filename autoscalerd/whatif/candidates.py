@@ -30,7 +30,10 @@ def prepare(name: str, settings: Settings, workload: Workload) -> Candidate:
     for type_name in settings.available_node_types:
         kind = workload.kind(type_name)
         facts[type_name] = TypeFacts(
-            kind.resources, price_per_hour=kind.price_per_hour, spot=kind.spot
+            kind.resources,
+            price_per_hour=kind.price_per_hour,
+            spot=kind.spot,
+            min_billing_s=workload.min_billing if kind.min_billing is None else kind.min_billing,
         )
     try:
         policy = build_policy(settings, facts, MONDAY_2024)

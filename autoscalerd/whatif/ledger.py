@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from autoscalerd.model.offering import Offering
 from autoscalerd.model.resources import UNIT
 from autoscalerd.simulation.cloud import Machine, SimulatedCloud
 from autoscalerd.simulation.head import SimulatedHead
@@ -12,14 +14,14 @@ from autoscalerd.simulation.virtual_time import VirtualClock
 
 
 class Level:
-    """A whole amount that changes over time, and the area under it."""
+    """An amount that changes over time, and the area under it."""
 
     def __init__(self) -> None:
-        self.value = self.peak = 0
+        self.value = self.peak = 0.0
         self._area = 0.0
         self._since = 0.0
 
-    def add(self, change: int, now: float) -> None:
+    def add(self, change: float, now: float) -> None:
         self._area, self._since = self.area(now), now
         self.value += change
         self.peak = max(self.peak, self.value)
@@ -32,35 +34,78 @@ class Ledger:
     def __init__(self, now: Callable[[], float]) -> None:
         self.nodes: defaultdict[str, Level] = defaultdict(Level)  # billed, by type
         self.all_nodes = Level()
+        self.unpriced: set[str] = set()  # types that were billed at an unknown price
         self.starts: Counter[str] = Counter()  # launches and restarts, by type
         self.waiting = Level()
-        self.interrupted: Counter[str] = Counter()  # by job, as is the next
+        self.interrupted: Counter[str] = Counter()  # by job, as are the next two
+        self.moved: Counter[str] = Counter()
         self.finished: defaultdict[str, Counter[float]] = defaultdict(Counter)  # tasks by wait
         self._used: defaultdict[str, Level] = defaultdict(Level)  # on workers, by resource
+        self._capacity: defaultdict[str, Level] = defaultdict(Level)  # billed, by resource
+        self._prices: defaultdict[str, Level] = defaultdict(Level)  # by type, as is the next
+        self._minimum_charges: defaultdict[str, float] = defaultdict(float)
+        self._billed: dict[str, tuple[Offering, float]] = {}  # by machine, with since when
         self._now = now
 
     def used_s(self, resource: str) -> float:
         return self._used[resource].area(self._now()) / UNIT
 
-    def bill(self, node_type: str, change: int) -> None:
-        self.nodes[node_type].add(change, self._now())
-        self.starts[node_type] += change > 0
-        self.all_nodes.add(change, self._now())
+    def capacity_s(self, resource: str) -> float:
+        return self._capacity[resource].area(self._now()) / UNIT
+
+    def cost(self, node_type: str) -> float:
+        by_the_second = self._prices[node_type].area(self._now()) / 3600
+        return by_the_second + self._minimum_charges[node_type]
+
+    def is_billing(self, machine_id: str) -> bool:
+        return machine_id in self._billed
+
+    def start_billing(self, machine_id: str, offering: Offering) -> None:
+        self._billed[machine_id] = offering, self._now()
+        self.starts[offering.node_type] += 1
+        if offering.price_per_hour is None:
+            self.unpriced.add(offering.node_type)
+        self._bill(offering, 1)
+
+    def stop_billing(self, machine_id: str) -> None:
+        offering, since = self._billed.pop(machine_id)
+        short_s = max(0.0, since + offering.min_billing_s - self._now())
+        self._minimum_charges[offering.node_type] += (offering.price_per_hour or 0) * short_s / 3600
+        self._bill(offering, -1)
+
+    def close(self) -> None:
+        """Machines that have only just started owe their minimum too."""
+        for machine_id in list(self._billed):
+            self.stop_billing(machine_id)
 
     def arrived(self, count: int) -> None:
         self.waiting.add(count, self._now())
 
     def began(self, raylet: Raylet, run: Run) -> None:
-        self.waiting.add(-run.count, self._now())
+        if run.is_move:
+            self.moved[run.job] += run.count
+        else:
+            self.waiting.add(-run.count, self._now())
         self._use(raylet, run, run.count)
 
     def ended(self, raylet: Raylet, run: Run, is_finished: bool) -> None:
         self._use(raylet, run, -run.count)
+        if not is_finished:
+            self.interrupted[run.job] += run.count
+        if run.is_replaced:  # it goes on in its replacement
+            return
         if is_finished:
             self.finished[run.job][round(run.waited_s, 1)] += run.count
         else:
-            self.interrupted[run.job] += run.count
             self.arrived(run.count)
+
+    def _bill(self, offering: Offering, change: int) -> None:
+        now = self._now()
+        self.nodes[offering.node_type].add(change, now)
+        self.all_nodes.add(change, now)
+        self._prices[offering.node_type].add(change * (offering.price_per_hour or 0), now)
+        for name, amount in offering.resources.items():
+            self._capacity[name].add(change * amount, now)
 
     def _use(self, raylet: Raylet, run: Run, count: int) -> None:
         if raylet.instance_id:  # the head has none
@@ -74,11 +119,14 @@ class BillingCloud(SimulatedCloud):
         super().__init__(head, clock)
         self.changed_at = 0.0
         self._ledger = ledger
-        self._billed: set[Machine] = set()
 
     def change(self, machine: Machine, **fields: Any) -> None:
         super().change(machine, **fields)
         self.changed_at = self._clock.now()
-        if machine.is_billed != (machine in self._billed):
-            self._billed ^= {machine}
-            self._ledger.bill(machine.node_type.name, 1 if machine.is_billed else -1)
+        if machine.is_billed and not self._ledger.is_billing(machine.id):
+            kind = machine.node_type
+            least_s = self.conditions.facts(kind.name).min_billing_s
+            offering = replace(kind.offerings[0], min_billing_s=least_s)
+            self._ledger.start_billing(machine.id, offering)
+        elif not machine.is_billed and self._ledger.is_billing(machine.id):
+            self._ledger.stop_billing(machine.id)

@@ -31,9 +31,11 @@ def render(comparison: Comparison) -> str:
             "header",
             element("h1", overview.title),
             element("p", f"{origin} Charts show means over {step}; point at one for its values."),
+            element("p", summary.PERCENTILES),
         ),
         element(
             "main",
+            *(element("p", text, class_="verdict") for text in summary.verdicts(comparison)),
             element("div", *(_card(n, comparison) for n in range(len(results))), class_="cards"),
             *(element("p", note, class_="note") for note in summary.notes(comparison)),
             element("div", *_charts_of_all(comparison), class_="pairs"),
@@ -55,11 +57,13 @@ def _card(position: int, comparison: Comparison) -> Markup:
         *((f"Use of {name}", summary.share(use)) for name, use in list(result.use.items())[:1]),
     ]
     entries = (element("div", element("dt", name), element("dd", text)) for name, text in figures)
-    return element(
-        "section",
-        element("h2", swatch(nth_colour(position)), result.config),
-        element("dl", *entries),
-    )
+    parts = [element("h2", swatch(nth_colour(position)), result.config), element("dl", *entries)]
+    if waiting := result.tasks.waiting:
+        left = (
+            f"Left {waiting:,} of {result.tasks.arrived:,} tasks waiting, so its cost is too low."
+        )
+        parts.append(element("p", left, class_="unserved"))
+    return element("section", *parts)
 
 
 def _charts_of_all(comparison: Comparison) -> Iterator[Markup]:

@@ -13,6 +13,7 @@ class Waits:
     p50: float | None
     p95: float | None
     max: float | None
+    mean: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,7 @@ class Tasks:
     running: int  # at the end, as is the next
     waiting: int
     interrupted: int  # times that one lost its node and began again
+    moved: int  # times that a replica left a draining node, which is neither that nor a wait
     wait_s: Waits
 
 
@@ -78,8 +80,8 @@ class Comparison:
     format: int = FORMAT
 
 
-def percentiles(tasks_by_wait: Mapping[float, int]) -> Waits:
-    """By nearest rank, so each figure is a wait that some task had."""
+def summarize_waits(tasks_by_wait: Mapping[float, int]) -> Waits:
+    """Percentiles are by nearest rank, so each is a wait that some task had."""
     ordered = sorted(tasks_by_wait.items())
     total = sum(tasks_by_wait.values())
 
@@ -91,4 +93,5 @@ def percentiles(tasks_by_wait: Mapping[float, int]) -> Waits:
                 return wait_s
         return None
 
-    return Waits(at(50), at(95), at(100))
+    mean = round(sum(wait_s * count for wait_s, count in ordered) / total, 1) if total else None
+    return Waits(at(50), at(95), at(100), mean)

@@ -69,6 +69,7 @@ class _Trial(World):
         work = self.head.work
         work.on_begin, work.on_end = self._began, self._ended
         work.choose_homes = self._spreader.choose
+        work.replica_start_s = workload.replica_start
         self.api.capabilities = candidate.capabilities
         if not every_round:
             self.api.list_queue_s = self._pace.list_queue_s
@@ -86,6 +87,8 @@ class _Trial(World):
                 daemon.task.result()
             if self._failure:  # the loop would carry on, and the figures would be wrong
                 raise UserError(f"{self._candidate.name} cannot be simulated: {self._failure}")
+            if step == STEPS:
+                self._ledger.close()
             accounts.close_step(self.clock.now())
             self.head.work.waits.clear()  # the ledger keeps these in less memory
             progress(1 / STEPS)
@@ -136,15 +139,13 @@ class _Trial(World):
         work = self.head.work
         while position < len(arrivals) and arrivals[position].at <= self.clock.now() + 1e-6:
             arrival, position = arrivals[position], position + 1
-            job = self._workload.jobs[arrival.job]
-            self._ledger.arrived(job.count)
-            if job.placement_group:
-                ((_, duration_s),) = arrival.batches
-                work.submit_group(
-                    [job.shape] * job.count, job.placement_group, duration_s, arrival.job
-                )
+            shape, job = arrival.shape, arrival.job
+            self._ledger.arrived(arrival.count)
+            if arrival.placement_group:
+                ((count, duration_s),) = arrival.batches
+                work.submit_group([shape] * count, arrival.placement_group, duration_s, job)
             else:
-                work.submit_batches(job.shape, arrival.batches, arrival.job)
+                work.submit_batches(shape, arrival.batches, job, are_replicas=arrival.are_replicas)
         if position < len(arrivals):
             self.clock.loop.call_at(arrivals[position].at, self._submit, arrivals, position)
 

@@ -1,7 +1,8 @@
 """Chooses nodes for arriving tasks as Ray's default strategy does, which decides what falls idle.
 
-Nodes under half full rank first and alike, then the others by how full they are. A task takes any
-of the best fifth of the cluster. GPU nodes come last.
+Of the nodes with room, those under half full rank first, in the order of their ids, then the others
+by how full they are. A task takes any of the first few: as many as a fifth of the cluster. Work
+that asks for no GPU takes a GPU node only when no other has room.
 """
 
 from bisect import bisect_left, insort
@@ -36,10 +37,9 @@ class Spreader:
     def choose(self, shape: Shape, count: int) -> Iterator[tuple[Raylet, int]]:
         """Each node with how many tasks it takes, which must begin before the next is asked for."""
         self._rank_again()
-        name, need = shape.resources[0]
         best = max(1, int(len(self._head.work.raylets) * _BEST_SHARE))
         for ranked in self._ranked["GPU" in dict(shape.resources) :]:
-            roomy = (rank for rank in ranked if rank[2].free.get(name, 0) >= need)
+            roomy = (rank for rank in ranked if rank[2].room_for(shape, 1))
             pool = list(islice(roomy, best))
             while pool:
                 *_, raylet = pool.pop(self._rng.randrange(min(best, len(pool))))
@@ -48,7 +48,8 @@ class Spreader:
                     yield raylet, taken
                     if not (count := count - taken):
                         return
-                    insort(pool, _rank(raylet))
+                    if raylet.room_for(shape, 1):
+                        insort(pool, _rank(raylet))
                 if following := next(roomy, None):
                     insort(pool, following)
 

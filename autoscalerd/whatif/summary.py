@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import isclose
 
 from autoscalerd.whatif.results import Comparison, Result
 
 UNKNOWN = "-"
+PERCENTILES = "Half of the tasks started within the p50 wait, and 95% within the p95 wait."
 _NOTABLE_DELAY_S = 2.0
 _MOST_UNSERVED = 5  # for each config
+_MOST_JOBS = 200  # a trace may name any number
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +46,33 @@ def cost_change(result: Result, first: Result) -> str:
     return "" if result is first or cost is None or not base else f"{cost / base - 1:+.1%}"
 
 
+def verdicts(comparison: Comparison) -> Iterator[str]:
+    """Each further config against the first, in a sentence."""
+    first, *others = comparison.results
+    for result in others:
+        cost, base = result.nodes.cost, first.nodes.cost
+        if cost is None or base is None:
+            continue
+        if isclose(cost, base, rel_tol=0.0005):
+            price = f"the same as {first.config}"
+        else:
+            part = f" ({abs(cost / base - 1):.1%})" if base else ""
+            way = "less" if cost < base else "more"
+            price = f"{amount(abs(cost - base))}{part} {way} than {first.config}"
+        waits = (span(r.tasks.wait_s.p95) for r in (result, first))
+        yield (
+            f"{result.config} costs {price}, and 95% of its tasks start within"
+            f" {', against '.join(waits)}.{_unequal_work(result, first)}"
+        )
+
+
+def _unequal_work(result: Result, first: Result) -> str:
+    less, more = sorted((result, first), key=lambda r: -r.tasks.waiting)
+    if not (left := less.tasks.waiting - more.tasks.waiting):
+        return ""
+    return f" But {less.config} did less work: {left:,} more of its tasks still waited at the end."
+
+
 def overview(comparison: Comparison) -> Sheet:
     results = comparison.results
     first = results[0]
@@ -57,6 +87,7 @@ def overview(comparison: Comparison) -> Sheet:
         row("Most nodes at once", lambda r: f"{r.nodes.peak:,}"),
         row("Node starts", lambda r: f"{r.nodes.starts:,}"),
         *([f"Use of {name}", *(share(r.use[name]) for r in results)] for name in first.use),
+        row("Wait, mean", lambda r: span(r.tasks.wait_s.mean)),
         row("Wait, p50", lambda r: span(r.tasks.wait_s.p50)),
         row("Wait, p95", lambda r: span(r.tasks.wait_s.p95)),
         row("Longest wait", lambda r: span(r.tasks.wait_s.max)),
@@ -65,18 +96,24 @@ def overview(comparison: Comparison) -> Sheet:
         row("Waiting at the end", lambda r: f"{r.tasks.waiting:,}"),
         row("Interrupted", lambda r: f"{r.tasks.interrupted:,}"),
     ]
+    if any(result.tasks.moved for result in results):
+        rows.append(row("Replicas moved", lambda r: f"{r.tasks.moved:,}"))
     title = f"{comparison.workload}: {first.tasks.arrived:,} tasks in {span(comparison.length_s)}"
     return Sheet(title, ["", *(r.config for r in results)], [r for r in rows if any(r[1:])], 1)
 
 
 def by_job(comparison: Comparison) -> Sheet:
+    jobs = comparison.results[0].jobs
+    largest = set(sorted(jobs, key=lambda job: -jobs[job].arrived)[:_MOST_JOBS])
+    title = "Waits by job" if len(jobs) <= _MOST_JOBS else f"Waits of the {_MOST_JOBS} largest jobs"
     rows = [
         [job, result.config, f"{tasks.arrived:,}", span(tasks.wait_s.p50), span(tasks.wait_s.p95)]
-        for job in comparison.results[0].jobs
+        for job in jobs
+        if job in largest
         for result in comparison.results
         for tasks in [result.jobs[job]]
     ]
-    return _by_config(comparison, "Waits by job", ["Job", "Tasks", "p50", "p95"], rows)
+    return _by_config(comparison, title, ["Job", "Tasks", "p50", "p95"], rows)
 
 
 def by_node_type(comparison: Comparison) -> Sheet:

@@ -6,7 +6,7 @@ from math import ceil
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationError, model_validator
 
 from autoscalerd.config.errors import find_mistakes
 from autoscalerd.config.headroom import LabelSelector
@@ -15,30 +15,31 @@ from autoscalerd.config.values import Integer, Name, Number, PositiveCount, Posi
 from autoscalerd.config.yaml_file import read_layer
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.problems import ConfigError, Problem
-from autoscalerd.model.resources import to_amounts
 from autoscalerd.model.selectors import parse_selector
 from autoscalerd.whatif.times import Period, Time, TimeRange
+from autoscalerd.whatif.trace import Row, as_ray_accepts, read_trace
 
 VERSION = 1
 MAX_JOBS = 200
 MAX_ARRIVALS = 100_000
 MAX_TASKS = 5_000_000
+MAX_REPLICAS = 200_000  # each is simulated by itself
 MAX_GROUP_BUNDLES = 1000
+MAX_OUTAGES = 200
 
 
-def _as_ray_accepts(resources: dict[str, float]) -> dict[str, float]:
-    if not to_amounts(resources):
-        raise ValueError("must ask for some resource, such as {CPU: 1}")
-    if resources.get("GPU", 0) > 1 and resources["GPU"] % 1:
-        raise ValueError("must ask for a part of one GPU, or for whole GPUs")
-    return resources
+def _as_file_name(name: str) -> str:
+    if not name.isprintable():
+        raise ValueError("must be the name of a file, such as day.csv")
+    return name
 
 
 class Job(Section):
     """Equal tasks that arrive together: once, on a period, or at random."""
 
-    resources: Annotated[dict[Name, Number], AfterValidator(_as_ray_accepts)]
+    resources: Annotated[dict[Name, Number], AfterValidator(as_ray_accepts)]
     label_selector: LabelSelector = Field(default_factory=dict)
+    kind: Literal["task", "replica"] = "task"
     count: PositiveCount = 1
     placement_group: Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"] | None = None
     duration: TimeRange
@@ -55,6 +56,8 @@ class Job(Section):
             raise ValueError("has `until`, which needs `every` or `per_hour`")
         if self.until is not None and self.until <= self.at:
             raise ValueError("`until` must be later than `at`")
+        if self.placement_group and self.kind == "replica":
+            raise ValueError("cannot be both replicas and a placement group")
         if self.placement_group and self.count > MAX_GROUP_BUNDLES:
             raise ValueError(f"a placement group may have at most {MAX_GROUP_BUNDLES:,} bundles")
         return self
@@ -79,6 +82,7 @@ class MachineKind(Section):
     boot: TimeRange | None = None
     restart: TimeRange | None = None
     resources: dict[Name, Number] = Field(default_factory=dict)
+    min_billing: Time | None = None
     price_per_hour: Number | None = None
     spot: bool = False
 
@@ -111,9 +115,25 @@ class Workload(Section):
     seed: Integer = 0
     boot: TimeRange = (60.0, 60.0)
     restart: TimeRange = (30.0, 30.0)
+    replica_start: Time = 60.0
+    min_billing: Time = 60.0
     node_types: dict[Name, MachineKind] = Field(default_factory=dict)
-    jobs: dict[Name, Job]
+    jobs: dict[Name, Job] = Field(default_factory=dict)
+    trace: Annotated[Name, AfterValidator(_as_file_name)] | None = None
     outages: tuple[Outage, ...] = ()
+    _rows: tuple[Row, ...] = PrivateAttr(())
+
+    @property
+    def rows(self) -> tuple[Row, ...]:
+        """Those of the trace that start before the run ends."""
+        return self._rows
+
+    def job_names(self) -> list[str]:
+        return list(dict.fromkeys([*self.jobs, *(row.job for row in self.rows)]))
+
+    def resource_names(self) -> list[str]:
+        shapes = {job.shape for job in self.jobs.values()} | {row.shape for row in self.rows}
+        return sorted({name for shape in shapes for name, _ in shape.resources})
 
     def kind(self, node_type: str) -> MachineKind:
         return self.node_types.get(node_type) or MachineKind()
@@ -136,19 +156,34 @@ def load_workload(path: Path) -> tuple[Workload, tuple[Problem, ...]]:
         raise ConfigError(Problem(dotted(key), text, str(path)) for key, text in mistakes) from None
     if problems := [Problem(key, text, str(path)) for key, text in _beyond_limits(workload)]:
         raise ConfigError(problems)
+    if workload.trace is None:
+        return workload, layer.warnings
+    trace = path.parent / workload.trace
+    rows = read_trace(trace)
+    workload._rows = tuple(row for row in rows if row.start_s < workload.length)
+    if not workload.rows:
+        message = "has no row that starts before `length`; start_s counts from the run's start"
+        raise ConfigError([Problem("", message, str(trace))])
+    if late := len(rows) - len(workload.rows):
+        message = f"{late:,} of its rows start at `length` or later, and are left out"
+        return workload, (*layer.warnings, Problem("", message, str(trace)))
     return workload, layer.warnings
 
 
 def _beyond_limits(workload: Workload) -> Iterator[tuple[str, str]]:
-    if not 0 < len(workload.jobs) <= MAX_JOBS:
-        yield "jobs", f"must hold from 1 to {MAX_JOBS} jobs"
+    if len(workload.jobs) > MAX_JOBS or not (workload.jobs or workload.trace):
+        yield "jobs", f"must hold from 1 to {MAX_JOBS} jobs, or none if there is a `trace`"
+    if len(workload.outages) > MAX_OUTAGES:
+        yield "outages", f"must hold at most {MAX_OUTAGES}"
     starts = {f"jobs.{name}.at": job.at for name, job in workload.jobs.items()}
     starts |= {f"outages[{n}].at": outage.at for n, outage in enumerate(workload.outages)}
     for key, at in starts.items():
         if at >= workload.length:
             yield key, "must be earlier than `length`, when the run ends"
-    sizes = [(job.expected_arrivals(workload.length), job.count) for job in workload.jobs.values()]
+    sizes = [(job.expected_arrivals(workload.length), job) for job in workload.jobs.values()]
     if (arrivals := sum(times for times, _ in sizes)) > MAX_ARRIVALS:
         yield "jobs", f"arrive {arrivals:,.0f} times, and the limit is {MAX_ARRIVALS:,}"
-    if (tasks := sum(max(times, 1) * count for times, count in sizes)) > MAX_TASKS:
-        yield "jobs", f"hold {tasks:,.0f} tasks, and the limit is {MAX_TASKS:,}"
+    for kind, limit in (("task", MAX_TASKS), ("replica", MAX_REPLICAS)):
+        total = sum(max(times, 1) * job.count for times, job in sizes if job.kind == kind)
+        if total > limit:
+            yield "jobs", f"hold {total:,.0f} {kind}s, and the limit is {limit:,}"

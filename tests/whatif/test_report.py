@@ -2,6 +2,7 @@
 
 import pytest
 
+from autoscalerd.whatif import summary
 from autoscalerd.whatif.report import render
 from autoscalerd.whatif.results import Comparison
 from tests.support.worlds import kind
@@ -33,6 +34,9 @@ async def test_it_draws_alone_fits_a_phone_and_keeps_names_as_text(comparison):
         assert await page.locator("h2:has(.swatch)").all_inner_texts() == [MARKUP, "unpriced"]
         notes = " ".join(await page.locator(".note").all_inner_texts())
         assert "unpriced: the cost is unknown" in notes and "no node for 1 of {CPU: 99}" in notes
+        assert await page.locator(".unserved").first.inner_text() == (
+            "Left 1 of 9 tasks waiting, so its cost is too low."
+        )
         assert await page.evaluate("document.documentElement.scrollWidth") <= 390
 
         # Both nodes, on an axis that ends at two, from the start until seven minutes of twenty.
@@ -47,6 +51,17 @@ async def test_it_draws_alone_fits_a_phone_and_keeps_names_as_text(comparison):
         light = await page.evaluate(colour)
         await page.emulate_media(color_scheme="dark")
         assert await page.evaluate(colour) != light
+
+
+def test_a_sentence_says_which_config_is_cheaper_and_whether_it_did_less_work():
+    work = workload({"j": job(8, "1h")})
+    results = [run(work, name="full"), run(work, name="capped", max_workers=1)]
+    comparison = Comparison("w", 1200, 0, [], results)
+    (verdict,) = summary.verdicts(comparison)
+
+    assert verdict.startswith("capped costs 1.20 (50.0%) less than full, and 95% of its tasks")
+    assert verdict.endswith("capped did less work: 4 more of its tasks still waited at the end.")
+    assert verdict in render(comparison) and summary.PERCENTILES in render(comparison)
 
 
 def test_a_run_in_which_nothing_happens_still_has_a_report():

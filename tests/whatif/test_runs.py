@@ -10,7 +10,7 @@ from pytest import approx
 from autoscalerd.daemon.loading import load_checked
 from autoscalerd.model.problems import UserError
 from autoscalerd.whatif.candidates import prepare
-from autoscalerd.whatif.results import Waits, percentiles
+from autoscalerd.whatif.results import Waits, summarize_waits
 from autoscalerd.whatif.runner import simulate
 from autoscalerd.whatif.workload import load_workload
 from tests.support.worlds import kind, settings_for
@@ -32,6 +32,25 @@ def test_a_node_is_paid_for_while_it_boots_works_and_idles():
     assert sum(timeline.price_per_hour) * timeline.step_s / 3600 == approx(0.84, abs=0.01)
     assert sum(timeline.used["CPU"]) * timeline.step_s == approx(8 * 300, abs=1)
     assert sum(timeline.waiting) * timeline.step_s == approx(8 * 61, abs=8)
+
+
+@pytest.mark.parametrize("length", ["20m", "2m"], ids=["terminated", "running at the end"])
+def test_a_short_lived_node_costs_its_minimum(length):
+    result = run(workload({"j": job(duration="1s")}, min_billing="10m", length=length))
+
+    assert result.nodes.cost == approx(0.6, abs=0.01)
+    assert sum(result.timeline.price_per_hour) * result.timeline.step_s / 3600 == approx(0.6, 0.02)
+
+
+def test_replicas_leave_a_node_under_notice_without_a_wait_or_an_interruption():
+    outage = {"at": "5m", "until": "301s", "preempts": 1, "notice": "5m"}
+    result = run(workload({"web": job(3, "15m", kind="replica", at="1m")}, outages=[outage]))
+
+    tasks = result.tasks
+    assert (tasks.arrived, tasks.finished, tasks.moved, tasks.interrupted) == (3, 3, 3, 0)
+    assert tasks.wait_s.mean == tasks.wait_s.max == approx(61, abs=2)
+    used_s = sum(result.timeline.used["CPU"]) * result.timeline.step_s
+    assert used_s == approx(3 * (900 + 60), abs=1)
 
 
 def test_a_limit_makes_tasks_queue_and_those_left_count_with_their_wait_so_far():
@@ -153,9 +172,9 @@ def test_a_failing_round_ends_the_run_instead_of_spoiling_its_figures(monkeypatc
 
 
 def test_percentiles_are_by_nearest_rank():
-    assert percentiles(Counter(range(1, 101))) == Waits(50, 95, 100)
-    assert percentiles({0: 94, 7: 6}) == Waits(0, 7, 7)
-    assert percentiles({}) == Waits(None, None, None)
+    assert summarize_waits(Counter(range(1, 101))) == Waits(50, 95, 100, 50.5)
+    assert summarize_waits({0: 94, 7: 6}) == Waits(0, 7, 7, 0.4)
+    assert summarize_waits({}) == Waits(None, None, None, None)
 
 
 @pytest.mark.parametrize(("name", "cluster"), [("office-day", "process"), ("spot-outage", "aws")])

@@ -70,6 +70,9 @@ def test_a_file_means_the_same_however_it_was_saved(load, content):
         ({"jobs": {"j": job(resources={"GPU": 1.5})}}, "or for whole GPUs"),
         ({"jobs": {"j": job(per_hour=60_000)}}, "arrive 120,000 times, and the limit is 100,000"),
         ({"jobs": {"j": job(5_000_001)}}, "the limit is 5,000,000"),
+        ({"jobs": {"j": job(200_001, kind="replica")}}, "replicas, and the limit is 200,000"),
+        ({"jobs": {"j": job(kind="replica", placement_group="PACK")}}, "cannot be both"),
+        ({"outages": [{"at": "1h"}] * 201}, "outages: must hold at most 200"),
         ({"jobs": {"j": job(1001, placement_group="PACK")}}, "at most 1,000 bundles"),
     ],
 )
