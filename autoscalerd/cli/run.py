@@ -59,9 +59,8 @@ def command(
     _import_structlog_without_rich()
     from autoscalerd.daemon.loading import or_head_copy
     from autoscalerd.daemon.running import RunOptions, run_daemon
-    from autoscalerd.telemetry.logs import configure_logging
+    from autoscalerd.telemetry.logs import logging_without_waiting
 
-    configure_logging(log_level)
     paths = (config or []) if provider else or_head_copy(config)
     options = RunOptions(
         config=paths,
@@ -72,7 +71,8 @@ def command(
         dry_run=dry_run,
         record=record,
     )
-    asyncio.run(run_daemon(options))
+    with logging_without_waiting(log_level):
+        asyncio.run(run_daemon(options))
 
 
 def _import_structlog_without_rich() -> None:

@@ -12,9 +12,11 @@ from prometheus_client import (
     disable_created_metrics,
     generate_latest,
 )
+from prometheus_client.core import CounterMetricFamily
 
 from autoscalerd.model.status import Event, EventKind, Status
 from autoscalerd.telemetry.gauges import Gauges
+from autoscalerd.telemetry.log_queue import LogQueue
 from autoscalerd.telemetry.meter import Meter
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -87,7 +89,11 @@ class Metrics(Meter):
             if node_type.max_workers:
                 self._launch_failures.labels(node_type.name)
                 self._joins.labels(node_type.name)
-        return generate_latest(_Scrape([*self._gauges.read(status), *self._registry.collect()]))
+        dropped = CounterMetricFamily(
+            "autoscalerd_log_lines_dropped", "Lines never written.", LogQueue.dropped_in_process
+        )
+        families = [*self._gauges.read(status), *self._registry.collect(), dropped]
+        return generate_latest(_Scrape(families))
 
     def _histogram(self, name: str, text: str, buckets: Iterable[float], *labels: str) -> Histogram:
         name = f"autoscalerd_{name}_duration_seconds"

@@ -6,7 +6,8 @@ from pathlib import PurePath
 from aiohttp import web
 
 from autoscalerd.model.status import StatusSource
-from autoscalerd.web.replies import bad_request, json_reply, number
+from autoscalerd.web.pacing import Pacer
+from autoscalerd.web.replies import bad_request, encode, number, reply_in_pieces
 from autoscalerd.web.timeline import SPANS_S, Timeline
 from autoscalerd.web.view import Choices, build_view
 
@@ -20,15 +21,18 @@ _CONTENT_TYPES = {
 }
 
 
-def page_routes(source: StatusSource, timeline: Timeline) -> list[web.RouteDef]:
+def page_routes(source: StatusSource, timeline: Timeline, pacer: Pacer) -> list[web.RouteDef]:
     async def view(request: web.Request) -> web.Response:
         span_s = number(request, "span", SPANS_S[0])
         if span_s not in SPANS_S:
             raise bad_request(f"span must be one of {SPANS_S}")
         resource, search = request.query.get("resource", "CPU"), request.query.get("search", "")
         choices = Choices(span_s, resource, search[:_MAX_SEARCH], number(request, "page", 0))
+        return reply_in_pieces(await pacer.render(choices, lambda: [render(choices)]))
+
+    def render(choices: Choices) -> bytes:
         events = source.events(None, _RECENT_EVENTS)
-        return json_reply({**build_view(source.status(), timeline, choices), "events": events})
+        return encode({**build_view(source.status(), timeline, choices), "events": events})
 
     names = (entry.name for entry in (files(__package__) / "static").iterdir())
     assets = [_asset(f"/page/{n}", n) for n in names if PurePath(n).suffix in _CONTENT_TYPES]

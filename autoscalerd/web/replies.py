@@ -1,7 +1,6 @@
 """Reads query parameters and writes JSON."""
 
-import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import fields
 
 from aiohttp import web
@@ -10,6 +9,7 @@ from pydantic_core import to_json
 
 from autoscalerd.model.status import NodeStatus, Status
 
+JSON = "application/json"
 _LARGEST_NUMBER = 2**63 - 1  # SQLite's
 _NODES_PER_CHUNK = 500
 # Three times as quick as `encode`, which must find out the type of every value.
@@ -21,28 +21,32 @@ def encode(value: object) -> bytes:
 
 
 def json_reply(value: object, status: int = 200) -> web.Response:
-    return web.Response(body=encode(value), status=status, content_type="application/json")
+    return web.Response(body=encode(value), status=status, content_type=JSON)
 
 
-def status_reply(status: Status) -> web.Response:
-    return web.Response(body=_status_chunks(status), content_type="application/json")
+def reply_in_pieces(pieces: Sequence[bytes], content_type: str = JSON) -> web.Response:
+    """Each piece is sent when the client has taken the last, so clients share one copy."""
+
+    async def one_by_one() -> AsyncIterator[bytes]:
+        for piece in pieces:
+            yield piece
+
+    body = pieces[0] if len(pieces) == 1 else one_by_one()
+    return web.Response(body=body, headers={"Content-Type": content_type})
 
 
-async def _status_chunks(status: Status) -> AsyncIterator[bytes]:
-    """In pieces, so that a large cluster holds up neither the loop nor megabytes of memory."""
+def status_pieces(status: Status) -> Iterator[bytes]:
+    """In pieces, so that a large cluster does not hold up the loop."""
     rest = {f.name: getattr(status, f.name) for f in fields(status) if f.name != "nodes"}
     yield encode(rest)[:-1] + b',"nodes":['
     for start in range(0, len(status.nodes), _NODES_PER_CHUNK):
         rows = _NODES.dump_json(list(status.nodes[start : start + _NODES_PER_CHUNK]))[1:-1]
         yield b"," + rows if start else rows
-        await asyncio.sleep(0)
     yield b"]}"
 
 
 def bad_request(message: str) -> web.HTTPBadRequest:
-    return web.HTTPBadRequest(
-        text=encode({"error": message}).decode(), content_type="application/json"
-    )
+    return web.HTTPBadRequest(text=encode({"error": message}).decode(), content_type=JSON)
 
 
 def number(request: web.Request, name: str, default: int, most: int = _LARGEST_NUMBER) -> int:
