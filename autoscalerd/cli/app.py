@@ -8,6 +8,7 @@ import typer
 
 from autoscalerd import __version__
 from autoscalerd.cli.options import BadOption
+from autoscalerd.cli.output import echo
 from autoscalerd.model.problems import ConfigError, UserError
 
 # Each is a module of this package, with a function named `command`.
@@ -29,7 +30,7 @@ EXIT_BAD_CONFIG = 2
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"autoscalerd {__version__}")
+        echo(f"autoscalerd {__version__}")
         raise typer.Exit
 
 
@@ -56,5 +57,5 @@ def main() -> None:
     try:
         build_app(chosen or COMMANDS)(prog_name="autoscalerd")
     except UserError as error:
-        typer.echo(f"error: {error}", err=True)
+        echo(f"error: {error}", err=True)
         sys.exit(EXIT_BAD_CONFIG if isinstance(error, BadOption | ConfigError) else 1)

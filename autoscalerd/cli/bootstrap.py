@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import typer
-
 from autoscalerd.cli.options import ConfigOption, StateDirOption
+from autoscalerd.cli.output import echo
 
 if TYPE_CHECKING:
     from autoscalerd.config.settings import Settings
@@ -25,7 +24,7 @@ def command(config: ConfigOption = None, state_dir: StateDirOption = None) -> No
     configure_logging()
     settings = load_checked(or_head_copy(config)).settings
     overlay = asyncio.run(_bootstrap(settings, state_dir))
-    typer.echo(yaml.safe_dump(dict(overlay), sort_keys=False), nl=False)
+    echo(yaml.safe_dump(dict(overlay), sort_keys=False), nl=False)
 
 
 async def _bootstrap(settings: "Settings", state_dir: Path | None) -> Mapping[str, object]:

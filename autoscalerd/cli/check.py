@@ -10,6 +10,7 @@ import typer
 
 from autoscalerd.cli.app import EXIT_BAD_CONFIG
 from autoscalerd.cli.options import ConfigOption, Format, FormatOption
+from autoscalerd.cli.output import echo
 from autoscalerd.model.problems import ConfigError, Findings
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _TYPE_FIELDS = {
 def command(config: ConfigOption = None, output: FormatOption = Format.TEXT) -> None:
     """Check a cluster file and its overlays, without network or credentials."""
     settings, findings = _judge(config or [])
-    typer.echo((_as_json if output is Format.JSON else _as_text)(settings, findings))
+    echo((_as_json if output is Format.JSON else _as_text)(settings, findings))
     if findings.problems:
         raise typer.Exit(EXIT_BAD_CONFIG)
 

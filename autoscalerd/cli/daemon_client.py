@@ -11,11 +11,13 @@ from urllib.request import ProxyHandler, build_opener
 from pydantic import TypeAdapter, ValidationError
 
 from autoscalerd.cli.options import BadOption
+from autoscalerd.files import MIB, read_stream
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.status import Event, Status
 
 EVENTS_PER_CALL = 1000
-_TIMEOUT_S = 10.0
+_TIMEOUT_S = 30.0
+_MAX_REPLY_BYTES = 512 * MIB
 
 T = TypeVar("T")
 
@@ -48,7 +50,7 @@ class DaemonClient:
     def _get(self, path: str, kind: type[T]) -> T:
         try:
             with self._opener.open(self.url + path, timeout=_TIMEOUT_S) as reply:
-                return TypeAdapter(kind).validate_json(reply.read())
+                return TypeAdapter(kind).validate_json(read_stream(reply, _MAX_REPLY_BYTES, path))
         except HTTPError as error:
             failure = DaemonUnreachable if error.code >= 500 else UserError
             raise failure(f"{self.url} answered {error.code}. Is it an autoscalerd?") from None

@@ -12,6 +12,7 @@ import typer
 
 from autoscalerd.cli.daemon_client import EVENTS_PER_CALL, DaemonClient, DaemonUnreachable
 from autoscalerd.cli.options import DEFAULT_DAEMON, DaemonOption, Format, FormatOption
+from autoscalerd.cli.output import echo
 from autoscalerd.cli.phrases import moment, price, printable, words
 from autoscalerd.model.status import Event
 
@@ -44,13 +45,13 @@ def command(
     past = feed.unread() if node or limit > EVENTS_PER_CALL else feed.latest(limit)
     shown = deque(filter(is_wanted, past), maxlen=limit)
     for event in shown:
-        typer.echo(render(event))
+        echo(render(event))
     if follow:
         with suppress(KeyboardInterrupt):
             for event in filter(is_wanted, feed.follow()):
-                typer.echo(render(event))
+                echo(render(event))
     elif limit and not shown:
-        typer.echo("No events.", err=True)
+        echo("No events.", err=True)
 
 
 class Feed:
@@ -80,7 +81,7 @@ class Feed:
                 is_away = False
             except DaemonUnreachable:
                 if not is_away:
-                    typer.echo("The daemon does not answer. Waiting for it.", err=True)
+                    echo("The daemon does not answer. Waiting for it.", err=True)
                 is_away = True
             time.sleep(POLL_S)
 

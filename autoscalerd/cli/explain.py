@@ -10,6 +10,7 @@ import typer
 from autoscalerd.cli.daemon_client import DaemonClient
 from autoscalerd.cli.explanations import Explainer
 from autoscalerd.cli.options import DEFAULT_DAEMON, DaemonOption, Format, FormatOption
+from autoscalerd.cli.output import echo
 from autoscalerd.cli.phrases import printable
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.status import NodeStatus, Status, Waiting
@@ -35,7 +36,7 @@ def command(
     status = DaemonClient(daemon).status()
     waiting, nodes = _select(status, subject) if subject else (status.waiting, status.nodes)
     if output is Format.JSON:
-        typer.echo(_as_json(status, waiting, nodes))
+        echo(_as_json(status, waiting, nodes))
         return
     explainer = Explainer(status)
     blocks: list[Iterable[str]] = [explainer.caveats()]
@@ -43,7 +44,7 @@ def command(
     blocks += map(explainer.demand, blocked_first)
     blocks += map(explainer.node, nodes) if subject else _overview(status, explainer)
     paragraphs = ("\n".join(map(printable, block)) for block in blocks)
-    typer.echo("\n\n".join(filter(None, paragraphs)))
+    echo("\n\n".join(filter(None, paragraphs)))
 
 
 def _overview(status: Status, explainer: Explainer) -> Iterator[Iterable[str]]:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from autoscalerd.cli.options import AddressOption, BadOption, ConfigOption, Format, FormatOption
+from autoscalerd.cli.output import echo
 
 
 def command(
@@ -46,6 +47,6 @@ def command(
     else:
         planned = plan_inputs.plan_live(config or [], address)
     if output is Format.JSON:
-        typer.echo(json.dumps(plan_output.as_json(planned)))
+        echo(json.dumps(plan_output.as_json(planned)))
     else:
         plan_output.show(planned)

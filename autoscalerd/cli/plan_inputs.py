@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import json
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +9,8 @@ from importlib import import_module
 from operator import methodcaller
 from pathlib import Path
 
-from google.protobuf import json_format
-
 from autoscalerd.cli.options import gcs_address
+from autoscalerd.cli.state_file import read_state
 from autoscalerd.config.policy import build_policy
 from autoscalerd.config.settings import Settings
 from autoscalerd.daemon.loading import load_checked, or_head_copy
@@ -22,12 +20,10 @@ from autoscalerd.model.cluster import ClusterState, RayStatus
 from autoscalerd.model.labels import MARKET_LABEL, REGION_LABEL, ZONE_LABEL
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import Policy, TypeFacts
-from autoscalerd.model.problems import ConfigError, Problem, UserError
+from autoscalerd.model.problems import ConfigError, Problem
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
 from autoscalerd.planner import plan
 
-_LARGEST_STATE_BYTES = 512 * 2**20
-_LARGEST_AMOUNT = 1e100
 # A recorded type's other labels came from the config of that time.
 _LOOKED_UP_LABELS = (MARKET_LABEL, REGION_LABEL, ZONE_LABEL)
 
@@ -44,7 +40,7 @@ class Planned:
 def plan_file(config: Sequence[Path], path: Path) -> Planned:
     settings = load_checked(or_head_copy(config)).settings
     _require_resources(settings, "--state", known=())
-    return _plan(_read_state(path), settings, {})
+    return _plan(read_state(path), settings, {})
 
 
 def plan_live(config: Sequence[Path], address: str | None) -> Planned:
@@ -121,52 +117,6 @@ def _snapshot(state: ClusterState, policy: Policy) -> Snapshot:
         if node.status is not RayStatus.DEAD
     ]
     return Snapshot(tuple(nodes), state.demand)
-
-
-def _read_state(path: Path) -> wire.ClusterResourceState:
-    try:
-        if path.stat().st_size > _LARGEST_STATE_BYTES:
-            raise UserError(f"{path} is larger than 512 MiB, the most that a GCS sends")
-        document = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
-        if not isinstance(document, dict):
-            raise ValueError("it must be a JSON object")
-        state = wire.ClusterResourceState()
-        fields = state.DESCRIPTOR
-        if document and not document.keys() & {
-            *fields.fields_by_name,
-            *fields.fields_by_camelcase_name,
-        }:
-            raise ValueError("it has none of its fields, such as node_states")
-        json_format.ParseDict(document, state, ignore_unknown_fields=True)
-        _check_amounts(state)
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}") from error
-    except (ValueError, RecursionError, json_format.ParseError) as error:
-        raise UserError(f"{path} is not a ClusterResourceState: {error}") from error
-    return state
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not an amount")
-
-
-def _check_amounts(state: wire.ClusterResourceState) -> None:
-    """A GCS never sends such amounts, but a file may hold anything."""
-    floor = (r for entry in state.cluster_resource_constraints for r in entry.resource_requests)
-    counted = [*state.pending_resource_requests, *floor]
-    if any(entry.count < 0 for entry in counted):
-        raise ValueError("a count is negative")
-    requests = [entry.request for entry in counted]
-    for gang in state.pending_gang_resource_requests:
-        requests += gang.requests
-        requests += (r for selector in gang.bundle_selectors for r in selector.resource_requests)
-    asked = [request.resources_bundle for request in requests]
-    for quantities in (*asked, *(node.total_resources for node in state.node_states)):
-        if not all(0 <= value < _LARGEST_AMOUNT for value in quantities.values()):
-            raise ValueError("an amount is negative or not finite")
-    free = (value for node in state.node_states for value in node.available_resources.values())
-    if not all(abs(value) < _LARGEST_AMOUNT for value in free):  # Ray may overcommit a node
-        raise ValueError("an amount is not finite")
 
 
 async def _look_up(

@@ -5,9 +5,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import typer
-
 from autoscalerd.cli.options import Format
+from autoscalerd.cli.output import echo
 from autoscalerd.cli.plan_inputs import Planned
 from autoscalerd.model.demand import DemandKind, DemandRef
 from autoscalerd.model.plan import Holds
@@ -81,7 +80,7 @@ def show_decisions(folder: Path, output: Format) -> None:
 
     decisions = list_decisions(folder)
     if output is Format.JSON:
-        typer.echo(json.dumps(decisions))
+        echo(json.dumps(decisions))
         return
     rows = (
         (

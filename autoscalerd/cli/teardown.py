@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from autoscalerd.cli.options import AddressOption, ConfigOption, StateDirOption, gcs_address
+from autoscalerd.cli.output import echo
 from autoscalerd.model import tags as tag
 from autoscalerd.model.problems import UserError
 
@@ -48,14 +49,14 @@ def command(
         rows = ((w.id, w.tags.get(tag.NODE_TYPE, ""), w.state, _owner(w)) for w in listed)
         tables.show([tables.table(title, ("Instance", "Type", "State", "Ray cluster"), rows)])
     if len(chosen) < len(workers):
-        typer.echo("Those of another Ray cluster are removed only when --cluster-id names it.")
+        echo("Those of another Ray cluster are removed only when --cluster-id names it.")
     if not chosen:
-        typer.echo(f"Nothing to remove in the cluster {settings.cluster_name}.")
+        echo(f"Nothing to remove in the cluster {settings.cluster_name}.")
         return
     if not yes:
         typer.confirm(f"Terminate these {len(chosen)} workers, with any work on them?", abort=True)
     asyncio.run(_terminate(settings, address, state_dir, [worker.id for worker in chosen]))
-    typer.echo(f"Terminated {len(chosen)}.")
+    echo(f"Terminated {len(chosen)}.")
 
 
 def _owner(instance: "Instance") -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -39,17 +40,22 @@ def closest(word: object, known: Iterable[str], cutoff: float = 0.7) -> str | No
     return by_lower_case[matches[0]] if matches else None
 
 
-def declared_keys(annotation: Any) -> dict[str, Any]:
+def declared_keys(annotation: Any) -> Mapping[str, Any]:
     """The keys that a model accepts, with their types. Empty for any other type."""
     if get_origin(annotation) or not (
         isinstance(annotation, type) and issubclass(annotation, BaseModel)
     ):
         return {}
+    return _keys_of(annotation)
+
+
+@cache
+def _keys_of(model: type[BaseModel]) -> Mapping[str, Any]:
     keys = {}
-    for name, field in annotation.model_fields.items():
+    for name, field in model.model_fields.items():
         alias = field.validation_alias or name
         spellings = list(alias.choices) if isinstance(alias, AliasChoices) else [alias]
-        if annotation.model_config.get("populate_by_name"):
+        if model.model_config.get("populate_by_name"):
             spellings.append(name)
         keys.update({str(spelling): field.annotation for spelling in spellings})
     return keys

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from autoscalerd.config.defaults import LOCAL_TYPE
 from autoscalerd.config.keys import NEAR_CERTAIN, closest
@@ -16,7 +17,7 @@ from autoscalerd.model.resources import is_hardware
 _LOOKS_UP_PRICES = ("aws",)
 _NEEDS_NO_NAME = ("kuberay", "readonly")
 _NEEDS_NODE_TYPES = ("aliyun", "aws", "azure", "external", "gcp", "oci", "process", "vsphere")
-_BASE_URL = re.compile(r"https?://[^\s/?#]+(/[^\s?#]*)?")
+_BASE_URL = re.compile(r"https?://[^\s/?#@]+(/[^\s?#]*)?")
 _MOVED_KEYS = ("head_node", "worker_nodes")
 _RETIRED_KEYS = {
     "autoscaling_mode": "use upscaling_speed",
@@ -104,8 +105,18 @@ def _docker(file: ClusterFile) -> Iterator[Problem]:
 
 def _endpoint(provider: ProviderSettings) -> Iterator[Problem]:
     is_ours = provider.endpoint is not None and provider.type != "external"
-    if is_ours and not _BASE_URL.fullmatch(provider.endpoint or ""):
-        yield Problem("provider.endpoint", "must be a base URL, such as https://host:8443")
+    if is_ours and not _is_base_url(provider.endpoint or ""):
+        message = "must be a base URL with no user or password, such as https://host:8443"
+        yield Problem("provider.endpoint", message)
+
+
+def _is_base_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        has_address = bool((parts.hostname or "").encode("idna")) and parts.port != 0
+    except ValueError:
+        return False
+    return has_address and text.isprintable() and bool(_BASE_URL.fullmatch(text))
 
 
 def _misspelt_shared_keys(provider: ProviderSettings) -> Iterator[tuple[str, Problem]]:

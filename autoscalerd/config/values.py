@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 LARGEST = 10**15  # a petabyte of memory fits, and no sum or product of these overflows a float
+SMALLEST = 1e-12  # but for 0; dividing by a smaller number could overflow
 
 
 def _refuse_boolean(value: object) -> object:
@@ -14,15 +15,24 @@ def _refuse_boolean(value: object) -> object:
     return value
 
 
+def _refuse_tiny(value: float) -> float:
+    if 0 < value < SMALLEST:
+        raise ValueError(f"is too close to 0; the smallest is {SMALLEST:g}")
+    return value
+
+
 _NOT_BOOLEAN = BeforeValidator(_refuse_boolean)
+_NOT_TINY = AfterValidator(_refuse_tiny)
 
 Integer = Annotated[int, Field(ge=-LARGEST, le=LARGEST), _NOT_BOOLEAN]
 Count = Annotated[int, Field(ge=0, le=LARGEST), _NOT_BOOLEAN]
 PositiveCount = Annotated[int, Field(gt=0, le=LARGEST), _NOT_BOOLEAN]
 Port = Annotated[int, Field(gt=0, le=65_535), _NOT_BOOLEAN]
-Number = Annotated[float, Field(ge=0, le=LARGEST, allow_inf_nan=False), _NOT_BOOLEAN]
-PositiveNumber = Annotated[float, Field(gt=0, le=LARGEST, allow_inf_nan=False), _NOT_BOOLEAN]
-Share = Annotated[float, Field(gt=0, le=1), _NOT_BOOLEAN]
+Number = Annotated[float, Field(ge=0, le=LARGEST, allow_inf_nan=False), _NOT_BOOLEAN, _NOT_TINY]
+PositiveNumber = Annotated[
+    float, Field(gt=0, le=LARGEST, allow_inf_nan=False), _NOT_BOOLEAN, _NOT_TINY
+]
+Share = Annotated[float, Field(gt=0, le=1), _NOT_BOOLEAN, _NOT_TINY]
 Name = Annotated[str, Field(min_length=1)]
 
 

@@ -11,11 +11,13 @@ import yaml
 from autoscalerd.config.keys import KeyPath, dotted, type_at
 from autoscalerd.config.layers import Layer
 from autoscalerd.config.schema import ClusterFile
+from autoscalerd.files import SMALL_FILE_BYTES, read_bytes
 from autoscalerd.model.problems import ConfigError, Problem
 
-MAX_FILE_BYTES = 4 * 2**20
+MAX_FILE_BYTES = SMALL_FILE_BYTES
 MAX_VALUES = 100_000
 MAX_DEPTH = 50
+MAX_KEYS = 2000  # in one mapping, and so of node types
 MAX_KEY_LENGTH = 1000  # with the keys above it, since each problem repeats them
 MAX_NUMBER_LENGTH = 100  # longer runs of digits are text; converting them takes quadratic time
 
@@ -48,13 +50,9 @@ def read_layer(path: Path) -> Layer:
 
 def _read_bytes(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+        return read_bytes(path, MAX_FILE_BYTES)
     except OSError as error:
         raise _Unreadable(f"cannot be read: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise _Unreadable("is larger than the limit of 4 MiB")
-    return data
 
 
 def _parse(data: bytes) -> yaml.Node | None:
@@ -94,8 +92,11 @@ class _Extent:
     values: int = 1
     characters: int = 0
     depth: int = 0
+    children: int = 0
+    is_mapping: bool = False
 
     def include(self, child: "_Extent") -> None:
+        self.children += 1
         self.values += child.values
         self.characters += child.characters
         self.depth = max(self.depth, child.depth + 1)
@@ -109,7 +110,8 @@ def _check_extent(data: bytes) -> None:
         line = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.CollectionStartEvent):
             anchors[event.anchor] = None
-            unfinished.append((event.anchor, _Extent()))
+            is_mapping = isinstance(event, yaml.MappingStartEvent)
+            unfinished.append((event.anchor, _Extent(is_mapping=is_mapping)))
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, finished = unfinished.pop()
             anchors[anchor] = finished
@@ -121,6 +123,8 @@ def _check_extent(data: bytes) -> None:
             if (target := anchors.get(event.anchor, _Extent())) is None:
                 raise _Unreadable(f"line {line}: an alias refers to a value that contains it")
             unfinished[-1][1].include(target)
+        if unfinished[-1][1].is_mapping and unfinished[-1][1].children > 2 * MAX_KEYS:
+            raise _Unreadable(f"line {line}: a mapping has more than {MAX_KEYS:,} keys")
         if len(unfinished) + unfinished[-1][1].depth > MAX_DEPTH:
             raise _Unreadable(f"line {line}: is nested more than {MAX_DEPTH} levels deep")
         if (

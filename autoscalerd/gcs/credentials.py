@@ -5,6 +5,7 @@ from pathlib import Path
 
 import grpc
 
+from autoscalerd.files import read_bytes, read_text
 from autoscalerd.gcs.protocol import GcsError
 
 DEFAULT_ADDRESS = "127.0.0.1:6379"
@@ -31,7 +32,7 @@ def read_token() -> str:
     named = os.environ.get("RAY_AUTH_TOKEN_PATH")
     path = Path(os.path.expanduser(named or "~/.ray/auth_token"))  # noqa: PTH111 (pathlib may raise)
     try:
-        token = os.environ.get("RAY_AUTH_TOKEN", "").strip() or path.read_text("latin-1").strip()
+        token = os.environ.get("RAY_AUTH_TOKEN", "").strip() or read_text(path).strip()
     except OSError as error:
         raise GcsError(
             f"the head needs an auth token, and {path} cannot be read ({error.strerror})."
@@ -49,6 +50,6 @@ def tls_credentials() -> grpc.ChannelCredentials | None:
     if missing := [name for name in _TLS_FILES if not os.environ.get(name)]:
         raise GcsError(f"RAY_USE_TLS is set, so {' and '.join(missing)} must be too")
     try:
-        return grpc.ssl_channel_credentials(*(Path(os.environ[n]).read_bytes() for n in _TLS_FILES))
+        return grpc.ssl_channel_credentials(*(read_bytes(Path(os.environ[n])) for n in _TLS_FILES))
     except OSError as error:
         raise GcsError(f"the TLS file {error.filename} cannot be read: {error.strerror}") from error

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+_PROBLEMS_IN_A_MESSAGE = 50
+
 
 class UserError(Exception):
     """Its message says what is wrong and, where we know, what to do."""
@@ -25,7 +27,10 @@ class Problem:
 class ConfigError(UserError):
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(problems)
-        super().__init__("\n".join(map(str, self.problems)))
+        lines = [str(problem) for problem in self.problems[:_PROBLEMS_IN_A_MESSAGE]]
+        if more := len(self.problems) - len(lines):
+            lines.append(f"and {more:,} more; `autoscalerd check` lists them all")
+        super().__init__("\n".join(lines))
 
 
 @dataclass(frozen=True, slots=True)

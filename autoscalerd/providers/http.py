@@ -59,6 +59,11 @@ class HttpClient:
             raise Misconfigured(f"the TLS certificate of {target.host} is not trusted") from error
         except aiohttp.ClientError as error:
             raise OutcomeUnknown(f"no answer from {target.host}: {type(error).__name__}") from error
+        except ValueError:  # its text may quote a header
+            raise Misconfigured(
+                f"cannot call {target.host}: the URL or a credential holds a character that HTTP"
+                " does not allow, such as a line break"
+            ) from None
 
     async def close(self) -> None:
         if self._session:

@@ -13,6 +13,7 @@ from autoscalerd.config.defaults import LOCAL_TYPE
 from autoscalerd.config.options import check_options, combine, parse_options
 from autoscalerd.config.settings import Settings
 from autoscalerd.config.values import Name
+from autoscalerd.files import read_bytes
 from autoscalerd.model import tags as tag
 from autoscalerd.model.problems import Findings, Problem
 from autoscalerd.providers.driver import (
@@ -142,7 +143,7 @@ class LocalDriver(Driver):
 
     def _read(self) -> dict[str, _Claim]:
         try:
-            return _ClaimsFile.model_validate_json(self._path.read_bytes()).hosts
+            return _ClaimsFile.model_validate_json(read_bytes(self._path)).hosts
         except FileNotFoundError:
             return {}
         except (OSError, ValidationError) as error:

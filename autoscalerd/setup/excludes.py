@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from autoscalerd.files import read_text
+
 _WILDCARD = re.compile(r"\*{2,}|\*|\?|\[[!^]?\]?[^\]]*\]|\\.|.", re.DOTALL)
 _MEANINGS = {"*": "[^/]*", "?": "[^/]"}
 
@@ -26,7 +28,7 @@ def _walk(
     rules = list(inherited)
     for ignore_file in (folder / name for name in filters):
         if ignore_file.is_file():
-            lines = ignore_file.read_text(errors="surrogateescape").splitlines()
+            lines = read_text(ignore_file, errors="surrogateescape").splitlines()
             rules += [_Rule(_compile(line, prefix)) for line in lines if line[:1] not in "#;"]
     for path in sorted(folder.iterdir()):
         is_folder = path.is_dir() and not path.is_symlink()

@@ -13,6 +13,7 @@ from typing import Any
 
 from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.files import read_text
 from autoscalerd.model import tags as tag
 
 _CHUNK = 1 << 20
@@ -47,7 +48,7 @@ class LaunchHasher:
             if path := self._auth.get(name):
                 # Where no one logs in, the keys need not be on this machine.
                 with suppress(OSError, UnicodeError):
-                    self._auth[name] = local_path(path).read_text()
+                    self._auth[name] = read_text(local_path(path), errors="strict")
 
     def hashes(self, node_type: NodeTypeSettings) -> tuple[str, str]:
         return hash_of([node_type.node_config, self._auth])

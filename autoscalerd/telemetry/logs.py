@@ -12,6 +12,8 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 from autoscalerd.model.text import printable
 from autoscalerd.telemetry.log_queue import LogQueue
 
+_STDERR = 2
+
 
 class _Lossy(structlog.WriteLogger):
     """A full disk or a closed pipe costs a line of the log, and must not stop the scaling."""
@@ -26,7 +28,7 @@ class _Lossy(structlog.WriteLogger):
 @contextmanager
 def logging_without_waiting(level: str) -> Iterator[None]:
     """For the daemon, which would rather lose a line than wait for the log's reader."""
-    queue = LogQueue(sys.stderr.fileno())
+    queue = LogQueue(_STDERR)
     configure_logging(level, cast(TextIO, queue))
     try:
         yield

@@ -63,3 +63,41 @@ def test_a_terminal_gets_readable_lines_and_no_local_variables():
     assert '"event"' not in text
     assert "ValueError: broken" in text
     assert "hunter2" not in text
+
+
+def test_escape_codes_never_reach_a_terminal():
+    program = PROGRAM.replace("two\\nlines", "\\x1b]0;a\\x07").replace("broken", "\\x1b]0;b\\x9b")
+    screen, terminal = pty.openpty()
+    subprocess.run([sys.executable, "-c", program, "info"], stderr=terminal, check=True)
+    os.write(terminal, b"the end")
+    text = b""
+    while not text.endswith(b"the end"):
+        text += os.read(screen, 65536)
+    os.close(screen)
+    os.close(terminal)
+    assert b"]0;a" in text and b"]0;b" in text
+    assert not any(code in text for code in (b"\x1b]", b"\x07", b"\x9b"))
+
+
+FLOOD = """
+import sys, structlog
+from autoscalerd.telemetry.logs import logging_without_waiting
+
+with logging_without_waiting("info"):
+    for number in range(3000):
+        structlog.get_logger().info("line", number=number, text="x" * 1000)
+    print("logged", flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_lines_that_nobody_reads_are_dropped_and_counted_when_the_reader_is_back():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", FLOOD], **pipes) as process:
+        assert process.stdout.readline() == b"logged\n"
+        numbers = []
+        while (line := json.loads(process.stderr.readline()))["event"] == "line":
+            numbers.append(line["number"])
+    assert numbers == sorted(numbers)
+    assert len(numbers) + line["lines"] == 3000
+    assert line["lines"] > 0

@@ -48,9 +48,11 @@ class Credentials:
 
     def _written_key(self) -> AccessKey | None:
         if self._options.access_key:
-            return AccessKey(self._options.access_key, self._options.access_key_secret)
+            return AccessKey(
+                self._options.access_key.strip(), self._options.access_key_secret.strip()
+            )
         key_id, secret, token = (
-            os.environ.get(f"ALIBABA_CLOUD_{name}", "")
+            os.environ.get(f"ALIBABA_CLOUD_{name}", "").strip()
             for name in ("ACCESS_KEY_ID", "ACCESS_KEY_SECRET", "SECURITY_TOKEN")
         )
         usable = key_id and secret and not self._options.ram_role_name

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autoscalerd.config.paths import local_path
+from autoscalerd.files import read_text
 from autoscalerd.providers.errors import Misconfigured
 
 _PEM = "-----BEGIN"
@@ -22,7 +23,7 @@ class Access:
 
 def read_token(path: Path) -> str:
     try:
-        return local_path(path).read_text(errors="replace")
+        return read_text(local_path(path))
     except OSError as error:
         raise Misconfigured(f"cannot read the token in {path}: {error.strerror}") from None
 

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from autoscalerd.config.paths import local_path
+from autoscalerd.files import read_bytes
 from autoscalerd.providers.errors import Misconfigured
 from autoscalerd.providers.kubernetes.access import Access, read_token, trusting
 
@@ -51,7 +52,7 @@ def _token(path: Path) -> str:
 def _current_context(path: Path) -> tuple[dict[str, Any], ...]:
     """The context, its cluster and its user."""
     try:
-        config = yaml.safe_load(path.read_bytes())
+        config = yaml.safe_load(read_bytes(path))
         context = _named(config, "context", config["current-context"])
         cluster = _named(config, "cluster", context["cluster"])
         return context, cluster, _named(config, "user", context["user"])
@@ -69,7 +70,7 @@ def _named(config: dict[str, Any], kind: str, name: str) -> dict[str, Any]:
 def _present_certificate(tls: ssl.SSLContext, user: dict[str, Any], path: Path) -> None:
     def content(key: str) -> bytes:
         data = user.get(f"{key}-data")
-        return base64.b64decode(data) if data else (path.parent / user[key]).read_bytes()
+        return base64.b64decode(data) if data else read_bytes(path.parent / user[key])
 
     try:
         with tempfile.NamedTemporaryFile() as pair:  # ssl reads keys only from files

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from autoscalerd.config.paths import local_path
+from autoscalerd.files import read_bytes, read_text
 from autoscalerd.providers.errors import Misconfigured, OutcomeUnknown, Throttled
 from autoscalerd.providers.http import HttpClient
 from autoscalerd.providers.oci.errors import classify
@@ -95,14 +96,14 @@ class Credentials:
 def _read_profile(path: Path, name: str) -> Signer:
     parser = configparser.ConfigParser(interpolation=None)
     try:
-        parser.read_string(path.read_text())
+        parser.read_string(read_text(path))
         if name not in parser:
             raise Misconfigured(f"{path} has no profile {name}")
         profile = parser[name]
         key_file = local_path(profile["key_file"])
-        key = load_key(key_file.read_bytes(), str(key_file), profile.get("pass_phrase", ""))
+        key = load_key(read_bytes(key_file), str(key_file), profile.get("pass_phrase", ""))
         if token_file := profile.get("security_token_file"):
-            key_id = f"ST${local_path(token_file).read_text().strip()}"
+            key_id = f"ST${read_text(local_path(token_file)).strip()}"
         else:
             key_id = f"{profile['tenancy']}/{profile['user']}/{profile['fingerprint']}"
         return Signer(profile["tenancy"], key_id, key)
