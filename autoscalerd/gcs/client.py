@@ -2,20 +2,32 @@
 
 import secrets
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
 
 import structlog
 
 from autoscalerd.gcs import wire_pb2 as wire
-from autoscalerd.gcs.connection import AUTOSCALER, NODE_INFO, Connection, parse
+from autoscalerd.gcs.connection import (
+    AUTOSCALER,
+    NODE_INFO,
+    NODE_RESOURCES,
+    Connection,
+    check,
+    parse,
+)
 from autoscalerd.gcs.decode import decode_legacy_floor, decode_state
 from autoscalerd.gcs.encode import encode_config, encode_report
-from autoscalerd.gcs.protocol import GcsError, Reading
+from autoscalerd.gcs.protocol import GcsError, Reading, Sample
+from autoscalerd.gcs.request_store import RequestStore
 from autoscalerd.gcs.rivals import ADVICE, Trace
+from autoscalerd.gcs.workload_client import WorkloadClient
 from autoscalerd.model.cluster import ClusterState, HeadIdentity, RayNode, Report
 from autoscalerd.model.demand import Request
 from autoscalerd.model.policy import Policy
+from autoscalerd.model.resources import Amounts
+from autoscalerd.model.workloads import Actor
 
 log = structlog.get_logger()
 
@@ -49,7 +61,9 @@ class _Memory:
 
 class GcsClient:
     def __init__(self, address: str) -> None:
+        self.requests = RequestStore(self)
         self._connection = Connection(address)
+        self._workloads = WorkloadClient(self._connection)
         self._memory = _Memory()
         self._writer = _OUR_MARK >> _SERIAL_BITS | secrets.randbits(24)
         self._serials = count()
@@ -92,9 +106,27 @@ class GcsClient:
         reply = await self._drain(node, wire.DRAIN_NODE_REASON_IDLE_TERMINATION, message, 0)
         return None if reply.is_accepted else reply.rejection_reason_message or "it is not idle"
 
-    async def drain_preempted(self, node: RayNode, message: str, deadline: float) -> None:
+    async def drain_preempted(self, node: RayNode, message: str, deadline: float = 0.0) -> None:
         deadline_ms = max(0, int(deadline * 1000))
         await self._drain(node, wire.DRAIN_NODE_REASON_PREEMPTION, message, deadline_ms)
+
+    async def drain_deadlines(self) -> Mapping[bytes, float | None]:
+        method = NODE_RESOURCES + "GetDrainingNodes"
+        reply = await self._connection.call(method, wire.Empty(), wire.GetDrainingNodesReply)
+        check(reply.status)
+        return {
+            node.node_id: node.draining_deadline_timestamp_ms / 1000 or None
+            for node in reply.draining_nodes
+        }
+
+    async def sample_workloads(self) -> Sample:
+        return await self._workloads.sample()
+
+    async def task_usage(self, node: RayNode) -> Mapping[str, Amounts]:
+        return await self._workloads.task_usage(node.node_id)
+
+    async def evict_actor(self, actor: Actor) -> None:
+        await self._workloads.evict(actor)
 
     async def find_rival(self) -> str | None:
         memory, connection = self._memory, self._connection
@@ -145,6 +177,12 @@ class GcsClient:
 
     async def kv_put(self, key: str, value: bytes, *, overwrite: bool) -> bool:
         return await self._connection.kv_put(_OUR_NAMESPACE, key, value, overwrite=overwrite)
+
+    async def kv_list(self, prefix: str) -> Mapping[str, bytes]:
+        return await self._connection.kv_list(_OUR_NAMESPACE, prefix)
+
+    async def kv_delete(self, key: str) -> None:
+        await self._connection.kv_delete(_OUR_NAMESPACE, key)
 
     async def _drain(
         self, node: RayNode, reason: wire.DrainNodeReason.ValueType, message: str, deadline_ms: int

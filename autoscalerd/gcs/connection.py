@@ -14,6 +14,11 @@ Reply = TypeVar("Reply", bound=Message)
 AUTOSCALER = "/ray.rpc.autoscaler.AutoscalerStateService/"
 NODE_INFO = "/ray.rpc.NodeInfoGcsService/"
 KV = "/ray.rpc.InternalKVGcsService/"
+NODE_RESOURCES = "/ray.rpc.NodeResourceInfoGcsService/"
+ACTORS = "/ray.rpc.ActorInfoGcsService/"
+GROUPS = "/ray.rpc.PlacementGroupInfoGcsService/"
+JOBS = "/ray.rpc.JobInfoGcsService/"
+RAYLET = "/ray.rpc.NodeManagerService/"
 TIMEOUT_S = 10.0
 
 _NOT_FOUND = 17
@@ -42,12 +47,7 @@ class Connection:
     async def connect(self, timeout_s: float = TIMEOUT_S) -> str:
         """Returns the cluster id, which goes with every later call."""
         await self.aclose()  # certificates may have been renewed
-        tls = credentials.tls_credentials()
-        self._channel = (
-            grpc.aio.secure_channel(self.address, tls, _CHANNEL_OPTIONS)
-            if tls
-            else grpc.aio.insecure_channel(self.address, _CHANNEL_OPTIONS)
-        )
+        self._channel = _open_channel(self.address)
         mode, self._cluster_id = credentials.auth_mode(), ""
         self.token = credentials.read_token() if mode == "token" else None
         try:
@@ -77,12 +77,20 @@ class Connection:
         except _Unauthenticated as error:  # a new head may have a new token too
             raise HeadReplaced(f"another Ray cluster now has {self.address}") from error
 
+    async def call_raylet(self, address: str, method: str, request: Message) -> bytes:
+        """A raylet takes the GCS's credentials. Its failure says nothing of the head."""
+        async with _open_channel(address) as channel:
+            try:
+                return await self._send(channel, method, request, TIMEOUT_S)
+            except GcsError:
+                raise GcsError(f"the raylet at {address} is out of reach, or refused us") from None
+
     async def kv_get(self, namespace: bytes, key: str) -> bytes | None:
         request = wire.InternalKVGetRequest(key=key.encode(), namespace=namespace)
         reply = await self.call(KV + "InternalKVGet", request, wire.InternalKVGetReply)
         if reply.status.code == _NOT_FOUND:
             return None
-        _check(reply.status)
+        check(reply.status)
         return reply.value
 
     async def kv_put(self, namespace: bytes, key: str, value: bytes, *, overwrite: bool) -> bool:
@@ -90,14 +98,29 @@ class Connection:
             key=key.encode(), value=value, overwrite=overwrite, namespace=namespace
         )
         reply = await self.call(KV + "InternalKVPut", request, wire.InternalKVPutReply)
-        _check(reply.status)
+        check(reply.status)
         return reply.added
+
+    async def kv_list(self, namespace: bytes, prefix: str) -> dict[str, bytes]:
+        request = wire.InternalKVKeysRequest(prefix=prefix.encode(), namespace=namespace)
+        keys = await self.call(KV + "InternalKVKeys", request, wire.InternalKVKeysReply)
+        check(keys.status)
+        if not keys.results:
+            return {}
+        wanted = wire.InternalKVMultiGetRequest(keys=keys.results, namespace=namespace)
+        values = await self.call(KV + "InternalKVMultiGet", wanted, wire.InternalKVMultiGetReply)
+        check(values.status)
+        return {entry.key.decode(errors="replace"): entry.value for entry in values.results}
+
+    async def kv_delete(self, namespace: bytes, key: str) -> None:
+        request = wire.InternalKVDelRequest(key=key.encode(), namespace=namespace)
+        check((await self.call(KV + "InternalKVDel", request, wire.InternalKVDelReply)).status)
 
     async def _learn_cluster_id(self, timeout_s: float) -> str:
         assert self._channel
         raw = await self._send(self._channel, NODE_INFO + "GetClusterId", wire.Empty(), timeout_s)
         reply = parse(wire.GetClusterIdReply, raw)
-        _check(reply.status)
+        check(reply.status)
         self._cluster_id = reply.cluster_id.hex()
         return self._cluster_id
 
@@ -134,6 +157,12 @@ class Connection:
         return "runs without auth and refuses a token; set RAY_AUTH_MODE=disabled"
 
 
+def _open_channel(address: str) -> grpc.aio.Channel:
+    if tls := credentials.tls_credentials():
+        return grpc.aio.secure_channel(address, tls, _CHANNEL_OPTIONS)
+    return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+
+
 def parse(reply: type[Reply], raw: bytes) -> Reply:
     try:
         return reply.FromString(raw)
@@ -141,6 +170,6 @@ def parse(reply: type[Reply], raw: bytes) -> Reply:
         raise GcsError(f"the GCS sent a reply that cannot be read: {error}") from error
 
 
-def _check(status: wire.GcsStatus) -> None:
+def check(status: wire.GcsStatus) -> None:
     if status.code:
         raise GcsError(f"the GCS answered with status {status.code}: {status.message}")

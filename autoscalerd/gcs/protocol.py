@@ -1,11 +1,15 @@
 """What the loop needs from a GCS, real or simulated. Imports neither gRPC nor protobuf."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+from autoscalerd.gcs.request_store import KeyValueStore, RequestStore
 from autoscalerd.model.cluster import ClusterState, HeadIdentity, RayNode, Report
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.problems import UserError
+from autoscalerd.model.resources import Amounts
+from autoscalerd.model.workloads import Actor, Workloads
 
 
 class GcsError(UserError):
@@ -26,7 +30,15 @@ class Reading:
     call_s: float  # how long the GCS took to answer, without our decoding
 
 
-class Gcs(Protocol):
+@dataclass(frozen=True, slots=True)
+class Sample:
+    workloads: Workloads
+    call_s: float  # of all its calls, without our decoding
+
+
+class Gcs(KeyValueStore, Protocol):
+    requests: RequestStore  # what operators have asked for
+
     async def connect(self) -> HeadIdentity:
         """Learn which cluster is at the address, and forget the last one. Writes nothing."""
 
@@ -36,8 +48,24 @@ class Gcs(Protocol):
     async def drain_idle(self, node: RayNode, message: str) -> str | None:
         """None if Ray accepted, else its reason for refusing. Refuses the head without asking."""
 
-    async def drain_preempted(self, node: RayNode, message: str, deadline: float) -> None:
-        """Stop new work reaching the node. The deadline is in Unix seconds."""
+    async def drain_preempted(self, node: RayNode, message: str, deadline: float = 0.0) -> None:
+        """Stop new work reaching the node, busy or not. This cannot be undone.
+
+        The deadline is in Unix seconds, and replaces any earlier one. With 0, which means none,
+        Serve keeps each replica until its successor runs.
+        """
+
+    async def drain_deadlines(self) -> Mapping[bytes, float | None]:
+        """Of every draining node, whoever drained it, in Unix seconds."""
+
+    async def sample_workloads(self) -> Sample:
+        """All of it or an error, never a part. It costs the GCS more than `read` does."""
+
+    async def task_usage(self, node: RayNode) -> Mapping[str, Amounts]:
+        """What tasks outside placement groups hold, by job id. Asks the node's own raylet."""
+
+    async def evict_actor(self, actor: Actor) -> None:
+        """Restart it, on another node if its own is draining. Refuses one that is not evictable."""
 
     async def find_rival(self) -> str | None:
         """While Ray's own autoscaler is or may be active, a message on how to turn it off.
@@ -56,9 +84,3 @@ class Gcs(Protocol):
 
     async def report_config(self, policy: Policy) -> None:
         """Tell Ray's libraries which nodes they may ask for."""
-
-    async def kv_get(self, key: str) -> bytes | None:
-        """These keys live in a namespace of our own."""
-
-    async def kv_put(self, key: str, value: bytes, *, overwrite: bool) -> bool:
-        """Whether the key was new."""

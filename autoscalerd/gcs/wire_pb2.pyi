@@ -1020,3 +1020,747 @@ class InternalKVPutReply(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["added", b"added", "status", b"status"]) -> None: ...
 
 global___InternalKVPutReply = InternalKVPutReply
+
+@typing.final
+class InternalKVKeysRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PREFIX_FIELD_NUMBER: builtins.int
+    NAMESPACE_FIELD_NUMBER: builtins.int
+    prefix: builtins.bytes
+    namespace: builtins.bytes
+    def __init__(
+        self,
+        *,
+        prefix: builtins.bytes = ...,
+        namespace: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["namespace", b"namespace", "prefix", b"prefix"]) -> None: ...
+
+global___InternalKVKeysRequest = InternalKVKeysRequest
+
+@typing.final
+class InternalKVKeysReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: builtins.int
+    RESULTS_FIELD_NUMBER: builtins.int
+    @property
+    def status(self) -> global___GcsStatus: ...
+    @property
+    def results(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        status: global___GcsStatus | None = ...,
+        results: collections.abc.Iterable[builtins.bytes] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["results", b"results", "status", b"status"]) -> None: ...
+
+global___InternalKVKeysReply = InternalKVKeysReply
+
+@typing.final
+class InternalKVMultiGetRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEYS_FIELD_NUMBER: builtins.int
+    NAMESPACE_FIELD_NUMBER: builtins.int
+    namespace: builtins.bytes
+    @property
+    def keys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        keys: collections.abc.Iterable[builtins.bytes] | None = ...,
+        namespace: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["keys", b"keys", "namespace", b"namespace"]) -> None: ...
+
+global___InternalKVMultiGetRequest = InternalKVMultiGetRequest
+
+@typing.final
+class MapFieldEntry(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    key: builtins.bytes
+    value: builtins.bytes
+    def __init__(
+        self,
+        *,
+        key: builtins.bytes = ...,
+        value: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+global___MapFieldEntry = MapFieldEntry
+
+@typing.final
+class InternalKVMultiGetReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: builtins.int
+    RESULTS_FIELD_NUMBER: builtins.int
+    @property
+    def status(self) -> global___GcsStatus: ...
+    @property
+    def results(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___MapFieldEntry]: ...
+    def __init__(
+        self,
+        *,
+        status: global___GcsStatus | None = ...,
+        results: collections.abc.Iterable[global___MapFieldEntry] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["results", b"results", "status", b"status"]) -> None: ...
+
+global___InternalKVMultiGetReply = InternalKVMultiGetReply
+
+@typing.final
+class InternalKVDelRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    NAMESPACE_FIELD_NUMBER: builtins.int
+    key: builtins.bytes
+    namespace: builtins.bytes
+    def __init__(
+        self,
+        *,
+        key: builtins.bytes = ...,
+        namespace: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["key", b"key", "namespace", b"namespace"]) -> None: ...
+
+global___InternalKVDelRequest = InternalKVDelRequest
+
+@typing.final
+class InternalKVDelReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: builtins.int
+    @property
+    def status(self) -> global___GcsStatus: ...
+    def __init__(
+        self,
+        *,
+        status: global___GcsStatus | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["status", b"status"]) -> None: ...
+
+global___InternalKVDelReply = InternalKVDelReply
+
+@typing.final
+class GcsNodeInfo(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _GcsNodeState:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _GcsNodeStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[GcsNodeInfo._GcsNodeState.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        ALIVE: GcsNodeInfo._GcsNodeState.ValueType  # 0
+        DEAD: GcsNodeInfo._GcsNodeState.ValueType  # 1
+
+    class GcsNodeState(_GcsNodeState, metaclass=_GcsNodeStateEnumTypeWrapper): ...
+    ALIVE: GcsNodeInfo.GcsNodeState.ValueType  # 0
+    DEAD: GcsNodeInfo.GcsNodeState.ValueType  # 1
+
+    NODE_ID_FIELD_NUMBER: builtins.int
+    NODE_MANAGER_ADDRESS_FIELD_NUMBER: builtins.int
+    NODE_MANAGER_PORT_FIELD_NUMBER: builtins.int
+    node_id: builtins.bytes
+    node_manager_address: builtins.str
+    node_manager_port: builtins.int
+    def __init__(
+        self,
+        *,
+        node_id: builtins.bytes = ...,
+        node_manager_address: builtins.str = ...,
+        node_manager_port: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["node_id", b"node_id", "node_manager_address", b"node_manager_address", "node_manager_port", b"node_manager_port"]) -> None: ...
+
+global___GcsNodeInfo = GcsNodeInfo
+
+@typing.final
+class GetAllNodeInfoRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATE_FILTER_FIELD_NUMBER: builtins.int
+    state_filter: global___GcsNodeInfo.GcsNodeState.ValueType
+    def __init__(
+        self,
+        *,
+        state_filter: global___GcsNodeInfo.GcsNodeState.ValueType | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_state_filter", b"_state_filter", "state_filter", b"state_filter"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_state_filter", b"_state_filter", "state_filter", b"state_filter"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_state_filter", b"_state_filter"]) -> typing.Literal["state_filter"] | None: ...
+
+global___GetAllNodeInfoRequest = GetAllNodeInfoRequest
+
+@typing.final
+class GetAllNodeInfoReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: builtins.int
+    NODE_INFO_LIST_FIELD_NUMBER: builtins.int
+    @property
+    def status(self) -> global___GcsStatus: ...
+    @property
+    def node_info_list(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___GcsNodeInfo]: ...
+    def __init__(
+        self,
+        *,
+        status: global___GcsStatus | None = ...,
+        node_info_list: collections.abc.Iterable[global___GcsNodeInfo] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["node_info_list", b"node_info_list", "status", b"status"]) -> None: ...
+
+global___GetAllNodeInfoReply = GetAllNodeInfoReply
+
+@typing.final
+class DrainingNode(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NODE_ID_FIELD_NUMBER: builtins.int
+    DRAINING_DEADLINE_TIMESTAMP_MS_FIELD_NUMBER: builtins.int
+    node_id: builtins.bytes
+    draining_deadline_timestamp_ms: builtins.int
+    def __init__(
+        self,
+        *,
+        node_id: builtins.bytes = ...,
+        draining_deadline_timestamp_ms: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["draining_deadline_timestamp_ms", b"draining_deadline_timestamp_ms", "node_id", b"node_id"]) -> None: ...
+
+global___DrainingNode = DrainingNode
+
+@typing.final
+class GetDrainingNodesReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: builtins.int
+    DRAINING_NODES_FIELD_NUMBER: builtins.int
+    @property
+    def status(self) -> global___GcsStatus: ...
+    @property
+    def draining_nodes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DrainingNode]: ...
+    def __init__(
+        self,
+        *,
+        status: global___GcsStatus | None = ...,
+        draining_nodes: collections.abc.Iterable[global___DrainingNode] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["draining_nodes", b"draining_nodes", "status", b"status"]) -> None: ...
+
+global___GetDrainingNodesReply = GetDrainingNodesReply
+
+@typing.final
+class Address(google.protobuf.message.Message):
+    """What runs on the nodes. Entrypoints and runtime environments hold secrets: leave them out."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NODE_ID_FIELD_NUMBER: builtins.int
+    node_id: builtins.bytes
+    def __init__(
+        self,
+        *,
+        node_id: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["node_id", b"node_id"]) -> None: ...
+
+global___Address = Address
+
+@typing.final
+class ActorTableData(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _ActorState:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _ActorStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[ActorTableData._ActorState.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        DEPENDENCIES_UNREADY: ActorTableData._ActorState.ValueType  # 0
+        PENDING_CREATION: ActorTableData._ActorState.ValueType  # 1
+        ALIVE: ActorTableData._ActorState.ValueType  # 2
+        RESTARTING: ActorTableData._ActorState.ValueType  # 3
+        DEAD: ActorTableData._ActorState.ValueType  # 4
+
+    class ActorState(_ActorState, metaclass=_ActorStateEnumTypeWrapper): ...
+    DEPENDENCIES_UNREADY: ActorTableData.ActorState.ValueType  # 0
+    PENDING_CREATION: ActorTableData.ActorState.ValueType  # 1
+    ALIVE: ActorTableData.ActorState.ValueType  # 2
+    RESTARTING: ActorTableData.ActorState.ValueType  # 3
+    DEAD: ActorTableData.ActorState.ValueType  # 4
+
+    @typing.final
+    class RequiredResourcesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    ACTOR_ID_FIELD_NUMBER: builtins.int
+    JOB_ID_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    MAX_RESTARTS_FIELD_NUMBER: builtins.int
+    NUM_RESTARTS_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    RAY_NAMESPACE_FIELD_NUMBER: builtins.int
+    CLASS_NAME_FIELD_NUMBER: builtins.int
+    REQUIRED_RESOURCES_FIELD_NUMBER: builtins.int
+    PLACEMENT_GROUP_ID_FIELD_NUMBER: builtins.int
+    NUM_RESTARTS_DUE_TO_NODE_PREEMPTION_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    actor_id: builtins.bytes
+    job_id: builtins.bytes
+    state: global___ActorTableData.ActorState.ValueType
+    max_restarts: builtins.int
+    num_restarts: builtins.int
+    name: builtins.str
+    ray_namespace: builtins.str
+    class_name: builtins.str
+    placement_group_id: builtins.bytes
+    num_restarts_due_to_node_preemption: builtins.int
+    @property
+    def address(self) -> global___Address: ...
+    @property
+    def required_resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]: ...
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        actor_id: builtins.bytes = ...,
+        job_id: builtins.bytes = ...,
+        state: global___ActorTableData.ActorState.ValueType = ...,
+        max_restarts: builtins.int = ...,
+        num_restarts: builtins.int = ...,
+        address: global___Address | None = ...,
+        name: builtins.str = ...,
+        ray_namespace: builtins.str = ...,
+        class_name: builtins.str = ...,
+        required_resources: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        placement_group_id: builtins.bytes = ...,
+        num_restarts_due_to_node_preemption: builtins.int = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["address", b"address"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["actor_id", b"actor_id", "address", b"address", "class_name", b"class_name", "job_id", b"job_id", "labels", b"labels", "max_restarts", b"max_restarts", "name", b"name", "num_restarts", b"num_restarts", "num_restarts_due_to_node_preemption", b"num_restarts_due_to_node_preemption", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "required_resources", b"required_resources", "state", b"state"]) -> None: ...
+
+global___ActorTableData = ActorTableData
+
+@typing.final
+class GetAllActorInfoRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Filters(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        STATE_FIELD_NUMBER: builtins.int
+        state: global___ActorTableData.ActorState.ValueType
+        def __init__(
+            self,
+            *,
+            state: global___ActorTableData.ActorState.ValueType | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["_state", b"_state", "state", b"state"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["_state", b"_state", "state", b"state"]) -> None: ...
+        def WhichOneof(self, oneof_group: typing.Literal["_state", b"_state"]) -> typing.Literal["state"] | None: ...
+
+    FILTERS_FIELD_NUMBER: builtins.int
+    @property
+    def filters(self) -> global___GetAllActorInfoRequest.Filters: ...
+    def __init__(
+        self,
+        *,
+        filters: global___GetAllActorInfoRequest.Filters | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["filters", b"filters"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["filters", b"filters"]) -> None: ...
+
+global___GetAllActorInfoRequest = GetAllActorInfoRequest
+
+@typing.final
+class GetAllActorInfoReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: builtins.int
+    ACTOR_TABLE_DATA_FIELD_NUMBER: builtins.int
+    @property
+    def status(self) -> global___GcsStatus: ...
+    @property
+    def actor_table_data(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ActorTableData]: ...
+    def __init__(
+        self,
+        *,
+        status: global___GcsStatus | None = ...,
+        actor_table_data: collections.abc.Iterable[global___ActorTableData] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["actor_table_data", b"actor_table_data", "status", b"status"]) -> None: ...
+
+global___GetAllActorInfoReply = GetAllActorInfoReply
+
+@typing.final
+class KillActorViaGcsRequest(google.protobuf.message.Message):
+    """Left at their defaults, its other fields let the actor end in order and restart."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ACTOR_ID_FIELD_NUMBER: builtins.int
+    actor_id: builtins.bytes
+    def __init__(
+        self,
+        *,
+        actor_id: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor_id", b"actor_id"]) -> None: ...
+
+global___KillActorViaGcsRequest = KillActorViaGcsRequest
+
+@typing.final
+class KillActorViaGcsReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: builtins.int
+    @property
+    def status(self) -> global___GcsStatus: ...
+    def __init__(
+        self,
+        *,
+        status: global___GcsStatus | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["status", b"status"]) -> None: ...
+
+global___KillActorViaGcsReply = KillActorViaGcsReply
+
+@typing.final
+class Bundle(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class UnitResourcesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    UNIT_RESOURCES_FIELD_NUMBER: builtins.int
+    NODE_ID_FIELD_NUMBER: builtins.int
+    node_id: builtins.bytes
+    @property
+    def unit_resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        unit_resources: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        node_id: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["node_id", b"node_id", "unit_resources", b"unit_resources"]) -> None: ...
+
+global___Bundle = Bundle
+
+@typing.final
+class PlacementGroupTableData(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _PlacementGroupState:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _PlacementGroupStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[PlacementGroupTableData._PlacementGroupState.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        PENDING: PlacementGroupTableData._PlacementGroupState.ValueType  # 0
+        PREPARED: PlacementGroupTableData._PlacementGroupState.ValueType  # 1
+        CREATED: PlacementGroupTableData._PlacementGroupState.ValueType  # 2
+        REMOVED: PlacementGroupTableData._PlacementGroupState.ValueType  # 3
+        RESCHEDULING: PlacementGroupTableData._PlacementGroupState.ValueType  # 4
+
+    class PlacementGroupState(_PlacementGroupState, metaclass=_PlacementGroupStateEnumTypeWrapper): ...
+    PENDING: PlacementGroupTableData.PlacementGroupState.ValueType  # 0
+    PREPARED: PlacementGroupTableData.PlacementGroupState.ValueType  # 1
+    CREATED: PlacementGroupTableData.PlacementGroupState.ValueType  # 2
+    REMOVED: PlacementGroupTableData.PlacementGroupState.ValueType  # 3
+    RESCHEDULING: PlacementGroupTableData.PlacementGroupState.ValueType  # 4
+
+    PLACEMENT_GROUP_ID_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    BUNDLES_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    CREATOR_JOB_ID_FIELD_NUMBER: builtins.int
+    placement_group_id: builtins.bytes
+    name: builtins.str
+    state: global___PlacementGroupTableData.PlacementGroupState.ValueType
+    creator_job_id: builtins.bytes
+    @property
+    def bundles(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Bundle]: ...
+    def __init__(
+        self,
+        *,
+        placement_group_id: builtins.bytes = ...,
+        name: builtins.str = ...,
+        bundles: collections.abc.Iterable[global___Bundle] | None = ...,
+        state: global___PlacementGroupTableData.PlacementGroupState.ValueType = ...,
+        creator_job_id: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bundles", b"bundles", "creator_job_id", b"creator_job_id", "name", b"name", "placement_group_id", b"placement_group_id", "state", b"state"]) -> None: ...
+
+global___PlacementGroupTableData = PlacementGroupTableData
+
+@typing.final
+class GetAllPlacementGroupReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: builtins.int
+    PLACEMENT_GROUP_TABLE_DATA_FIELD_NUMBER: builtins.int
+    @property
+    def status(self) -> global___GcsStatus: ...
+    @property
+    def placement_group_table_data(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PlacementGroupTableData]: ...
+    def __init__(
+        self,
+        *,
+        status: global___GcsStatus | None = ...,
+        placement_group_table_data: collections.abc.Iterable[global___PlacementGroupTableData] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["placement_group_table_data", b"placement_group_table_data", "status", b"status"]) -> None: ...
+
+global___GetAllPlacementGroupReply = GetAllPlacementGroupReply
+
+@typing.final
+class JobConfig(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class MetadataEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    RAY_NAMESPACE_FIELD_NUMBER: builtins.int
+    METADATA_FIELD_NUMBER: builtins.int
+    ray_namespace: builtins.str
+    @property
+    def metadata(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        ray_namespace: builtins.str = ...,
+        metadata: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["metadata", b"metadata", "ray_namespace", b"ray_namespace"]) -> None: ...
+
+global___JobConfig = JobConfig
+
+@typing.final
+class JobTableData(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: builtins.int
+    IS_DEAD_FIELD_NUMBER: builtins.int
+    CONFIG_FIELD_NUMBER: builtins.int
+    DRIVER_ADDRESS_FIELD_NUMBER: builtins.int
+    job_id: builtins.bytes
+    is_dead: builtins.bool
+    @property
+    def config(self) -> global___JobConfig: ...
+    @property
+    def driver_address(self) -> global___Address: ...
+    def __init__(
+        self,
+        *,
+        job_id: builtins.bytes = ...,
+        is_dead: builtins.bool = ...,
+        config: global___JobConfig | None = ...,
+        driver_address: global___Address | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["config", b"config", "driver_address", b"driver_address"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["config", b"config", "driver_address", b"driver_address", "is_dead", b"is_dead", "job_id", b"job_id"]) -> None: ...
+
+global___JobTableData = JobTableData
+
+@typing.final
+class GetAllJobInfoRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SKIP_SUBMISSION_JOB_INFO_FIELD_FIELD_NUMBER: builtins.int
+    SKIP_IS_RUNNING_TASKS_FIELD_FIELD_NUMBER: builtins.int
+    skip_submission_job_info_field: builtins.bool
+    skip_is_running_tasks_field: builtins.bool
+    def __init__(
+        self,
+        *,
+        skip_submission_job_info_field: builtins.bool = ...,
+        skip_is_running_tasks_field: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["skip_is_running_tasks_field", b"skip_is_running_tasks_field", "skip_submission_job_info_field", b"skip_submission_job_info_field"]) -> None: ...
+
+global___GetAllJobInfoRequest = GetAllJobInfoRequest
+
+@typing.final
+class GetAllJobInfoReply(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: builtins.int
+    JOB_INFO_LIST_FIELD_NUMBER: builtins.int
+    @property
+    def status(self) -> global___GcsStatus: ...
+    @property
+    def job_info_list(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___JobTableData]: ...
+    def __init__(
+        self,
+        *,
+        status: global___GcsStatus | None = ...,
+        job_info_list: collections.abc.Iterable[global___JobTableData] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["status", b"status"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["job_info_list", b"job_info_list", "status", b"status"]) -> None: ...
+
+global___GetAllJobInfoReply = GetAllJobInfoReply
+
+@typing.final
+class ResourceAllocations(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class ResourceSlot(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        ALLOCATION_FIELD_NUMBER: builtins.int
+        allocation: builtins.float
+        def __init__(
+            self,
+            *,
+            allocation: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["allocation", b"allocation"]) -> None: ...
+
+    RESOURCE_SLOTS_FIELD_NUMBER: builtins.int
+    @property
+    def resource_slots(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ResourceAllocations.ResourceSlot]: ...
+    def __init__(
+        self,
+        *,
+        resource_slots: collections.abc.Iterable[global___ResourceAllocations.ResourceSlot] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["resource_slots", b"resource_slots"]) -> None: ...
+
+global___ResourceAllocations = ResourceAllocations
+
+@typing.final
+class CoreWorkerStats(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class UsedResourcesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> global___ResourceAllocations: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: global___ResourceAllocations | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    ACTOR_ID_FIELD_NUMBER: builtins.int
+    USED_RESOURCES_FIELD_NUMBER: builtins.int
+    JOB_ID_FIELD_NUMBER: builtins.int
+    actor_id: builtins.bytes
+    job_id: builtins.bytes
+    @property
+    def used_resources(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, global___ResourceAllocations]: ...
+    def __init__(
+        self,
+        *,
+        actor_id: builtins.bytes = ...,
+        used_resources: collections.abc.Mapping[builtins.str, global___ResourceAllocations] | None = ...,
+        job_id: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor_id", b"actor_id", "job_id", b"job_id", "used_resources", b"used_resources"]) -> None: ...
+
+global___CoreWorkerStats = CoreWorkerStats
+
+@typing.final
+class GetNodeStatsReply(google.protobuf.message.Message):
+    """From a raylet, not from the GCS."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CORE_WORKERS_STATS_FIELD_NUMBER: builtins.int
+    @property
+    def core_workers_stats(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CoreWorkerStats]: ...
+    def __init__(
+        self,
+        *,
+        core_workers_stats: collections.abc.Iterable[global___CoreWorkerStats] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["core_workers_stats", b"core_workers_stats"]) -> None: ...
+
+global___GetNodeStatsReply = GetNodeStatsReply

@@ -1,11 +1,14 @@
 """One daemon's connection to the simulated head. Implements `Gcs`."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from autoscalerd.gcs.protocol import GcsUnreachable, HeadReplaced, Reading
-from autoscalerd.model.cluster import HeadIdentity, RayNode, Report
+from autoscalerd.gcs.protocol import GcsError, GcsUnreachable, HeadReplaced, Reading, Sample
+from autoscalerd.gcs.request_store import RequestStore
+from autoscalerd.model.cluster import HeadIdentity, RayNode, RayStatus, Report
 from autoscalerd.model.policy import Policy
+from autoscalerd.model.resources import Amounts
+from autoscalerd.model.workloads import Actor
 from autoscalerd.simulation.head import SimulatedHead
 
 
@@ -18,6 +21,8 @@ class SimulatedGcs:
         self.writes = 0
         self.seen_ids: set[str] = set()
         self.on_drain: Callable[[RayNode, bool], None] = lambda node, only_if_idle: None
+        self.on_evict: Callable[[Actor], None] = lambda actor: None
+        self.requests = RequestStore(self)
         self._head = head
         self.cluster_id = ""
 
@@ -38,10 +43,30 @@ class SimulatedGcs:
         await self._write()
         return None if self._head.drain(node.node_id, only_if_idle=True) else "it is not idle"
 
-    async def drain_preempted(self, node: RayNode, message: str, deadline: float) -> None:
+    async def drain_preempted(self, node: RayNode, message: str, deadline: float = 0.0) -> None:
         self.on_drain(node, False)
         await self._write()
         self._head.drain(node.node_id, only_if_idle=False)
+        self._head.drain_deadlines[node.node_id] = deadline or None
+
+    async def drain_deadlines(self) -> Mapping[bytes, float | None]:
+        await self._call()
+        draining = (n for n in self._head.state().nodes if n.status is RayStatus.DRAINING)
+        return {node.node_id: self._head.drain_deadlines.get(node.node_id) for node in draining}
+
+    async def sample_workloads(self) -> Sample:
+        await self._call()
+        return Sample(self._head.workloads, self.latency_s)
+
+    async def task_usage(self, node: RayNode) -> Mapping[str, Amounts]:
+        await self._call()
+        return self._head.task_usage.get(node.node_id, {})
+
+    async def evict_actor(self, actor: Actor) -> None:
+        if not actor.is_evictable:
+            raise GcsError("only a restartable actor may be evicted")
+        await self._write()
+        self.on_evict(actor)
 
     async def find_rival(self) -> str | None:
         return self.rival
@@ -69,6 +94,14 @@ class SimulatedGcs:
         if is_new or overwrite:
             self._head.store[key] = value
         return is_new
+
+    async def kv_list(self, prefix: str) -> Mapping[str, bytes]:
+        await self._call()
+        return {key: value for key, value in self._head.store.items() if key.startswith(prefix)}
+
+    async def kv_delete(self, key: str) -> None:
+        await self._write()
+        self._head.store.pop(key, None)
 
     async def _write(self) -> None:
         await self._call()

@@ -10,6 +10,7 @@ from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus, Report
 from autoscalerd.model.demand import Demand, Request
 from autoscalerd.model.resources import HEAD_RESOURCE, UNIT, Amounts
 from autoscalerd.model.selectors import Labels
+from autoscalerd.model.workloads import Workloads
 from autoscalerd.simulation.raylet import Raylet
 from autoscalerd.simulation.scheduler import Scheduler
 from autoscalerd.simulation.virtual_time import VirtualClock
@@ -98,6 +99,9 @@ class SimulatedHead:
         self.cluster_id = self._rng.randbytes(28).hex()
         self.store: dict[str, bytes] = {}
         self.report = Report()
+        self.workloads = Workloads()
+        self.task_usage: dict[bytes, dict[str, Amounts]] = {}  # by node id, then by job id
+        self.drain_deadlines: dict[bytes, float | None] = {}
         self.join("", "", HEAD_IP, self._resources, {})
 
     def _bury(self, raylet: Raylet) -> None:

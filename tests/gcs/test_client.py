@@ -17,23 +17,10 @@ from autoscalerd.gcs.rivals import NEW_TRACE_S, SILENCE_S
 from autoscalerd.model.cluster import Report, RequestedNodes
 from autoscalerd.model.demand import Request, Shape
 from autoscalerd.model.policy import Policy
+from autoscalerd.model.workloads import Actor
 from tests.support.fake_gcs import WRITES
-from tests.support.slow_gcs import SlowGcs
 
 REPORT = Report(requested=(RequestedNodes("cpu", "m5", 2, 0),))
-
-
-@pytest.fixture
-def gcs():
-    with SlowGcs() as gcs:
-        yield gcs
-
-
-@pytest.fixture
-async def client(gcs):
-    async with aclosing(GcsClient(gcs.address)) as client:
-        await client.connect()
-        yield client
 
 
 @pytest.fixture
@@ -65,6 +52,9 @@ async def test_every_call_has_a_deadline(gcs, client, after):
     await client.announce("127.0.0.1:1")
     await client.report(REPORT)
     await client.report_config(Policy((), 0))
+    await client.kv_delete("key")
+    await client.evict_actor(Actor(bytes(16), "Counter", restartable=True))
+    await client.sample_workloads()
     assert gcs.deadlines_s.keys() >= {*WRITES, "GetClusterResourceState", "GetClusterStatus"}
     assert max(gcs.deadlines_s.values()) < 60
 

@@ -7,22 +7,37 @@ import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
 from autoscalerd.gcs import wire_pb2 as wire
-from autoscalerd.gcs.connection import AUTOSCALER, KV, NODE_INFO
+from autoscalerd.gcs.connection import (
+    ACTORS,
+    AUTOSCALER,
+    GROUPS,
+    JOBS,
+    KV,
+    NODE_INFO,
+    NODE_RESOURCES,
+    RAYLET,
+)
 from tests.support.programs import ROOT
 
 CALLS = {
     AUTOSCALER: "DrainNode GetClusterResourceState GetClusterStatus ReportAutoscalingState"
     " ReportClusterConfig RequestClusterResourceConstraint",
-    NODE_INFO: "CheckAlive GetClusterId",
-    KV: "InternalKVGet InternalKVPut",
+    NODE_INFO: "CheckAlive GetAllNodeInfo GetClusterId",
+    NODE_RESOURCES: "GetDrainingNodes",
+    KV: "InternalKVDel InternalKVGet InternalKVKeys InternalKVMultiGet InternalKVPut",
+    ACTORS: "GetAllActorInfo KillActorViaGcs",
+    GROUPS: "GetAllPlacementGroup",
+    JOBS: "GetAllJobInfo",
+    RAYLET: "GetNodeStats",
 }
 
 
 @pytest.fixture(scope="module")
 def rays_pool():
     """Importing these beside ours also shows that the two sets of descriptors do not clash."""
-    from ray.core.generated import autoscaler_pb2, gcs_service_pb2
+    from ray.core.generated import autoscaler_pb2, gcs_service_pb2, node_manager_pb2
 
+    assert node_manager_pb2.DESCRIPTOR.pool is wire.DESCRIPTOR.pool
     assert autoscaler_pb2.DESCRIPTOR.pool is gcs_service_pb2.DESCRIPTOR.pool is wire.DESCRIPTOR.pool
     return wire.DESCRIPTOR.pool
 
@@ -60,6 +75,12 @@ def test_every_message_agrees_with_the_one_that_ray_uses_in_that_call(rays_pool)
 def test_we_cannot_send_the_version_that_makes_a_restarted_gcs_abort():
     assert "GetClusterResourceStateRequest" not in wire.DESCRIPTOR.message_types_by_name
     assert not wire.Empty.DESCRIPTOR.fields
+
+
+def test_no_message_has_a_field_that_may_hold_a_users_secrets():
+    messages = wire.DESCRIPTOR.message_types_by_name.values()
+    names = [field.name for message in messages for field in message.fields]
+    assert [name for name in names if "entrypoint" in name or "runtime_env" in name] == []
 
 
 def test_the_generated_code_is_that_of_the_proto_file(tmp_path):

@@ -16,7 +16,14 @@ from autoscalerd.gcs.encode import encode_request
 from autoscalerd.model.demand import Request, Shape
 from autoscalerd.model.selectors import parse_selector
 
-WRITES = ("DrainNode", "InternalKVPut", "ReportAutoscalingState", "ReportClusterConfig")
+WRITES = (
+    "DrainNode",
+    "InternalKVDel",
+    "KillActorViaGcs",
+    "InternalKVPut",
+    "ReportAutoscalingState",
+    "ReportClusterConfig",
+)
 
 
 class FakeGcs(grpc.GenericRpcHandler):
@@ -33,6 +40,9 @@ class FakeGcs(grpc.GenericRpcHandler):
         self.busy_s = 0.0  # spent answering
         self.seconds_per_byte = 0.0  # of a reply, to be as slow as the real one
         self.drains = []
+        self.drain_deadlines_ms = {}  # by node id
+        self.actors, self.groups, self.jobs = [], [], []  # rows of Ray's tables
+        self.evicted = []
         self._nodes = {}
         self.add_node(head_instance_id, "", {"node:__internal_head__": 1}, ip=head_ip)
         options = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
@@ -58,6 +68,13 @@ class FakeGcs(grpc.GenericRpcHandler):
             )
             self.set_busy(instance_id, busy)
             return node
+
+    def add_actor(self, instance_id, class_name, **fields):
+        defaults = {"state": "ALIVE", "job_id": b"\1\0\0\0", "actor_id": os.urandom(16)}
+        address = {"node_id": self._nodes[instance_id].node_id}
+        actor = wire.ActorTableData(class_name=class_name, address=address, **defaults | fields)
+        self.actors.append(actor)
+        return actor
 
     def set_busy(self, instance_id, busy=True):
         with self.lock:
@@ -136,13 +153,71 @@ class FakeGcs(grpc.GenericRpcHandler):
         request = wire.DrainNodeRequest.FromString(raw)
         node = next(node for node in self.state.node_states if node.node_id == request.node_id)
         self.drains.append((node.instance_id, request.reason))
-        if node.status != wire.RUNNING:
+        if node.status not in (wire.RUNNING, wire.DRAINING):
             _mark_dead(node)
         elif request.reason == wire.DRAIN_NODE_REASON_PREEMPTION:
             node.status = wire.DRAINING
+            self.drain_deadlines_ms[node.node_id] = request.deadline_timestamp_ms
         else:
             return wire.DrainNodeReply(rejection_reason_message="the node is no longer idle")
         return wire.DrainNodeReply(is_accepted=True)
+
+    def GetDrainingNodes(self, _):
+        reply = wire.GetDrainingNodesReply()
+        for node in self.state.node_states:
+            if node.status == wire.DRAINING:
+                deadline = self.drain_deadlines_ms.get(node.node_id, 0)
+                reply.draining_nodes.add(
+                    node_id=node.node_id, draining_deadline_timestamp_ms=deadline
+                )
+        return reply
+
+    def GetAllNodeInfo(self, _):
+        """Every raylet is at this server's own address."""
+        host, port = self.address.split(":")
+        reply = wire.GetAllNodeInfoReply()
+        for node in self.state.node_states:
+            if node.status != wire.DEAD:
+                reply.node_info_list.add(
+                    node_id=node.node_id, node_manager_address=host, node_manager_port=int(port)
+                )
+        return reply
+
+    def GetNodeStats(self, _):
+        return wire.GetNodeStatsReply()
+
+    def GetAllActorInfo(self, raw):
+        state = wire.GetAllActorInfoRequest.FromString(raw).filters.state
+        rows = [actor for actor in self.actors if actor.state == state]
+        return wire.GetAllActorInfoReply(actor_table_data=rows)
+
+    def GetAllPlacementGroup(self, _):
+        return wire.GetAllPlacementGroupReply(placement_group_table_data=self.groups)
+
+    def GetAllJobInfo(self, _):
+        return wire.GetAllJobInfoReply(job_info_list=self.jobs)
+
+    def KillActorViaGcs(self, raw):
+        self.evicted.append(wire.KillActorViaGcsRequest.FromString(raw).actor_id)
+        return wire.KillActorViaGcsReply()
+
+    def InternalKVKeys(self, raw):
+        request = wire.InternalKVKeysRequest.FromString(raw)
+        keys = (key for namespace, key in self.kv if namespace == request.namespace)
+        return wire.InternalKVKeysReply(results=[k for k in keys if k.startswith(request.prefix)])
+
+    def InternalKVMultiGet(self, raw):
+        request = wire.InternalKVMultiGetRequest.FromString(raw)
+        reply = wire.InternalKVMultiGetReply()
+        for key in request.keys:
+            if (request.namespace, key) in self.kv:
+                reply.results.add(key=key, value=self.kv[request.namespace, key])
+        return reply
+
+    def InternalKVDel(self, raw):
+        request = wire.InternalKVDelRequest.FromString(raw)
+        self.kv.pop((request.namespace, request.key), None)
+        return wire.InternalKVDelReply()
 
     def InternalKVGet(self, raw):
         request = wire.InternalKVGetRequest.FromString(raw)

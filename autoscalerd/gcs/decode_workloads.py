@@ -1,0 +1,130 @@
+"""From the GCS's tables of actors, placement groups and jobs to what is on each node."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from autoscalerd.gcs import wire_pb2 as wire
+from autoscalerd.model.resources import Amounts, is_bookkeeping, to_amounts
+from autoscalerd.model.workloads import (
+    PROTECT_LABEL,
+    Actor,
+    ActorKind,
+    Job,
+    NodeWorkloads,
+    PlacedGroup,
+    Workloads,
+)
+
+_RAYS_NAMESPACES = "_ray_internal_"
+_SUPERVISOR_NAME = "_ray_internal_job_actor_"
+_SUBMISSION_ID = "job_submission_id"
+
+
+def decode_workloads(
+    actors: Iterable[wire.ActorTableData],
+    groups: Iterable[wire.PlacementGroupTableData],
+    jobs: Iterable[wire.JobTableData],
+) -> Workloads:
+    actors_on: defaultdict[bytes, list[Actor]] = defaultdict(list)
+    applications: dict[bytes, str] = {}  # by placement group
+    owners: set[bytes] = set()
+    for row in actors:
+        if _is_set(row.address.node_id):
+            actor = _actor(row)
+            actors_on[row.address.node_id].append(actor)
+            owners.add(row.job_id)
+            if actor.application and _is_set(row.placement_group_id):
+                applications[row.placement_group_id] = actor.application
+
+    groups_on: defaultdict[bytes, list[PlacedGroup]] = defaultdict(list)
+    for group in groups:
+        if group.state != wire.PlacementGroupTableData.REMOVED:
+            owners.add(group.creator_job_id)
+            application = applications.get(group.placement_group_id, "")
+            for node_id, part in _parts(group, application).items():
+                groups_on[node_id].append(part)
+
+    drivers_on: defaultdict[bytes, list[Job]] = defaultdict(list)
+    known: dict[str, Job] = {}
+    for entry in jobs:
+        if not entry.is_dead or entry.job_id in owners:
+            job = known[entry.job_id.hex()] = _job(entry)
+            if not entry.is_dead and not entry.config.ray_namespace.startswith(_RAYS_NAMESPACES):
+                drivers_on[entry.driver_address.node_id].append(job)
+
+    nodes = {
+        node: NodeWorkloads(tuple(actors_on[node]), tuple(groups_on[node]), tuple(drivers_on[node]))
+        for node in (*actors_on, *groups_on, *drivers_on)
+    }
+    return Workloads(nodes, known)
+
+
+def decode_task_usage(stats: wire.GetNodeStatsReply) -> dict[str, Amounts]:
+    usage: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for worker in stats.core_workers_stats:
+        used = {
+            name: sum(slot.allocation for slot in allocations.resource_slots)
+            for name, allocations in worker.used_resources.items()
+        }
+        if not _is_set(worker.actor_id) and (amounts := _capacity(used)):
+            usage[worker.job_id.hex()].update(amounts)
+    return {job_id: dict(amounts) for job_id, amounts in usage.items()}
+
+
+def _has_restart_left(row: wire.ActorTableData) -> bool:
+    counted = row.num_restarts - row.num_restarts_due_to_node_preemption
+    return row.max_restarts < 0 or counted < row.max_restarts
+
+
+def _actor(row: wire.ActorTableData) -> Actor:
+    kind = _kind(row)
+    is_supervisor = kind is ActorKind.JOB_SUPERVISOR
+    return Actor(
+        row.actor_id,
+        row.class_name,
+        row.job_id.hex(),
+        kind,
+        restartable=_has_restart_left(row),
+        protects_node=row.labels.get(PROTECT_LABEL, "").lower() == "true",
+        resources={} if _is_set(row.placement_group_id) else _capacity(row.required_resources),
+        application=row.class_name.split(":")[1] if kind is ActorKind.SERVE_REPLICA else "",
+        submission_id=row.name.removeprefix(_SUPERVISOR_NAME) if is_supervisor else "",
+    )
+
+
+def _kind(row: wire.ActorTableData) -> ActorKind:
+    if row.ray_namespace == "serve" and row.class_name.startswith("ServeReplica:"):
+        return ActorKind.SERVE_REPLICA
+    if row.ray_namespace == "serve" and "SERVE_PROXY_ACTOR" in row.name:
+        return ActorKind.SERVE_PROXY
+    if row.name.startswith(_SUPERVISOR_NAME):
+        return ActorKind.JOB_SUPERVISOR
+    if row.class_name.startswith(("MapWorker(", "_MapWorker")):
+        return ActorKind.DATA_POOL
+    return ActorKind.PLAIN
+
+
+def _parts(group: wire.PlacementGroupTableData, application: str) -> dict[bytes, PlacedGroup]:
+    reserved: defaultdict[bytes, Counter[str]] = defaultdict(Counter)
+    for bundle in group.bundles:
+        if _is_set(bundle.node_id):
+            reserved[bundle.node_id].update(_capacity(bundle.unit_resources))
+    group_id, job_id = group.placement_group_id.hex(), group.creator_job_id.hex()
+    return {
+        node_id: PlacedGroup(group_id, group.name, job_id, dict(amounts), application)
+        for node_id, amounts in reserved.items()
+    }
+
+
+def _job(entry: wire.JobTableData) -> Job:
+    metadata = dict(entry.config.metadata)
+    return Job(entry.job_id.hex(), metadata.pop(_SUBMISSION_ID, ""), metadata)
+
+
+def _capacity(quantities: Mapping[str, float]) -> dict[str, int]:
+    return to_amounts({name: quantities[name] for name in quantities if not is_bookkeeping(name)})
+
+
+def _is_set(ray_id: bytes) -> bool:
+    """Ray writes a missing id as nothing, or with every bit set."""
+    return bool(ray_id.strip(b"\xff"))

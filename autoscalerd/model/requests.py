@@ -1,0 +1,136 @@
+"""What operators ask of whichever daemon is active. Times are Unix seconds.
+
+A request never changes once it is stored: asking again makes a new one.
+"""
+
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from autoscalerd.model.demand import Request
+
+RESULT_KEPT_S = 600.0  # so that `--wait` and status can show how a request ended
+
+
+@dataclass(frozen=True, slots=True)
+class OperatorRequest:
+    id: str
+    created_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class DrainRequest(OperatorRequest):
+    node_id: bytes
+    instance_id: str = ""  # as Ray has it: empty if the raylet was started without one
+    deadline: float | None = None  # when to terminate it, busy or not
+
+
+@dataclass(frozen=True, slots=True)
+class ProtectRequest(OperatorRequest):
+    node_id: bytes
+    instance_id: str = ""
+    expires_at: float | None = None
+    by_work: bool = False  # made through the SDK
+
+
+@dataclass(frozen=True, slots=True)
+class PauseRequest(OperatorRequest):
+    launches: bool = True
+    removals: bool = True
+    expires_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RollRequest(OperatorRequest):
+    """Replace the nodes that were launched before `created_at`."""
+
+    node_types: tuple[str, ...] = ()  # none means all
+
+
+@dataclass(frozen=True, slots=True)
+class FloorRequest(OperatorRequest):
+    """Like request_resources(), but Ray's libraries cannot overwrite it."""
+
+    bundles: tuple[Request, ...] = ()
+    expires_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class UnreadableRequest:
+    """Most likely a later release's. It is reported, and never deleted."""
+
+    id: str
+    why: str
+
+
+class RequestState(StrEnum):
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """What the daemon has made of a drain or a roll."""
+
+    state: RequestState
+    detail: str  # a sentence, which `--wait` prints whenever it changes
+    updated_at: float
+    done: int = 0  # nodes
+    total: int = 0
+
+    @property
+    def is_final(self) -> bool:
+        return self.state is not RequestState.RUNNING
+
+
+@dataclass(frozen=True, slots=True)
+class Requests:
+    """Everything that is stored, and what of it is in force."""
+
+    stored: tuple[OperatorRequest, ...] = ()  # oldest first
+    progress: Mapping[str, Progress] = field(default_factory=dict)  # by request id
+    unreadable: tuple[UnreadableRequest, ...] = ()
+
+    def drains(self) -> list[DrainRequest]:
+        """The unfinished ones. A node may have several, of which the last sets the deadline."""
+        return [r for r in self.stored if isinstance(r, DrainRequest) and not self._has_ended(r)]
+
+    def rolls(self) -> list[RollRequest]:
+        """The unfinished ones."""
+        return [r for r in self.stored if isinstance(r, RollRequest) and not self._has_ended(r)]
+
+    def protections(self, now: float) -> list[ProtectRequest]:
+        return [r for r in self.stored if isinstance(r, ProtectRequest) and _holds(r, now)]
+
+    def pauses(self, now: float) -> list[PauseRequest]:
+        return [r for r in self.stored if isinstance(r, PauseRequest) and _holds(r, now)]
+
+    def pauses_launches(self, now: float) -> bool:
+        return any(pause.launches for pause in self.pauses(now))
+
+    def pauses_removals(self, now: float) -> bool:
+        return any(pause.removals for pause in self.pauses(now))
+
+    def floor(self, now: float) -> FloorRequest | None:
+        floors = [r for r in self.stored if isinstance(r, FloorRequest)]
+        return floors[-1] if floors and _holds(floors[-1], now) else None
+
+    def obsolete(self, now: float, dead_node_ids: Container[bytes]) -> Iterator[OperatorRequest]:
+        """Those that have expired, ended a while ago, or protect a node that has died."""
+        for request in self.stored:
+            if isinstance(request, ProtectRequest) and request.node_id in dead_node_ids:
+                yield request
+            elif isinstance(request, ProtectRequest | PauseRequest | FloorRequest):
+                if not _holds(request, now):
+                    yield request
+            elif self._has_ended(request, by=now - RESULT_KEPT_S):
+                yield request
+
+    def _has_ended(self, request: OperatorRequest, by: float = float("inf")) -> bool:
+        progress = self.progress.get(request.id)
+        return progress is not None and progress.is_final and progress.updated_at <= by
+
+
+def _holds(request: ProtectRequest | PauseRequest | FloorRequest, now: float) -> bool:
+    return request.expires_at is None or now < request.expires_at

@@ -1,0 +1,88 @@
+"""What runs on each node, and whose it is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from autoscalerd.model.resources import Amounts
+
+PROTECT_LABEL = "autoscalerd/protect"  # on an actor, with the value "true"
+
+
+class ActorKind(StrEnum):
+    PLAIN = "plain"
+    SERVE_REPLICA = "serve_replica"
+    SERVE_PROXY = "serve_proxy"
+    JOB_SUPERVISOR = "job_supervisor"
+    DATA_POOL = "data_pool"  # stalls on a draining node until it is evicted
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    actor_id: bytes
+    class_name: str
+    job_id: str = ""  # in hex
+    kind: ActorKind = ActorKind.PLAIN
+    restartable: bool = False  # it has a restart left
+    protects_node: bool = False
+    resources: Amounts = field(default_factory=dict)  # none inside a placement group
+    application: str = ""  # a Serve replica's, whose job is only the one that started Serve
+    submission_id: str = ""  # a supervisor's, whose job is the dashboard's
+
+    @property
+    def is_moved_by_serve(self) -> bool:
+        """Serve takes these off a draining node by itself, though they cannot restart."""
+        return self.kind in (ActorKind.SERVE_REPLICA, ActorKind.SERVE_PROXY)
+
+    @property
+    def is_evictable(self) -> bool:
+        return self.restartable and not self.is_moved_by_serve
+
+
+@dataclass(frozen=True, slots=True)
+class PlacedGroup:
+    """The part of a placement group that is on one node."""
+
+    group_id: str  # in hex
+    name: str = ""
+    job_id: str = ""
+    resources: Amounts = field(default_factory=dict)  # the sum of its bundles there
+    application: str = ""  # if it holds a Serve replica: Serve then moves it with the replica
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    job_id: str  # in hex
+    submission_id: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return self.submission_id or self.job_id
+
+
+@dataclass(frozen=True, slots=True)
+class NodeWorkloads:
+    """Tasks are not listed: the GCS cannot list them cheaply."""
+
+    actors: tuple[Actor, ...] = ()
+    groups: tuple[PlacedGroup, ...] = ()
+    drivers: tuple[Job, ...] = ()  # without those of Ray's own dashboard
+
+    @property
+    def is_protected(self) -> bool:
+        return any(actor.protects_node for actor in self.actors)
+
+
+_NOTHING = NodeWorkloads()
+
+
+@dataclass(frozen=True, slots=True)
+class Workloads:
+    """One sample of the whole cluster."""
+
+    nodes: Mapping[bytes, NodeWorkloads] = field(default_factory=dict)  # by Ray node id
+    jobs: Mapping[str, Job] = field(default_factory=dict)  # running, or with an actor or a group
+
+    def on(self, node_id: bytes) -> NodeWorkloads:
+        return self.nodes.get(node_id, _NOTHING)
