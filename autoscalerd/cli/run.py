@@ -20,16 +20,15 @@ class Level(StrEnum):
     ERROR = "error"
 
 
-class FilelessProvider(StrEnum):
-    KUBERAY = "kuberay"
-    READONLY = "readonly"
-
-
 def command(
     config: ConfigOption = None,
     provider: Annotated[
-        FilelessProvider | None,
-        typer.Option(envvar="AUTOSCALERD_PROVIDER", help="Run it with no cluster file."),
+        str | None,
+        typer.Option(
+            envvar="AUTOSCALERD_PROVIDER",
+            metavar="TYPE",
+            help="Run a provider that needs no cluster file.",
+        ),
     ] = None,
     address: AddressOption = None,
     listen: Annotated[
@@ -59,12 +58,13 @@ def command(
     _import_structlog_without_rich()
     from autoscalerd.daemon.loading import or_head_copy
     from autoscalerd.daemon.running import RunOptions, run_daemon
+    from autoscalerd.providers.registry import WATCH_ONLY
     from autoscalerd.telemetry.logs import logging_without_waiting
 
     paths = (config or []) if provider else or_head_copy(config)
     options = RunOptions(
         config=paths,
-        provider=provider or (None if paths else FilelessProvider.READONLY),
+        provider=provider or (None if paths else WATCH_ONLY),
         address=address,
         listen=listen,
         state_dir=state_dir,

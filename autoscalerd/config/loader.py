@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from autoscalerd.config.defaults import with_defaults
 from autoscalerd.config.errors import find_mistakes
+from autoscalerd.config.file_rules import FindRules
 from autoscalerd.config.head_copy import separate_setup_commands
 from autoscalerd.config.keys import KeyPath, dotted, enclosing_keys
 from autoscalerd.config.layers import Layer, Origins, merge
@@ -41,7 +42,10 @@ class InvalidConfig(ConfigError):
 
 
 def load_config(
-    paths: Sequence[Path], check: Check | None = None, provider: str | None = None
+    paths: Sequence[Path],
+    find_rules: FindRules,
+    check: Check | None = None,
+    provider: str | None = None,
 ) -> LoadedConfig:
     """Merge later files over earlier ones. Raises ConfigError with every problem, `check`'s too.
 
@@ -58,24 +62,29 @@ def load_config(
             problems += error.problems
     if problems:
         raise ConfigError(problems)
-    return _load(layers, check)
+    return _load(layers, find_rules, check)
 
 
 def settings_from_document(document: Mapping[str, Any]) -> Settings:
-    return _load([Layer("", document)], None).settings
+    """For tests, a driver's own included."""
+    from autoscalerd.providers.registry import find_file_rules
+
+    return _load([Layer("", document)], find_file_rules, None).settings
 
 
-def _load(layers: Sequence[Layer], check: Check | None) -> LoadedConfig:
+def _load(layers: Sequence[Layer], find_rules: FindRules, check: Check | None) -> LoadedConfig:
     documents = (separate_setup_commands(layer.document) for layer in layers)
     written = reduce(merge, documents, dict[str, Any]())
-    document = with_defaults(written)
+    provider = written.get("provider")
+    rules = find_rules(provider if isinstance(provider, Mapping) else {})
+    document = with_defaults(written, rules)
     problems = [*take_legacy_keys(document), *find_placeholders(document)]
     file, mistakes = _validate_what_is_sound(document)
     problems += _about_other_keys(mistakes, problems)
 
-    file = fill_implied(file)
-    findings = check_rules(file, written)
-    settings = resolve(file, file.provider) if file.provider else None
+    file = fill_implied(file, rules)
+    findings = check_rules(file, written, rules)
+    settings = resolve(file, file.provider, rules) if file.provider else None
     if settings and check:
         findings = combine([findings, check(settings)])
     problems += _about_other_keys(findings.problems, problems)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from autoscalerd.config.defaults import HEAD_TYPE, LOCAL_TYPE
+from autoscalerd.config.defaults import HEAD_TYPE
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.schema import ClusterFile
 from autoscalerd.config.settings import (
     AuthSettings,
@@ -23,30 +24,11 @@ _OUR_TYPE_KEYS = {
 }
 
 
-def fill_implied(file: ClusterFile) -> ClusterFile:
+def fill_implied(file: ClusterFile, rules: FileRules) -> ClusterFile:
     """Fill in the values that follow from other keys."""
     if not file.head_node_type and HEAD_TYPE in file.available_node_types:
         file = file.model_copy(update={"head_node_type": HEAD_TYPE})
-    if file.provider and file.provider.type == "local":
-        file = _limit_to_hosts(file, file.provider.options.get("worker_ips"))
-    return file
-
-
-def _limit_to_hosts(file: ClusterFile, hosts: object) -> ClusterFile:
-    """A fixed list of hosts is one node type, and by default all of them stay in the cluster."""
-    written = file.available_node_types.get(LOCAL_TYPE)
-    if written is None or not isinstance(hosts, list):
-        return file
-    total = min(file.max_workers, len(hosts))
-    if "max_workers" not in file.model_fields_set:
-        total = len(hosts)
-    most = total if written.max_workers is None else min(written.max_workers, total)
-    least = file.min_workers
-    if least is None:
-        least = written.min_workers if "min_workers" in written.model_fields_set else most
-    limited = written.model_copy(update={"min_workers": min(least, most), "max_workers": most})
-    types = {**file.available_node_types, LOCAL_TYPE: limited}
-    return file.model_copy(update={"max_workers": total, "available_node_types": types})
+    return rules.complete(file)
 
 
 def max_workers_of(file: ClusterFile, name: str) -> int:
@@ -56,7 +38,7 @@ def max_workers_of(file: ClusterFile, name: str) -> int:
     return 0 if name == file.head_node_type else file.max_workers
 
 
-def resolve(file: ClusterFile, provider: ProviderSettings) -> Settings:
+def resolve(file: ClusterFile, provider: ProviderSettings, rules: FileRules) -> Settings:
     docker = DockerSettings(**file.docker.model_dump(include=set(DockerSettings.model_fields)))
     types = {name: _node_type(file, name, docker) for name in file.available_node_types}
     as_written = {key: value for key, value in file if key in Settings.model_fields}
@@ -67,7 +49,7 @@ def resolve(file: ClusterFile, provider: ProviderSettings) -> Settings:
             "auth": file.auth.model_dump(include=set(AuthSettings.model_fields)),
             "docker": docker,
             "worker_setup_commands": file.setup_commands + file.worker_setup_commands,
-            "ray_document": _ray_document(file, provider),
+            "ray_document": _ray_document(file, rules),
         }
     )
 
@@ -90,7 +72,7 @@ def _node_type(file: ClusterFile, name: str, docker: DockerSettings) -> NodeType
     return NodeTypeSettings.model_validate(inherited | own | worked_out)
 
 
-def _ray_document(file: ClusterFile, provider: ProviderSettings) -> dict[str, Any]:
+def _ray_document(file: ClusterFile, rules: FileRules) -> dict[str, Any]:
     """Ray's code expects every top-level key, but hashes the sections just as they were written."""
     written = file.model_dump(mode="json", exclude_unset=True)
     defaults = ClusterFile().model_dump(mode="json", exclude_none=True)
@@ -100,7 +82,7 @@ def _ray_document(file: ClusterFile, provider: ProviderSettings) -> dict[str, An
         document.pop(key, None)
     for key in ("ssh_proxy_command", "ssh_proxy_use_node_id"):  # never in the head's copy
         document["auth"].pop(key, None)
-    if provider.type != "external":
+    if rules.has_endpoint:
         document["provider"].pop("endpoint", None)
         document["provider"].pop("use_ray_provider", None)
     for key in ("head_setup_commands", "worker_setup_commands"):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from autoscalerd.config.defaults import LOCAL_TYPE
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.keys import NEAR_CERTAIN, closest
 from autoscalerd.config.options import combine
 from autoscalerd.config.resolve import max_workers_of
@@ -14,9 +14,6 @@ from autoscalerd.config.settings import ProviderSettings
 from autoscalerd.model.problems import Findings, Problem
 from autoscalerd.model.resources import is_hardware
 
-_LOOKS_UP_PRICES = ("aws",)
-_NEEDS_NO_NAME = ("kuberay", "readonly")
-_NEEDS_NODE_TYPES = ("aliyun", "aws", "azure", "external", "gcp", "oci", "process", "vsphere")
 _BASE_URL = re.compile(r"https?://[^\s/?#@]+(/[^\s?#]*)?")
 _MOVED_KEYS = ("head_node", "worker_nodes")
 _RETIRED_KEYS = {
@@ -40,20 +37,19 @@ def take_legacy_keys(document: dict[str, Any]) -> list[Problem]:
     return problems
 
 
-def check_rules(file: ClusterFile, written: Mapping[str, Any]) -> Findings:
+def check_rules(file: ClusterFile, written: Mapping[str, Any], rules: FileRules) -> Findings:
     """`written` is the document before any default was applied."""
-    kind = file.provider.type if file.provider else ""
-    problems = [*_identity(file), *_node_types(file, kind), *_limits(file, kind), *_docker(file)]
-    warnings = [*_without_effect(file, kind)]
-    if not written.get("cluster_name") and kind not in _NEEDS_NO_NAME:
+    problems = [*_identity(file), *_node_types(file, rules), *_limits(file, rules), *_docker(file)]
+    warnings = [*_without_effect(file, rules)]
+    if not written.get("cluster_name") and rules.needs_file:
         message = f"is not set, so we manage the instances of the cluster {file.cluster_name}"
         warnings.append(Problem("cluster_name", message))
     if file.provider:
-        problems += _endpoint(file.provider)
+        problems += _endpoint(file.provider, rules)
         for meant, typo in _misspelt_shared_keys(file.provider):
             # Ray lets any key through here, but a lost `endpoint` sends calls to the real cloud.
-            (problems if meant == "endpoint" and kind != "external" else warnings).append(typo)
-    return combine([Findings(tuple(problems), tuple(warnings)), _prices(file, kind)])
+            (problems if meant == "endpoint" and rules.has_endpoint else warnings).append(typo)
+    return combine([Findings(tuple(problems), tuple(warnings)), _prices(file, rules)])
 
 
 def _identity(file: ClusterFile) -> Iterator[Problem]:
@@ -65,23 +61,19 @@ def _identity(file: ClusterFile) -> Iterator[Problem]:
         yield Problem("provider.type", "is required, such as `provider: {type: aws}`")
 
 
-def _node_types(file: ClusterFile, kind: str) -> Iterator[Problem]:
+def _node_types(file: ClusterFile, rules: FileRules) -> Iterator[Problem]:
     names = file.available_node_types
-    if kind == "local":
-        for name in (name for name in names if name != LOCAL_TYPE):
-            fix = f"remove it, or name it {LOCAL_TYPE}"
-            yield Problem(f"available_node_types.{name}", f"local has only one node type; {fix}")
     if not names:
-        if kind in _NEEDS_NODE_TYPES:
+        if rules.needs_node_types:
             yield Problem("available_node_types", "must list at least one node type")
-    elif file.head_node_type and file.head_node_type not in names and kind != "kuberay":
+    elif file.head_node_type and file.head_node_type not in names and not rules.owns_limits:
         meant = closest(file.head_node_type, names)
         hint = f"did you mean {meant}?" if meant else f"set it to one of {', '.join(names)}"
         yield Problem("head_node_type", f"{file.head_node_type} is not a node type; {hint}")
 
 
-def _limits(file: ClusterFile, kind: str) -> Iterator[Problem]:
-    if kind == "kuberay":  # its limits come from the RayCluster
+def _limits(file: ClusterFile, rules: FileRules) -> Iterator[Problem]:
+    if rules.owns_limits:
         return
     for name, node_type in file.available_node_types.items():
         most = node_type.max_workers
@@ -103,8 +95,8 @@ def _docker(file: ClusterFile) -> Iterator[Problem]:
         yield Problem("docker.image", "is required with container_name")
 
 
-def _endpoint(provider: ProviderSettings) -> Iterator[Problem]:
-    is_ours = provider.endpoint is not None and provider.type != "external"
+def _endpoint(provider: ProviderSettings, rules: FileRules) -> Iterator[Problem]:
+    is_ours = provider.endpoint is not None and rules.has_endpoint
     if is_ours and not _is_base_url(provider.endpoint or ""):
         message = "must be a base URL with no user or password, such as https://host:8443"
         yield Problem("provider.endpoint", message)
@@ -126,8 +118,8 @@ def _misspelt_shared_keys(provider: ProviderSettings) -> Iterator[tuple[str, Pro
             yield meant, Problem(f"provider.{key}", f"looks misspelt; did you mean {meant}?")
 
 
-def _without_effect(file: ClusterFile, kind: str) -> Iterator[Problem]:
-    if file.min_workers and kind != "local":
+def _without_effect(file: ClusterFile, rules: FileRules) -> Iterator[Problem]:
+    if file.min_workers and not rules.reads_min_workers:
         yield Problem("min_workers", "is ignored at the top level; set it on a node type")
     if file.file_mounts_sync_continuously:
         message = "is ignored: files are copied when a worker is set up"
@@ -143,7 +135,7 @@ def _without_effect(file: ClusterFile, kind: str) -> Iterator[Problem]:
         yield Problem(key, f"is lowered to this type's max_workers of {most}")
 
 
-def _prices(file: ClusterFile, kind: str) -> Findings:
+def _prices(file: ClusterFile, rules: FileRules) -> Findings:
     workers = [name for name in file.available_node_types if max_workers_of(file, name) > 0]
     unpriced = [
         name
@@ -154,7 +146,7 @@ def _prices(file: ClusterFile, kind: str) -> Findings:
     def each(message: str) -> tuple[Problem, ...]:
         return tuple(Problem(f"available_node_types.{n}.price_per_hour", message) for n in unpriced)
 
-    if kind in _LOOKS_UP_PRICES:
+    if rules.looks_up_prices:
         return Findings(lookups=each("from the provider's price list"))
     if file.max_price_per_hour is not None:
         return Findings(problems=each("is required, since max_price_per_hour is set"))

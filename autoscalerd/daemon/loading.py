@@ -7,14 +7,17 @@ from autoscalerd.config.head_copy import find_head_copy
 from autoscalerd.config.loader import LoadedConfig, load_config
 from autoscalerd.config.options import combine
 from autoscalerd.config.settings import Settings
-from autoscalerd.model.problems import ConfigError, Findings
-from autoscalerd.providers.registry import find_driver
+from autoscalerd.model.problems import ConfigError, Findings, Problem
+from autoscalerd.providers.registry import WATCH_ONLY, find_driver, find_file_rules
 from autoscalerd.setup.factory import check_setup
 
 
 def load_checked(paths: Sequence[Path], provider: str | None = None) -> LoadedConfig:
     """Uses no network and no credentials. Raises ConfigError with every problem."""
-    return load_config(paths, _check, provider)
+    if provider and find_file_rules({"type": provider}).needs_file:
+        fix = f"name one with --config, or use {WATCH_ONLY} to watch"
+        raise ConfigError([Problem("--provider", f"{provider} needs a cluster file; {fix}")])
+    return load_config(paths, find_file_rules, _check, provider)
 
 
 def or_head_copy(paths: Sequence[Path] | None) -> Sequence[Path]:
@@ -27,6 +30,7 @@ def _check(settings: Settings) -> Findings:
         driver = find_driver(settings.provider)
         if driver.capabilities.starts_ray:
             return driver.check(settings)
-        return combine([driver.check(settings), check_setup(settings)])
+        setup = check_setup(settings, takes_user_data=driver.capabilities.takes_user_data)
+        return combine([driver.check(settings), setup])
     except ConfigError as error:
         return Findings(problems=error.problems)

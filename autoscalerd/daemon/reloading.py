@@ -14,23 +14,13 @@ from autoscalerd.config.watch import FileWatch
 from autoscalerd.daemon import systemd
 from autoscalerd.daemon.loading import load_checked
 from autoscalerd.model.problems import ConfigError, Problem
+from autoscalerd.providers.registry import find_file_rules
 from autoscalerd.reconciler.loop import Reconciler
 
 log = structlog.get_logger()
 
 _LOOK_EVERY_S = 1.0
 _LET_WRITES_END_S = 0.2
-# Keys of `provider` that say where a cloud lists the workers.
-_SCOPE_KEYS = {
-    "region",
-    "compartment_id",
-    "compartment_ocid",
-    "namespace",
-    "vsphere_config.namespace",
-    "project_id",
-    "subscription_id",
-    "resource_group",
-}
 
 
 class ConfigSource:
@@ -89,8 +79,7 @@ def check_same_cluster(before: Settings, after: Settings) -> None:
 
 def _identity(settings: Settings) -> dict[str, object]:
     provider = settings.provider
-    # Ray's GCP class lists one zone, whereas the other clouds list them all.
-    keys = _SCOPE_KEYS | {"availability_zone"} if provider.type == "gcp" else _SCOPE_KEYS
+    keys = find_file_rules(provider.model_dump()).scope_keys
     written = {dotted(path): value for path, value in walk(provider.options)}
     return {
         "cluster_name": settings.cluster_name,

@@ -1,5 +1,6 @@
 """The driver protocol, which is public, and our own drivers, which are not."""
 
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.settings import NodeTypeSettings
 from autoscalerd.model.offering import CatalogEntry, Market
 from autoscalerd.model.policy import TypeFacts
@@ -32,6 +33,7 @@ __all__ = [
     "Driver",
     "DriverContext",
     "Failures",
+    "FileRules",
     "Findings",
     "Gone",
     "Instance",

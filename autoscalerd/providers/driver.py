@@ -8,7 +8,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model.offering import CatalogEntry
 from autoscalerd.model.policy import TypeFacts
@@ -120,6 +122,11 @@ class Driver(ABC):
     def __init__(self, context: DriverContext) -> None:
         """Make no connection and read no credentials here: do that on first use."""
         self.context = context
+
+    @classmethod
+    def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
+        """Defaults and rules for the cluster file, given its `provider` section as written."""
+        return FileRules()
 
     @classmethod
     def check(cls, settings: Settings) -> Findings:

@@ -4,13 +4,15 @@ import asyncio
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from autoscalerd.config.defaults import LOCAL_TYPE
+from autoscalerd.config.defaults import JOIN
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.options import check_options, combine, parse_options
+from autoscalerd.config.schema import ClusterFile
 from autoscalerd.config.settings import Settings
 from autoscalerd.config.values import Name
 from autoscalerd.files import read_bytes
@@ -27,6 +29,7 @@ from autoscalerd.providers.driver import (
 )
 from autoscalerd.providers.errors import Gone, Misconfigured, NoCapacity
 
+LOCAL_TYPE = "local.cluster.node"
 _COORDINATOR = (
     "ray.autoscaler._private.local.coordinator_node_provider.CoordinatorSenderNodeProvider"
 )
@@ -66,12 +69,27 @@ class LocalDriver(Driver):
         self._uses: Counter[str] = Counter()
 
     @classmethod
+    def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
+        return FileRules(
+            defaults={
+                "cluster_name": "default",
+                "head_node_type": LOCAL_TYPE,
+                "worker_start_ray_commands": ["ray stop", JOIN],
+            },
+            base={"available_node_types": {LOCAL_TYPE: {}}},
+            complete=_limit_to_hosts,
+            reads_min_workers=True,
+            looks_up_prices=False,
+        )
+
+    @classmethod
     def check(cls, settings: Settings) -> Findings:
         options = settings.provider.options
         if options.get("coordinator_address"):
             fix = f"list worker_ips, or use `type: external` with `module: {_COORDINATOR}`"
             return Findings((Problem("provider.coordinator_address", f"is not supported; {fix}"),))
-        findings = check_options(LocalOptions, options, "provider")
+        others = Findings(tuple(_other_types(settings)))
+        findings = combine([check_options(LocalOptions, options, "provider"), others])
         if findings.problems:
             return findings
         return combine([findings, Findings(warnings=tuple(_warnings(settings)))])
@@ -178,6 +196,31 @@ async def _addresses_of(host: str) -> list[str]:
         return []
     # IPv4 comes first, since that is what Ray reports where a host has both.
     return [str(entry[4][0]) for entry in sorted(found, key=lambda e: e[0] != socket.AF_INET)]
+
+
+def _limit_to_hosts(file: ClusterFile) -> ClusterFile:
+    """A fixed list of hosts is one node type, and by default all of them stay in the cluster."""
+    hosts = file.provider and file.provider.options.get("worker_ips")
+    written = file.available_node_types.get(LOCAL_TYPE)
+    if written is None or not isinstance(hosts, list):
+        return file
+    total = min(file.max_workers, len(hosts))
+    if "max_workers" not in file.model_fields_set:
+        total = len(hosts)
+    most = total if written.max_workers is None else min(written.max_workers, total)
+    least = file.min_workers
+    if least is None:
+        least = written.min_workers if "min_workers" in written.model_fields_set else most
+    limited = written.model_copy(update={"min_workers": min(least, most), "max_workers": most})
+    types = {**file.available_node_types, LOCAL_TYPE: limited}
+    return file.model_copy(update={"max_workers": total, "available_node_types": types})
+
+
+def _other_types(settings: Settings) -> Iterator[Problem]:
+    for name in settings.available_node_types:
+        if name != LOCAL_TYPE:
+            fix = f"remove it, or name it {LOCAL_TYPE}"
+            yield Problem(f"available_node_types.{name}", f"local has only one node type; {fix}")
 
 
 def _warnings(settings: Settings) -> Iterator[Problem]:

@@ -1,13 +1,19 @@
 """Finds the driver for a config: one of ours, or one installed under our entry point."""
 
+from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
+from pydantic import ValidationError
+
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.keys import closest
 from autoscalerd.config.settings import ProviderSettings
 from autoscalerd.model.problems import ConfigError, Problem
 from autoscalerd.providers.driver import Driver
 
 ENTRY_POINT_GROUP = "autoscalerd.providers"
+WATCH_ONLY = "readonly"  # the provider of a daemon with no cluster file
 
 _RAY_ADAPTER = "ray_adapter.driver:RayAdapterDriver"
 _BUILT_IN = {
@@ -42,6 +48,16 @@ def find_driver(provider: ProviderSettings) -> type[Driver]:
     if not (isinstance(driver, type) and issubclass(driver, Driver)):
         raise _problem(f"the {name} entry point is not a subclass of autoscalerd.providers.Driver")
     return driver
+
+
+def find_file_rules(provider: Mapping[str, Any]) -> FileRules:
+    """The usual rules if no driver is found, so that the rest of the file is still checked."""
+    deciding = {k: provider[k] for k in ("type", "module", "use_ray_provider") if k in provider}
+    try:
+        driver = find_driver(ProviderSettings.model_validate(deciding))
+    except (ConfigError, ValidationError):
+        return FileRules()
+    return driver.file_rules(provider)
 
 
 def _entry_point(name: str) -> EntryPoint:

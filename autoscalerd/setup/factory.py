@@ -11,9 +11,6 @@ from autoscalerd.model.tags import Tags
 from autoscalerd.setup.hashes import LaunchHasher
 from autoscalerd.setup.protocol import Head, Machine, SetupFailed, WorkerSetup
 
-_STARTS_RAY_ITSELF = ("kuberay", "process", "readonly")
-_TAKES_NO_USER_DATA = ("local", "vsphere")
-
 
 class NoSetup:
     """For machines that start Ray themselves."""
@@ -33,11 +30,15 @@ class NoSetup:
         raise SetupFailed("this provider's machines start Ray themselves")
 
 
-def check_setup(settings: Settings) -> Findings:
+def check_setup(settings: Settings, *, takes_user_data: bool = True) -> Findings:
     """A missing file is no problem yet, since the check may run far from the daemon."""
-    if not _we_start_ray(settings):
+    if settings.provider.disable_node_updaters:
         return Findings()
-    problems, warnings, lookups = list(_problems(settings)), list(_missing_mounts(settings)), []
+    problems, warnings, lookups = (
+        list(_problems(settings, takes_user_data)),
+        list(_missing_mounts(settings)),
+        [],
+    )
     if not settings.worker_start_ray_commands:
         warnings.append(Problem("worker_start_ray_commands", "is empty, so nothing starts Ray"))
     if settings.autoscalerd.worker_setup == "ssh":
@@ -54,7 +55,7 @@ def check_setup(settings: Settings) -> Findings:
 
 def create_setup(settings: Settings, head: Head, token: str | None) -> WorkerSetup:
     """Reads files, so it belongs in a thread. Raises ConfigError."""
-    if not _we_start_ray(settings):
+    if settings.provider.disable_node_updaters:
         return NoSetup(settings)
     if problems := [*check_setup(settings).problems, *_missing_mounts(settings)]:
         raise ConfigError(problems)
@@ -67,15 +68,11 @@ def create_setup(settings: Settings, head: Head, token: str | None) -> WorkerSet
     return SshSetup(settings, head, token)
 
 
-def _we_start_ray(settings: Settings) -> bool:
-    provider = settings.provider
-    return not provider.disable_node_updaters and provider.type not in _STARTS_RAY_ITSELF
-
-
-def _problems(settings: Settings) -> Iterator[Problem]:
+def _problems(settings: Settings, takes_user_data: bool) -> Iterator[Problem]:
     if settings.autoscalerd.worker_setup != "cloud-init":
         return
-    if (kind := settings.provider.type) in _TAKES_NO_USER_DATA:
+    if not takes_user_data:
+        kind = settings.provider.type
         yield Problem("autoscalerd.worker_setup", f"{kind} takes no user data; use ssh")
     for name, node_type in settings.available_node_types.items():
         if node_type.max_workers and node_type.node_config.get("UserData"):

@@ -5,6 +5,7 @@ import yaml
 
 from autoscalerd.config.loader import load_config
 from autoscalerd.model.problems import ConfigError
+from autoscalerd.providers.registry import find_file_rules
 from tests.support.config_files import BASE, by_key, load, problems
 
 
@@ -116,7 +117,7 @@ def test_an_unreadable_file_gets_a_message_with_the_cause(tmp_path, text, cause)
 
 def test_each_unreadable_file_is_reported(tmp_path):
     with pytest.raises(ConfigError) as caught:
-        load_config([tmp_path / "absent.yaml", tmp_path])
+        load_config([tmp_path / "absent.yaml", tmp_path], find_file_rules)
     absent, folder = caught.value.problems
     assert "No such file" in absent.message
     assert "directory" in folder.message

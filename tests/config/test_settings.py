@@ -1,6 +1,7 @@
 import pytest
 
 from autoscalerd.config.loader import settings_from_document
+from autoscalerd.providers.local import LocalDriver
 from tests.support.config_files import BASE, by_key, load, problems
 
 LOCAL = "provider: {type: local, head_ip: h, worker_ips: [a, b, c]}\n"
@@ -106,7 +107,9 @@ def test_local_takes_its_limits_from_the_hosts(tmp_path, limits, expected):
 
 
 def test_local_has_no_other_node_types(tmp_path):
-    found = by_key(problems(tmp_path, LOCAL + "available_node_types: {big: {}}"))
+    found = by_key(
+        problems(tmp_path, LOCAL + "available_node_types: {big: {}}", check=LocalDriver.check)
+    )
     assert list(found) == ["available_node_types.big"]
 
 

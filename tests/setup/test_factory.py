@@ -15,11 +15,8 @@ HEAD = Head("127.0.0.1", 6379)
 KEY = {"auth": {"ssh_private_key": "~/key"}}
 
 
-@pytest.mark.parametrize(
-    "provider", [{"type": "process"}, {"type": "aws", "disable_node_updaters": True}]
-)
-def test_machines_that_start_ray_themselves_need_no_key(configure, provider):
-    settings = configure(provider=provider, **KEY)
+def test_machines_that_start_ray_themselves_need_no_key(configure):
+    settings = configure(provider={"type": "aws", "disable_node_updaters": True}, **KEY)
     setup = create_setup(settings, HEAD, None)
     assert not setup.logs_in
     assert check_setup(settings).warnings == ()

@@ -6,6 +6,7 @@ import pytest
 
 from autoscalerd.config.loader import load_config
 from autoscalerd.model.problems import ConfigError
+from autoscalerd.providers.registry import find_file_rules
 
 BASE = """\
 cluster_name: demo
@@ -27,7 +28,7 @@ def write_files(folder, *texts):
 
 
 def load(folder, *texts, check=None):
-    return load_config(write_files(folder, *texts), check)
+    return load_config(write_files(folder, *texts), find_file_rules, check)
 
 
 def problems(folder, *texts, check=None):

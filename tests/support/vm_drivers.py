@@ -4,7 +4,7 @@ import yaml
 
 from autoscalerd.config.loader import load_config
 from autoscalerd.providers import DriverContext
-from autoscalerd.providers.registry import find_driver
+from autoscalerd.providers.registry import find_driver, find_file_rules
 from tests.providers.contract import Rig
 from tests.support.config_files import write_files
 
@@ -29,7 +29,9 @@ class Drivers:
             "available_node_types": {"head": {"node_config": self.node_config}, "cpu": worker},
             **top_level,
         }
-        return load_config(write_files(self.folder, yaml.safe_dump(document))).settings
+        return load_config(
+            write_files(self.folder, yaml.safe_dump(document)), find_file_rules
+        ).settings
 
     def check(self, *args, **kwargs):
         settings = self.settings(*args, **kwargs)

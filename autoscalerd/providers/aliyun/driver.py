@@ -3,7 +3,9 @@
 import base64
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings
@@ -11,6 +13,7 @@ from autoscalerd.model.tags import Tags
 from autoscalerd.providers.aliyun import batches, instances, options
 from autoscalerd.providers.aliyun.api import Api, Json
 from autoscalerd.providers.aliyun.bootstrap import DEFAULT_KEY_NAME, bootstrap
+from autoscalerd.providers.aliyun.file_rules import FILE_RULES
 from autoscalerd.providers.aliyun.options import EC2_KEYS, NodeConfig
 from autoscalerd.providers.driver import (
     Capabilities,
@@ -46,6 +49,10 @@ class AliyunDriver(Driver):
         self._api = Api(self._options, context.settings.provider.endpoint)
         self._heads: dict[str, Json] = {}  # by address
         self._notices: dict[str, float] = {}  # ECS gives no deadline, so we keep the first we set
+
+    @classmethod
+    def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
+        return FILE_RULES
 
     @classmethod
     def check(cls, settings: Settings) -> Findings:

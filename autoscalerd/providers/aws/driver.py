@@ -1,11 +1,13 @@
 """The driver for EC2."""
 
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import structlog
 
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.options import node_config_key, parse_options
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model import tags as tag
@@ -14,6 +16,7 @@ from autoscalerd.model.problems import Findings
 from autoscalerd.providers.aws.checking import check_aws
 from autoscalerd.providers.aws.client import AwsClient, Json, filters
 from autoscalerd.providers.aws.errors import error_code
+from autoscalerd.providers.aws.file_rules import FILE_RULES
 from autoscalerd.providers.aws.hardware import detect_resources
 from autoscalerd.providers.aws.instances import LISTED_STATES, to_ec2_tags, to_instance
 from autoscalerd.providers.aws.launch_spec import Blueprint, draw_up
@@ -60,6 +63,10 @@ class AwsDriver(Driver):
         self._prices = Prices(self._ec2, self._options, provider.endpoint)
         self._blueprints: dict[str, tuple[Json, Blueprint]] = {}  # with the config of each
         self._may_read_notices = True
+
+    @classmethod
+    def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
+        return FILE_RULES
 
     @classmethod
     def check(cls, settings: Settings) -> Findings:

@@ -3,7 +3,9 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings
@@ -46,6 +48,16 @@ class KubeRayDriver(Driver):
         super().__init__(context)
         self._client = KubernetesClient(lambda: find_access(context.settings))
         self._absent_since: Mapping[str, float] = {}
+
+    @classmethod
+    def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
+        return FileRules(
+            defaults={"cluster_name": os.environ.get("RAY_CLUSTER_NAME") or "default"},
+            base={"provider": {"disable_node_updaters": True}},
+            needs_file=False,
+            owns_limits=True,
+            looks_up_prices=False,
+        )
 
     @classmethod
     def check(cls, settings: Settings) -> Findings:

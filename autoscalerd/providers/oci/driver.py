@@ -1,7 +1,9 @@
 """Workers on Oracle Cloud Infrastructure, where each call acts on one instance."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model.policy import TypeFacts
@@ -21,6 +23,7 @@ from autoscalerd.providers.oci.api import Api, Json
 from autoscalerd.providers.oci.bootstrap import bootstrap
 from autoscalerd.providers.oci.catalog import Catalog
 from autoscalerd.providers.oci.errors import Conflict, NotFound
+from autoscalerd.providers.oci.file_rules import FILE_RULES, SKYPILOT_FILE_RULES
 from autoscalerd.providers.oci.instances import Inventory, to_instance
 from autoscalerd.providers.oci.launching import Launches
 from autoscalerd.providers.oci.options import node_config, provider_options
@@ -45,6 +48,10 @@ class OciDriver(Driver):
         self._launches = Launches(
             self._options, settings.auth, self._catalog, self._inventory, context.head_ip
         )
+
+    @classmethod
+    def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
+        return FILE_RULES if provider["type"] == "oci" else SKYPILOT_FILE_RULES
 
     @classmethod
     def check(cls, settings: Settings) -> Findings:

@@ -5,11 +5,13 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.options import check_options, parse_options
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model import tags as tag
@@ -54,6 +56,10 @@ class ProcessDriver(Driver):
         super().__init__(context)
         options = parse_options(Options, context.settings.provider.options, "provider")
         self._machines = Machines(options.directory)
+
+    @classmethod
+    def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
+        return FileRules(needs_node_types=True, looks_up_prices=False)
 
     @classmethod
     def check(cls, settings: Settings) -> Findings:

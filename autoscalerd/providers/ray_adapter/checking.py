@@ -30,8 +30,6 @@ def _problems(settings: Settings) -> Iterator[Problem]:
             yield Problem("provider.module", "must name a class, such as my_package.MyProvider")
     elif provider.endpoint:
         yield Problem("provider.endpoint", "cannot be changed in Ray's provider class; remove it")
-    if settings.autoscalerd.worker_setup == "cloud-init":
-        yield Problem("autoscalerd.worker_setup", "Ray's providers take no user data; use ssh")
 
 
 def _warnings(settings: Settings) -> Iterator[Problem]:

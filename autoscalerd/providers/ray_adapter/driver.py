@@ -1,9 +1,10 @@
 """The driver for `gcp`, `azure` and `type: external`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model import tags as tag
 from autoscalerd.model.policy import TypeFacts
@@ -19,6 +20,7 @@ from autoscalerd.providers.driver import (
 from autoscalerd.providers.errors import ProviderError
 from autoscalerd.providers.ray_adapter.checking import check_adapter
 from autoscalerd.providers.ray_adapter.errors import Translator
+from autoscalerd.providers.ray_adapter.file_rules import BY_TYPE
 from autoscalerd.providers.ray_adapter.nodes import Nodes
 from autoscalerd.providers.ray_adapter.threads import Lane
 
@@ -51,6 +53,10 @@ class RayAdapterDriver(Driver):
         self._launches = Lane("launch", WRITE_TIMEOUT_S)
         self._terminations = Lane("terminate", WRITE_TIMEOUT_S, _CONCURRENT_WRITES)
         self._taggings = Lane("tag", WRITE_TIMEOUT_S, _CONCURRENT_WRITES)
+
+    @classmethod
+    def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
+        return BY_TYPE[provider["type"]]
 
     @classmethod
     def check(cls, settings: Settings) -> Findings:

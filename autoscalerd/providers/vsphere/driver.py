@@ -2,10 +2,12 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
+from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings
@@ -28,6 +30,7 @@ from autoscalerd.providers.kubernetes.client import (
     retrying_conflicts,
 )
 from autoscalerd.providers.vsphere import sizes
+from autoscalerd.providers.vsphere.file_rules import FILE_RULES
 from autoscalerd.providers.vsphere.login import with_cluster_key, with_ray_tls
 from autoscalerd.providers.vsphere.options import (
     check_settings,
@@ -56,6 +59,10 @@ class VsphereDriver(Driver):
         self._options = read_options(settings)
         self._client = KubernetesClient(lambda: find_access(settings))
         self._failing_since: dict[str, float] = {}
+
+    @classmethod
+    def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
+        return FILE_RULES
 
     @classmethod
     def check(cls, settings: Settings) -> Findings:
