@@ -56,11 +56,11 @@ class SimulatedGcs:
 
     async def sample_workloads(self) -> Sample:
         await self._call()
-        return Sample(self._head.workloads, self.latency_s)
+        return Sample(self._head.sample_workloads(), self.latency_s)
 
     async def task_usage(self, node: RayNode) -> Mapping[str, Amounts]:
         await self._call()
-        return self._head.task_usage.get(node.node_id, {})
+        return self._head.task_usage(node.node_id)
 
     async def evict_actor(self, actor: Actor) -> None:
         if not actor.is_evictable:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import replace
 from math import floor
 from random import Random
@@ -10,8 +11,8 @@ from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus, Report
 from autoscalerd.model.demand import Demand, Request
 from autoscalerd.model.resources import HEAD_RESOURCE, UNIT, Amounts
 from autoscalerd.model.selectors import Labels
-from autoscalerd.model.workloads import Workloads
-from autoscalerd.simulation.raylet import Raylet
+from autoscalerd.model.workloads import Job, Workloads
+from autoscalerd.simulation.raylet import Raylet, job_id
 from autoscalerd.simulation.scheduler import Scheduler
 from autoscalerd.simulation.virtual_time import VirtualClock
 
@@ -91,6 +92,21 @@ class SimulatedHead:
     def demand(self) -> Demand:
         return Demand(self._requests, self.work.gangs(), self.floor)
 
+    def sample_workloads(self) -> Workloads:
+        nodes, jobs = dict(self.workloads.nodes), dict(self.workloads.jobs)
+        for node_id, raylet in self.work.raylets.items():
+            own, added = raylet.workloads(), self.workloads.on(node_id)
+            if own.actors or own.groups:
+                actors, groups = own.actors + added.actors, own.groups + added.groups
+                nodes[node_id] = replace(added, actors=actors, groups=groups)
+        for name in dict.fromkeys(run.job for run in self.work.runs()):
+            jobs.setdefault(job_id(name), Job(job_id(name), name))
+        return Workloads(nodes, jobs)
+
+    def task_usage(self, node_id: bytes) -> Mapping[str, Amounts]:
+        raylet = self.work.raylets.get(node_id)
+        return raylet.task_usage() if raylet else {}
+
     def _with_idle_time(self, node: RayNode, now: float) -> RayNode:
         node.idle_s = now - self._known[node.node_id].idle_since
         return node
@@ -99,8 +115,7 @@ class SimulatedHead:
         self.cluster_id = self._rng.randbytes(28).hex()
         self.store: dict[str, bytes] = {}
         self.report = Report()
-        self.workloads = Workloads()
-        self.task_usage: dict[bytes, dict[str, Amounts]] = {}  # by node id, then by job id
+        self.workloads = Workloads()  # besides those of `work`, such as drivers and plain actors
         self.drain_deadlines: dict[bytes, float | None] = {}
         self.join("", "", HEAD_IP, self._resources, {})
 

@@ -1,12 +1,19 @@
 """One simulated Ray node. It shares no code with the planner, so each can check the other."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from math import inf
+from zlib import crc32
 
 from autoscalerd.model.cluster import RayNode, RayStatus
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import UNIT, Amounts
 from autoscalerd.model.selectors import Labels
+from autoscalerd.model.workloads import Actor, ActorKind, NodeWorkloads, PlacedGroup
+
+
+def job_id(name: str) -> str:
+    return f"{crc32(name.encode(errors='replace')):08x}"
 
 
 @dataclass(slots=True, eq=False)
@@ -20,10 +27,24 @@ class Run:
     devices: list[int] = field(default_factory=list)  # the GPU of each fractional bundle
     job: str = ""  # a name to keep accounts under
     waited_s: float = 0.0  # with the waits before earlier tries
-    is_replica: bool = False  # of Ray Serve, which moves it off a draining node; one bundle
+    replica: Actor | None = None  # of Ray Serve, which moves it off a draining node; one bundle
     is_move: bool = False  # a replica that takes over from one on a draining node
     is_replaced: bool = False  # that other one, which now only awaits its stop
     ends_at: float = inf
+
+    @property
+    def resources(self) -> dict[str, int]:
+        return {name: need * self.count for name, need in self.shape.resources}
+
+    def make_replica(self, serial: int) -> None:
+        self.replica = Actor(
+            serial.to_bytes(16),
+            f"ServeReplica:{self.job}:{self.job}",
+            job_id(self.job),
+            ActorKind.SERVE_REPLICA,
+            resources=self.resources,
+            application=self.job or "default",
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -96,6 +117,19 @@ class Raylet:
             group_labels=frozenset(f"_PG_{run.group}" for run in self.runs if run.group),
             activity=() if self.is_idle else ("Busy workers on node.",),
         )
+
+    def workloads(self) -> NodeWorkloads:
+        bundles: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        for run in (run for run in self.runs if run.group):
+            bundles[run.group, job_id(run.job)].update(run.resources)
+        groups = (PlacedGroup(group, "", job, dict(held)) for (group, job), held in bundles.items())
+        return NodeWorkloads(tuple(run.replica for run in self.runs if run.replica), tuple(groups))
+
+    def task_usage(self) -> dict[str, Amounts]:
+        usage: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for run in (run for run in self.runs if not run.group and not run.replica):
+            usage[job_id(run.job)].update(run.resources)
+        return {job: dict(held) for job, held in usage.items()}
 
     def _gpu_room(self, need: int) -> int:
         slivers = [UNIT - used for used in self._shared_gpus.values()]

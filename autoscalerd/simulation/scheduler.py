@@ -133,7 +133,7 @@ class Scheduler:
         """It takes no new work. Tasks and bundles stay, and replicas start again elsewhere."""
         raylet.draining = True
         for run in list(raylet.runs):
-            if run.is_replica and not run.is_replaced and run not in self._moves:
+            if run.replica and not run.is_replaced and run not in self._moves:
                 self._moves[run] = _Batch(
                     1, 0.0, self._clock.now(), run.job, run.waited_s, True, (raylet, run)
                 )
@@ -149,8 +149,8 @@ class Scheduler:
             self.on_end(raylet, run, False)
             if not run.is_replaced:
                 now = self._clock.now()
-                left_s = run.ends_at - now if run.is_replica else run.duration_s
-                again = _Batch(run.count, left_s, now, run.job, run.waited_s, run.is_replica)
+                left_s = run.ends_at - now if run.replica else run.duration_s
+                again = _Batch(run.count, left_s, now, run.job, run.waited_s, bool(run.replica))
                 self._enqueue(run.shape, [again])
 
     def _enqueue(self, shape: Shape, batches: list[_Batch]) -> None:
@@ -183,7 +183,9 @@ class Scheduler:
             batch = queue[0]
             count = 1 if batch.is_replica else count
             run = Run(shape, count, batch.duration_s, job=batch.job, waited_s=batch.waited_s)
-            run.is_replica = batch.is_replica
+            if batch.is_replica:
+                self._serial += 1
+                run.make_replica(self._serial)
             if batch.replaces:
                 self._take_over(run, *batch.replaces)
             raylet.begin(run)

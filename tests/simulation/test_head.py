@@ -84,3 +84,19 @@ async def test_a_part_of_a_gpu_takes_the_fullest_device_with_room():
     for part in (0.5, 0.7, 0.3):
         head.work.submit(shape(GPU=part), 1)
     assert node.room_for(shape(GPU=0.5), 9) == 1
+
+
+@virtual
+async def test_a_sample_shows_replicas_and_groups_and_only_the_raylet_knows_of_tasks():
+    head, node = cluster(CPU=9)
+    head.work.submit_batches(ONE, [(2, 60)], "web", are_replicas=True)
+    head.work.submit_batches(ONE, [(3, 60)], "etl")
+    head.work.submit_group([shape(CPU=2)] * 2, "PACK", job="train")
+    sample = head.sample_workloads()
+    (group,), actors = sample.on(node.node_id).groups, sample.on(node.node_id).actors
+    ((job, used),) = head.task_usage(node.node_id).items()
+
+    assert [(a.is_moved_by_serve, a.application) for a in actors] == [(True, "web")] * 2
+    assert len({actor.actor_id for actor in actors}) == 2
+    assert (sample.jobs[group.job_id].key, group.resources) == ("train", to_amounts({"CPU": 4}))
+    assert (sample.jobs[job].key, used) == ("etl", to_amounts({"CPU": 3}))
