@@ -83,6 +83,7 @@ async def run_daemon(options: RunOptions) -> None:
             head_ip=lambda: reconciler.head_ip,
             live_ips=lambda: {node.ip for node in reconciler.live_nodes},
             auth_token=lambda: gcs.token,
+            may_write=lambda: reconciler.may_act,
         )
         return find_driver(settings.provider)(context)
 

@@ -114,6 +114,8 @@ class DriverContext:
     head_ip: Callable[[], str] = lambda: ""
     live_ips: Callable[[], Collection[str]] = tuple  # of Ray's live nodes, as of the last read
     auth_token: Callable[[], str | None] = lambda: None  # the one that the head accepts
+    # False on standby, in a dry run and in commands: a list must then consume no cloud events.
+    may_write: Callable[[], bool] = lambda: False
 
 
 class Driver(ABC):

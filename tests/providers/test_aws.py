@@ -1,16 +1,13 @@
 """The AWS driver against moto's server."""
 
 import base64
-from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 from structlog.testing import capture_logs
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model import tags as tag
 from autoscalerd.providers import (
-    DriverContext,
     Gone,
     InstanceState,
     Misconfigured,
@@ -19,65 +16,13 @@ from autoscalerd.providers import (
     OverQuota,
     Throttled,
 )
-from autoscalerd.providers.aws.driver import AwsDriver
-from tests.providers.contract import DriverContract, Rig, in_state
-from tests.support import fake_aws
+from tests.providers.contract import DriverContract, in_state
+from tests.support import aws_rig, fake_aws
+from tests.support.aws_rig import SPOT, describe
 from tests.support.fake_aws import IMAGE, ZONES, tags_of
 
 aws, moto_port = fake_aws.aws, fake_aws.moto_port
-SPOT = {"InstanceMarketOptions": {"MarketType": "spot"}}
-
-
-@pytest.fixture
-async def make_rig(aws, tmp_path):
-    drivers = []
-
-    @contextmanager
-    def outage():
-        aws.proxy.refusing["DescribeInstances"] = "InternalError"
-        yield
-        aws.proxy.refusing.clear()
-
-    async def add_stranger():
-        tags = {tag.CLUSTER_NAME: "other", tag.NODE_KIND: tag.KIND_WORKER}
-        return aws.add_instance(tags)["InstanceId"]
-
-    def make(node_config=None, provider=None, head_ip="", **type_keys):
-        worker = {"node_config": node_config or aws.node_config(), **type_keys}
-        document = {
-            "cluster_name": "demo",
-            "provider": aws.provider | (provider or {}),
-            "head_node_type": "head",
-            "available_node_types": {"head": {"node_config": {}}, "cpu": worker},
-        }
-        context = DriverContext(
-            settings=settings_from_document(document),
-            gcs_address="127.0.0.1:6379",
-            state_dir=tmp_path,
-            head_ip=lambda: head_ip,
-        )
-
-        def new_driver():
-            drivers.append(AwsDriver(context))
-            return drivers[-1]
-
-        return Rig(
-            new_driver(), "cpu", new_driver, outage=outage, add_stranger=add_stranger, many=5
-        )
-
-    aws.proxy.page_size = 2
-    yield make
-    for driver in drivers:
-        await driver.close()
-
-
-@pytest.fixture
-def rig(make_rig):
-    return make_rig()
-
-
-async def describe(rig):
-    return await rig.driver.describe(rig.driver.context.settings.available_node_types["cpu"])
+make_rig, rig = aws_rig.make_rig, aws_rig.rig
 
 
 async def launch_one(rig, aws, **changes):
@@ -130,6 +75,7 @@ async def test_errors_are_named_for_what_comes_next(rig, aws):
         "SpotMaxPriceTooLow": NoCapacity,
         "InsufficientFreeAddressesInSubnet": NoCapacity,
         "Unsupported": NoCapacity,
+        "VolumeTypeNotAvailableInZone": NoCapacity,
         "UnauthorizedOperation": Misconfigured,
         "InvalidAMIID.NotFound": Misconfigured,
         "InternalError": OutcomeUnknown,
@@ -161,18 +107,45 @@ async def test_one_instance_does_not_spoil_a_batch(rig, make_rig):
     assert in_state(await rig.workers(), InstanceState.STOPPED) == 3
 
 
-async def test_a_spot_instance_is_not_reusable_and_shows_its_notice(make_rig, aws):
-    rig = make_rig(aws.node_config(**SPOT))
-    warned, other = await rig.running(2)
-    aws.proxy.notices[warned] = 1_800_000_000
-    workers = await rig.workers()
-    assert (workers[warned].spot, workers[warned].reusable) == (True, False)
-    assert (workers[warned].notice_deadline, workers[other].notice_deadline) == (
-        1_800_000_120,
-        None,
-    )
-    aws.proxy.refusing["DescribeSpotInstanceRequests"] = "UnauthorizedOperation"
-    assert len(await rig.workers()) == 2
+async def test_a_start_with_no_room_fails_only_those_that_find_none(make_rig, aws):
+    sold_out, other = make_rig(), make_rig(aws.node_config(InstanceType="c5.xlarge"))
+    ids = [
+        instance.id
+        for rig, count in ((sold_out, 12), (other, 2))
+        for instance in await rig.driver.launch(await rig.request(count))
+    ]
+    await other.driver.stop(ids)
+    await other.workers()
+    aws.proxy.pools["m5.large", ZONES[0]] = 1
+    failures = await other.driver.start(ids)
+    assert len(failures) == 11
+    assert all(isinstance(error, NoCapacity) and i in ids[:12] for i, error in failures.items())
+    assert in_state(await other.workers(), InstanceState.RUNNING) == 3
+    assert aws.proxy.writes()["StartInstances"] <= 8
+
+
+async def test_a_subnet_that_was_deleted_is_one_zones_fault(make_rig, aws):
+    rig = make_rig(aws.node_config(SubnetIds=["subnet-0000dead", aws.subnets[1]]))
+    assert (await describe(rig)).zone_names == {aws.subnets[1]: ZONES[1]}
+    with pytest.raises(NoCapacity, match="InvalidSubnetID"):
+        await launch_one(rig, aws)
+
+
+async def test_groups_that_are_named_are_sent_by_id_beside_a_subnet(make_rig, aws):
+    rig = make_rig(aws.node_config(SecurityGroupIds=None, SecurityGroups=["ray"]))
+    assert [g["GroupId"] for g in (await launch_one(rig, aws))["SecurityGroups"]] == [aws.group]
+    with pytest.raises(Misconfigured, match="no security group named rya"):
+        await describe(make_rig(aws.node_config(SecurityGroups=["rya"])))
+
+
+async def test_a_zone_may_be_given_by_its_id(make_rig, aws):
+    (zone,) = aws.ec2.describe_availability_zones(ZoneNames=[ZONES[2]])["AvailabilityZones"]
+    head_ip = aws.add_instance({tag.CLUSTER_NAME: "demo"})["PrivateIpAddress"]
+    config = {"InstanceType": "m5.large", "ImageId": IMAGE}
+    config["Placement"] = {"AvailabilityZoneId": zone["ZoneId"]}
+    assert (await describe(make_rig(config, head_ip=head_ip))).zones == (aws.subnets[2],)
+    await launch_one(make_rig(config, {"availability_zone": ZONES[0]}), aws)
+    assert "Placement.AvailabilityZone" not in aws.proxy.sent("RunInstances")[-1]
 
 
 async def test_what_the_file_leaves_out_comes_from_the_head(make_rig, aws):
@@ -231,6 +204,7 @@ async def test_resources_are_detected(make_rig, aws):
         "accelerator_type:T4": 1,
     }
     assert (await resources(InstanceType="trn1.2xlarge"))["neuron_cores"] == 2
+    assert "accelerator_type:RTX-PRO-6000" in await resources(InstanceType="g7e.2xlarge")
     assert (await resources(CpuOptions={"ThreadsPerCore": 1}))["CPU"] == 1
     with pytest.raises(Misconfigured, match=r"m5\.enormous"):
         await resources(InstanceType="m5.enormous")
@@ -247,7 +221,10 @@ async def test_prices_are_looked_up_and_outlive_an_outage(rig, make_rig, aws):
     aws.proxy.prices["m5.large"] = 0.096
     aws.proxy.spot_prices["m5.large"] = dict(zip(ZONES, (0.03, 0.04, 0.09), strict=True))
     assert (await describe(rig)).price_per_hour == 0.096
-    assert (await describe(make_rig(aws.node_config(**SPOT)))).price_per_hour == 0.04
+    spot = await describe(make_rig(aws.node_config(**SPOT)))
+    assert (spot.price_per_hour, spot.min_billing_s) == (0.04, 60)
+    assert spot.zone_prices == {aws.subnets[0]: 0.03, aws.subnets[1]: 0.04}
+    assert spot.zone_names == {aws.subnets[0]: ZONES[0], aws.subnets[1]: ZONES[1]}
     aws.proxy.refusing["GetProducts"] = "AccessDeniedException"
     assert (await describe(rig)).price_per_hour == 0.096
 

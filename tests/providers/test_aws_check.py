@@ -6,14 +6,18 @@ from autoscalerd.providers.aws.driver import AwsDriver
 KEY = "available_node_types.cpu.node_config"
 
 
-def check(provider=None, **node_config):
+def check(provider=None, tuning=None, type_keys=None, **node_config):
     document = {
         "provider": {"type": "aws", "region": "us-west-2", **(provider or {})},
         "head_node_type": "head",
         "available_node_types": {
             "head": {"node_config": {"InstanceType": "m5.large"}},
-            "cpu": {"node_config": {"InstanceType": "m5.large", **node_config}},
+            "cpu": {
+                "node_config": {"InstanceType": "m5.large", **node_config},
+                **(type_keys or {}),
+            },
         },
+        "autoscalerd": tuning or {},
     }
     return AwsDriver.check(settings_from_document(document))
 
@@ -55,3 +59,14 @@ def test_a_persistent_spot_request_gets_a_warning():
     market = {"MarketType": "spot", "SpotOptions": {"SpotInstanceType": "persistent"}}
     (warning,) = check(InstanceMarketOptions=market).warnings
     assert "one-time" in warning.message
+
+
+def test_a_type_with_requirements_needs_no_instance_type():
+    assert check(type_keys={"requirements": {"cpus": {"min": 4}}}, InstanceType=None).problems == ()
+
+
+def test_user_data_that_cloud_init_set_up_replaces_gets_a_warning():
+    keys = {"UserData": "#!/bin/sh", "LaunchTemplate": {"LaunchTemplateName": "workers"}}
+    assert check(**keys).warnings == ()
+    warnings = check(tuning={"worker_setup": "cloud-init"}, **keys).warnings
+    assert [warning.key for warning in warnings] == [f"{KEY}.{name}" for name in keys]

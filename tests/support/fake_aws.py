@@ -15,6 +15,7 @@ import boto3
 import pytest
 
 from autoscalerd.demo.head import free_port
+from tests.support.fake_aws_catalog import UBUNTU
 from tests.support.fake_aws_proxy import ACCESS_KEY, Proxy
 
 REGION = "us-west-2"
@@ -34,6 +35,8 @@ class Account:
             )["Subnet"]["SubnetId"]
             for n, zone in enumerate(ZONES)
         ]
+        proxy.zones = dict(zip(self.subnets, ZONES, strict=True))
+        proxy.images[IMAGE] = UBUNTU
         group = self.ec2.create_security_group(GroupName="ray", Description="-", VpcId=self.vpc)
         self.group = group["GroupId"]
 
@@ -57,6 +60,12 @@ class Account:
             TagSpecifications=[{"ResourceType": "instance", "Tags": pairs}],
         )["Instances"][0]
 
+    def price_everything(self):
+        """On demand at 0.01 for each letter of the name, and spot at less, by zone."""
+        for name in self.proxy.instance_types:
+            price = self.proxy.prices[name] = len(name) / 100
+            self.proxy.spot_prices[name] = {z: price / (4 - n) for n, z in enumerate(ZONES)}
+
     def instances(self):
         """Those that have not been terminated."""
         alive = [{"Name": "instance-state-name", "Values": ["pending", "running", "stopped"]}]
@@ -66,7 +75,7 @@ class Account:
     def empty(self):
         """Much quicker than resetting moto."""
         self.proxy.refusing.clear()
-        self.proxy.page_size = 1000
+        self.proxy.page_size, self.proxy.slow_stops = 1000, False
         if ids := list(self.instances()):
             self.ec2.terminate_instances(InstanceIds=ids)
 

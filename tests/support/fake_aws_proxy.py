@@ -6,15 +6,19 @@ import json
 import re
 import threading
 from collections import Counter, defaultdict, deque
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode
 from xml.etree import ElementTree as xml
 
+from tests.support.fake_aws_catalog import CatalogCalls, values_of, wanted_by
+
 ACCESS_KEY = "testing"
 WRITES = {"RunInstances", "StartInstances", "StopInstances", "TerminateInstances", "CreateTags"}
 _STATUS = {"RequestLimitExceeded": 503, "InsufficientInstanceCapacity": 500, "InternalError": 500}
+_STATUS |= {"DryRunOperation": 412, "UnauthorizedOperation": 403, "NoSuchEntity": 404}
 
 
 class Refusal(Exception):
@@ -23,25 +27,34 @@ class Refusal(Exception):
         self.code, self.message = code, message
 
 
-class Proxy(ThreadingHTTPServer):
+class Proxy(CatalogCalls, ThreadingHTTPServer):
     def __init__(self, moto_port):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        ThreadingHTTPServer.__init__(self, ("127.0.0.1", 0), _Handler)
+        CatalogCalls.__init__(self)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.calls = []  # (action, parameters)
         self.refusing = {}  # action: error code
         self.lost_replies = Counter()  # by action: carried out, and never answered
         self.capacity = defaultdict(lambda: 10_000)  # by subnet
         self.page_size = 1000
-        self.prices = {}  # on demand, by instance type
-        self.spot_prices = {}  # by instance type, then zone
-        self.notices = {}  # instance id: Unix time at which it was given
+        self.pools = defaultdict(lambda: 10_000)  # room by instance type and zone
+        self.broken_subnets = {}  # subnet: error code
+        self.zones = {}  # by subnet
+        self.most_running = 10_000  # the account's quota, in instances
+        self.late_failures = deque()  # the StateReason code of each launch to come
+        self.state_reasons = {}  # by instance id
+        self.slow_stops = False  # a stopped instance reads `stopping`
+        self.notices = {}  # instance id: the status code of its spot request, and since when
+        self.impaired = {}  # instance id: the status check that fails, such as system-status
+        self.events = defaultdict(list)  # by instance id: (code, Unix time, description)
+        self.has_spot_role = True
         self.lock = threading.Lock()
         self._moto_port = moto_port
         self._launches = {}  # by client token
         self._pages = {}
 
     def writes(self):
-        return Counter(action for action, _ in self.calls if action in WRITES)
+        return Counter(a for a, sent in self.calls if a in WRITES and "DryRun" not in sent)
 
     def sent(self, action):
         return [parameters for name, parameters in self.calls if name == action]
@@ -53,7 +66,22 @@ class Proxy(ThreadingHTTPServer):
         if code := self.refusing.get(action):
             raise Refusal(code)
         self._authorization = headers["Authorization"]
+        if parameters.get("DryRun") == "true":
+            raise Refusal("DryRunOperation", "Request would have succeeded")
+        if (target := headers["X-Amz-Target"] or "").startswith("AmazonSQS."):
+            return self._forward_json(target, parameters)
         return getattr(self, f"_{action}", self._forward)(parameters)
+
+    def _forward_json(self, target, parameters):
+        connection = http.client.HTTPConnection("127.0.0.1", self._moto_port)
+        headers = {"Content-Type": "application/x-amz-json-1.0", "X-Amz-Target": target}
+        body = json.dumps({k: v for k, v in parameters.items() if k != "WaitTimeSeconds"})
+        connection.request("POST", "/", body, headers | {"Authorization": self._authorization})
+        with closing(connection):
+            reply = connection.getresponse()
+            if reply.status != 200:
+                raise Refusal("QueueDoesNotExist")
+            return reply.read().decode()
 
     def _forward(self, parameters):
         connection = http.client.HTTPConnection("127.0.0.1", self._moto_port)
@@ -82,13 +110,42 @@ class Proxy(ThreadingHTTPServer):
         if in_interface and parameters.keys() & {"SubnetId", "SecurityGroupId.1"}:
             raise Refusal("InvalidParameterCombination")
         subnet = in_interface or parameters.get("SubnetId")
-        count = min(int(parameters["MaxCount"]), self.capacity[subnet])
+        if subnet and "SecurityGroup.1" in parameters:
+            message = "The parameter groupName cannot be used with the parameter subnet"
+            raise Refusal("InvalidParameterCombination", message)
+        if {"Placement.AvailabilityZone", "Placement.AvailabilityZoneId"} <= parameters.keys():
+            raise Refusal("InvalidParameterCombination")
+        if code := self.broken_subnets.get(subnet):
+            raise Refusal(code)
+        pool = parameters.get("InstanceType"), self.zones.get(subnet)
+        count = min(int(parameters["MaxCount"]), self.capacity[subnet], self.pools[pool])
         if count < int(parameters["MinCount"]):
             raise Refusal("InsufficientInstanceCapacity")
+        if (count := min(count, self._room_in_quota())) < int(parameters["MinCount"]):
+            raise Refusal("VcpuLimitExceeded")
         reply = self._forward(parameters | {"MinCount": count, "MaxCount": count})
         self.capacity[subnet] -= count
+        self.pools[pool] -= count
         self._launches[token] = (parameters, reply)
+        if self.late_failures:
+            self._end(re.findall("<instanceId>(.*?)<", reply), self.late_failures.popleft())
         return reply
+
+    def _room_in_quota(self):
+        if self.most_running >= 10_000:  # counting is slow
+            return self.most_running
+        running = {"Filter.1.Name": "instance-state-name", "Filter.1.Value.1": "running"}
+        return self.most_running - len(self._instances(running))
+
+    def end(self, ids, state_reason):
+        """EC2 itself terminates these."""
+        with self.lock:
+            self._end(ids, state_reason)
+
+    def _end(self, ids, state_reason):
+        named = {f"InstanceId.{n}": i for n, i in enumerate(ids, 1)}
+        self._forward({"Action": "TerminateInstances", **named})
+        self.state_reasons |= dict.fromkeys(ids, state_reason)
 
     def _DescribeInstances(self, parameters):
         size = min(self.page_size, int(parameters.pop("MaxResults", 1000)))
@@ -105,16 +162,28 @@ class Proxy(ThreadingHTTPServer):
         return f"<Response><reservationSet>{page}</reservationSet>{more}</Response>"
 
     def _instances(self, parameters):
+        reasons = wanted_by(parameters).get("state-reason-code")
+        if reasons and not self.state_reasons:  # moto would walk all that it has ever made
+            return []
+        if reasons:  # which moto cannot filter by
+            (name,) = (k for k, v in parameters.items() if v == "state-reason-code")
+            prefix = name.removesuffix("Name")
+            parameters = {k: v for k, v in parameters.items() if not k.startswith(prefix)}
+            parameters |= {name: "instance-id"}
+            parameters |= {f"{prefix}Value.{n}": i for n, i in enumerate(self.state_reasons, 1)}
         reply = xml.fromstring(self._forward(parameters | {"Action": "DescribeInstances"}))
         found = reply.findall("reservationSet/item/instancesSet/item")
         for instance in found:
-            if instance.findtext("instanceLifecycle") == "spot":
-                xml.SubElement(instance, "spotInstanceRequestId").text = "sir-1"
-        return found
+            if code := self.state_reasons.get(instance.findtext("instanceId")):
+                instance.find("stateReason/code").text = code
+                instance.find("stateReason/message").text = f"{code}: as EC2 puts it"
+            if self.slow_stops and instance.findtext("instanceState/name") == "stopped":
+                instance.find("instanceState/name").text = "stopping"
+        return [i for i in found if _matches(i.findtext("stateReason/code"), reasons)]
 
     def _named(self, parameters):
         """Moto refuses an unknown id here, as EC2 does in every call."""
-        ids = [v for k, v in parameters.items() if re.match(r"(Instance|Resource)Id\.", k)]
+        ids = values_of(parameters, "InstanceId") + values_of(parameters, "ResourceId")
         if len(ids) > 1000:
             raise Refusal("InvalidParameterValue", "too many ids")
         return self._instances({f"InstanceId.{n}": i for n, i in enumerate(ids, 1)})
@@ -126,10 +195,17 @@ class Proxy(ThreadingHTTPServer):
         return self._forward(parameters)
 
     def _StartInstances(self, parameters):
+        wanted = Counter()
         for instance in self._named(parameters):
-            if instance.findtext("instanceState/name") == "terminated":
+            zone = instance.findtext("placement/availabilityZone")
+            wanted[instance.findtext("instanceType"), zone] += 1
+            if instance.findtext("instanceState/name") in ("terminated", "stopping"):
                 message = f"The instance '{instance.findtext('instanceId')}' cannot be started"
                 raise Refusal("IncorrectInstanceState", message)
+        if any(count > self.pools[pool] for pool, count in wanted.items()):
+            raise Refusal("InsufficientInstanceCapacity", "Insufficient capacity.")
+        for pool, count in wanted.items():
+            self.pools[pool] -= count
         return self._forward(parameters)
 
     def _TerminateInstances(self, parameters):
@@ -143,33 +219,40 @@ class Proxy(ThreadingHTTPServer):
 
     def _DescribeSpotInstanceRequests(self, parameters):
         rows = "".join(
-            f"<item><instanceId>{instance_id}</instanceId><status><code>marked-for-termination"
-            f"</code><updateTime>{datetime.fromtimestamp(at, UTC).isoformat()}</updateTime>"
-            "</status></item>"
-            for instance_id, at in self.notices.items()
+            f"<item><instanceId>{instance_id}</instanceId><status><code>{code}</code>"
+            f"<updateTime>{_stamp(at)}</updateTime></status></item>"
+            for instance_id, (code, at) in self.notices.items()
+            if _matches(code, wanted_by(parameters).get("status-code"))
         )
         return f"<Response><spotInstanceRequestSet>{rows}</spotInstanceRequestSet></Response>"
 
-    def _DescribeSpotPriceHistory(self, parameters):
-        rows = "".join(
-            f"<item><availabilityZone>{zone}</availabilityZone><spotPrice>{price}</spotPrice></item>"
-            for zone, price in self.spot_prices.get(parameters["InstanceType.1"], {}).items()
-        )
-        return f"<Response><spotPriceHistorySet>{rows}</spotPriceHistorySet><nextToken/></Response>"
+    def _DescribeInstanceStatus(self, parameters):
+        rows = ""
+        for instance_id in self.impaired.keys() | self.events.keys():
+            has = {"event.code": [code for code, _, _ in self.events[instance_id]]}
+            has[f"{self.impaired.get(instance_id)}.status"] = ["impaired"]
+            if all(set(has.get(name, ())) & set(v) for name, v in wanted_by(parameters).items()):
+                events = "".join(
+                    f"<item><code>{code}</code><notBefore>{_stamp(at)}</notBefore>"
+                    f"<description>{description}</description></item>"
+                    for code, at, description in self.events[instance_id]
+                )
+                rows += f"<item><instanceId>{instance_id}</instanceId>"
+                rows += f"<eventsSet>{events}</eventsSet></item>"
+        return f"<Response><instanceStatusSet>{rows}</instanceStatusSet></Response>"
 
-    def _GetProducts(self, parameters):
-        """Moto has no price list. A loose query also finds what Windows costs."""
-        terms = {term["Field"]: term["Value"] for term in parameters["Filters"]}
-        price = self.prices.get(terms["instanceType"])
-        listed = [price] if terms.get("operatingSystem") == "Linux" else [price, 2 * price]
-        return json.dumps({"PriceList": [_product(p) for p in listed if p]})
+    def _GetRole(self, parameters):
+        if not (self.has_spot_role and parameters["RoleName"] == "AWSServiceRoleForEC2Spot"):
+            raise Refusal("NoSuchEntity")
+        return "<GetRoleResponse><GetRoleResult><Role/></GetRoleResult></GetRoleResponse>"
 
 
-def _product(price):
-    dimension = {"unit": "Hrs", "pricePerUnit": {"USD": f"{price:.10f}"}}
-    return json.dumps(
-        {"terms": {"OnDemand": {"SKU.T": {"priceDimensions": {"SKU.T.R": dimension}}}}}
-    )
+def _matches(value, patterns):
+    return not patterns or any(fnmatchcase(value or "", pattern) for pattern in patterns)
+
+
+def _stamp(at):
+    return datetime.fromtimestamp(at, UTC).isoformat()
 
 
 def _check_tags(parameters):
@@ -189,7 +272,7 @@ class _Handler(BaseHTTPRequestHandler):
             try:
                 status, reply = 200, self.server.answer(action, parameters, self.headers)
             except Refusal as refusal:
-                status, reply = refusal.status, _error(refusal, as_json=bool(target))
+                status, reply = refusal.status, _error(refusal, action, as_json=bool(target))
             if self.server.lost_replies[action]:
                 self.server.lost_replies[action] -= 1
                 return
@@ -203,8 +286,10 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _error(refusal, as_json):
+def _error(refusal, action, as_json):
     if as_json:
         return json.dumps({"__type": refusal.code, "Message": refusal.message})
     error = f"<Code>{refusal.code}</Code><Message>{refusal.message}</Message>"
+    if action == "GetRole":
+        return f"<ErrorResponse><Error>{error}</Error></ErrorResponse>"
     return f"<Response><Errors><Error>{error}</Error></Errors><RequestID>1</RequestID></Response>"

@@ -42,7 +42,20 @@ def check_aws(settings: Settings) -> Findings:
     else:
         message = f"aws needs a package where the daemon runs: {INSTALL_HINT}"
         found.append(Findings(warnings=(Problem("provider.type", message),)))
-    return combine(found + [_check_type(t, shape) for t in settings.available_node_types.values()])
+    writes_user_data = settings.autoscalerd.worker_setup == "cloud-init"
+    for node_type in settings.available_node_types.values():
+        found.append(_check_type(node_type, shape))
+        if writes_user_data and node_type.max_workers:
+            found.append(Findings(warnings=tuple(_replaced_user_data(node_type))))
+    return combine(found)
+
+
+def _replaced_user_data(node_type: NodeTypeSettings) -> Iterator[Problem]:
+    subjects = {"UserData": "is", "LaunchTemplate": "its user data, if it has any, is"}
+    for name, subject in subjects.items():
+        if node_type.node_config.get(name):
+            message = f"{subject} replaced under cloud-init set-up; use initialization_commands"
+            yield Problem(f"{node_config_key(node_type.name)}.{name}", message)
 
 
 def _check_type(node_type: NodeTypeSettings, shape: Any) -> Findings:
@@ -51,7 +64,7 @@ def _check_type(node_type: NodeTypeSettings, shape: Any) -> Findings:
     problems = []
     if not isinstance(subnets, list) or not all(isinstance(subnet, str) for subnet in subnets):
         problems.append(Problem(f"{key}.SubnetIds", "must be a list of subnet ids"))
-    if not config.keys() & {"InstanceType", "LaunchTemplate"}:
+    if not node_type.requirements and not config.keys() & {"InstanceType", "LaunchTemplate"}:
         problems.append(Problem(f"{key}.InstanceType", "is required, such as m6i.large"))
     if shape:
         problems += _misfits({k: v for k, v in config.items() if k != "SubnetIds"}, shape, key)
@@ -96,5 +109,5 @@ def _lookups(node_type: NodeTypeSettings, config: dict[str, Any]) -> Iterator[Pr
         if config.keys().isdisjoint(names):
             key = f"{node_config_key(node_type.name)}.{names[0]}"
             yield Problem(key, f"from {source}the head's instance")
-    if not node_type.resources.keys() >= {"CPU", "memory"}:
+    if not node_type.requirements and not node_type.resources.keys() >= {"CPU", "memory"}:
         yield Problem(f"available_node_types.{node_type.name}.resources", "from the instance type")

@@ -1,47 +1,53 @@
 """The driver for EC2."""
 
+import asyncio
 import re
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
-import structlog
-
 from autoscalerd.config.file_rules import FileRules
-from autoscalerd.config.options import node_config_key, parse_options
+from autoscalerd.config.options import parse_options
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model import tags as tag
+from autoscalerd.model.offering import CatalogEntry, Market
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings
+from autoscalerd.providers.aws import hardware
+from autoscalerd.providers.aws.batches import call_for_each
+from autoscalerd.providers.aws.catalog import Catalog
 from autoscalerd.providers.aws.checking import check_aws
 from autoscalerd.providers.aws.client import AwsClient, Json, filters
+from autoscalerd.providers.aws.diagnosis import AwsDoctor
 from autoscalerd.providers.aws.errors import error_code
 from autoscalerd.providers.aws.file_rules import FILE_RULES
-from autoscalerd.providers.aws.hardware import detect_resources
-from autoscalerd.providers.aws.instances import LISTED_STATES, to_ec2_tags, to_instance
-from autoscalerd.providers.aws.launch_spec import Blueprint, draw_up
+from autoscalerd.providers.aws.instances import (
+    ENDED_BY_EC2,
+    LISTED_STATES,
+    to_ec2_tags,
+    to_instance,
+)
+from autoscalerd.providers.aws.interruption_queue import InterruptionQueue
+from autoscalerd.providers.aws.launch_spec import Blueprint, draw_up, zone_names
+from autoscalerd.providers.aws.notices import Notices
 from autoscalerd.providers.aws.options import AwsOptions
-from autoscalerd.providers.aws.prices import Prices
+from autoscalerd.providers.aws.prices import Pool, Prices
 from autoscalerd.providers.driver import (
     Capabilities,
+    Diagnosis,
     Driver,
     DriverContext,
     Failures,
     Instance,
     LaunchRequest,
 )
-from autoscalerd.providers.errors import Misconfigured, ProviderError
-
-log = structlog.get_logger()
+from autoscalerd.providers.errors import Misconfigured
+from autoscalerd.providers.optional_read import OptionalRead
 
 _PAGE = 200  # a page is parsed on the event loop
-_SPOT_NOTICE_S = 120
 _DENIED = "UnauthorizedOperation"
-# With these, one instance has spoilt the call for the others.
-_ABOUT_ONE_INSTANCE = re.compile(
-    r"InvalidInstanceID\..*|InvalidID|Incorrect.*State|UnsupportedOperation"
-    r"|OperationNotPermitted|TagLimitExceeded"
-)
+_MIN_BILLING_S = 60.0
+_SHOW_ENDED_S = 600.0
 
 
 class AwsDriver(Driver):
@@ -53,16 +59,27 @@ class AwsDriver(Driver):
         tag_batch=500,
         can_stop=True,
         takes_user_data=True,
+        lists_catalog=True,
     )
 
     def __init__(self, context: DriverContext) -> None:
         super().__init__(context)
         provider = context.settings.provider
         self._options = parse_options(AwsOptions, provider.options, "provider")
-        self._ec2 = AwsClient("ec2", self._options, provider.endpoint)
+        self._clients = {
+            service: AwsClient(service, self._options, provider.endpoint)
+            for service in ("ec2", "iam", "service-quotas", "sqs", "ssm")
+        }
+        self._ec2 = self._clients["ec2"]
         self._prices = Prices(self._ec2, self._options, provider.endpoint)
-        self._blueprints: dict[str, tuple[Json, Blueprint]] = {}  # with the config of each
-        self._may_read_notices = True
+        self._catalog = Catalog(self._ec2, self._clients["ssm"], self._prices)
+        queue = self._options.interruption_queue
+        self._queue = InterruptionQueue(self._clients["sqs"], queue, context.may_write)
+        self._notices = Notices(self._ec2, self._queue)
+        self._ended = OptionalRead[list[Instance]]("why instances ended")
+        self._zone_names = OptionalRead[dict[str, str]]("the zones of subnets")
+        self._blueprints: dict[str, tuple[NodeTypeSettings, Blueprint]] = {}
+        self._pools: dict[str, Pool] = {}  # by instance id, as of the last list
 
     @classmethod
     def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
@@ -73,53 +90,82 @@ class AwsDriver(Driver):
         return check_aws(settings)
 
     async def list_instances(self) -> Sequence[Instance]:
-        name = self.context.settings.cluster_name
-        literal = re.sub(r"[*?\\]", r"\\\g<0>", name)  # filters know wildcards
-        found, any_spot = [], False
-        async for record in self._find({f"tag:{tag.CLUSTER_NAME}": [literal]}, [*LISTED_STATES]):
-            found.append(to_instance(record))
-            any_spot |= "SpotInstanceRequestId" in record
-        notices = await self._notices() if any_spot else {}
-        listed = (
-            replace(i, notice_deadline=notices[i.id]) if i.id in notices else i for i in found
-        )
-        return [instance for instance in listed if instance.tags.get(tag.CLUSTER_NAME) == name]
+        listed = {i.id: i for i in await self._of_cluster([*LISTED_STATES])}
+        # Terminated instances are many and linger for an hour, so only these are asked for.
+        unasked = {"state-reason-code": ENDED_BY_EC2}
+        for ended in await self._ended.get(lambda: self._of_cluster(["terminated"], unasked)) or ():
+            if time.time() - (ended.ended_at or ended.launched_at or 0.0) < _SHOW_ENDED_S:
+                listed[ended.id] = ended
+        self._pools = {i.id: (i.instance_type, i.zone) for i in listed.values()}
+        return await self._notices.apply(list(listed.values()))
 
     async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
-        config, blueprint = self._blueprints.get(request.node_type.name, (None, None))
-        if blueprint is None or config != request.node_type.node_config:
+        node_type, blueprint = self._blueprints.get(request.node_type.name, (None, None))
+        if blueprint is None or node_type != request.node_type:
             blueprint = await self._draw_up(request.node_type)
+        if request.entry:
+            blueprint = blueprint.for_entry(request.entry)
         reply = await self._ec2.call("run_instances", **blueprint.run_input(request))
         return [to_instance(found) for found in reply["Instances"]]
 
     async def start(self, ids: Sequence[str]) -> Failures:
-        return await self._for_each("start_instances", "InstanceIds", ids)
+        return await call_for_each(self._ec2, "start_instances", "InstanceIds", ids, self._pools)
 
     async def stop(self, ids: Sequence[str]) -> Failures:
-        return await self._for_each("stop_instances", "InstanceIds", ids)
+        return await call_for_each(self._ec2, "stop_instances", "InstanceIds", ids)
 
     async def terminate(self, ids: Sequence[str]) -> Failures:
-        return await self._for_each("terminate_instances", "InstanceIds", ids)
+        return await call_for_each(self._ec2, "terminate_instances", "InstanceIds", ids)
 
     async def tag(self, ids: Sequence[str], tags: tag.Tags) -> Failures:
-        return await self._for_each("create_tags", "Resources", ids, Tags=to_ec2_tags(tags))
+        pairs = to_ec2_tags(tags)
+        return await call_for_each(self._ec2, "create_tags", "Resources", ids, None, Tags=pairs)
 
     async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
         if not node_type.max_workers:  # never launched, so nothing about it may hold us up
             return TypeFacts(instance_type=str(node_type.node_config.get("InstanceType", "")))
         blueprint = await self._draw_up(node_type)
+        if node_type.requirements:
+            names = await self._reached_zones(blueprint)
+            return TypeFacts(zones=tuple(names), zone_names=names, min_billing_s=_MIN_BILLING_S)
+        resources = await self._resources(node_type, blueprint)
+        read = self._zone_names.get(lambda: zone_names(self._ec2, blueprint), node_type.name)
+        names = await read or {}
         unpriced = node_type.price_per_hour is None
+        prices = await self._prices.by_place(blueprint, names) if unpriced else {}
         return TypeFacts(
-            resources=await self._resources(node_type, blueprint),
+            resources=resources,
             instance_type=blueprint.effective["InstanceType"],
-            price_per_hour=await self._prices.per_hour(blueprint) if unpriced else None,
+            price_per_hour=max(prices.values(), default=None),  # so that a budget holds in each
             zones=blueprint.places,
-            spot=blueprint.spot,
+            spot=blueprint.market is Market.SPOT,
+            zone_names=names,
+            zone_prices=prices,
+            min_billing_s=_MIN_BILLING_S,
         )
 
+    async def list_catalog(self, node_type: NodeTypeSettings) -> Sequence[CatalogEntry]:
+        blueprint = await self._draw_up(node_type)
+        blueprint.require_image(node_type)
+        zones = set((await self._reached_zones(blueprint)).values())
+        markets = node_type.requirements.market if node_type.requirements else tuple(Market)
+        return await self._catalog.entries(blueprint, zones, markets)
+
+    async def diagnose(self, settings: Settings) -> Sequence[Diagnosis]:
+        doctor = AwsDoctor(self, self._clients, self._draw_up, self._prices, self._queue)
+        return await doctor.diagnose(settings)
+
     async def close(self) -> None:
-        await self._ec2.close()
-        await self._prices.close()
+        await asyncio.gather(self._prices.close(), *(c.close() for c in self._clients.values()))
+
+    async def _of_cluster(
+        self, states: list[str], wanted: dict[str, list[str]] | None = None
+    ) -> list[Instance]:
+        name = self.context.settings.cluster_name
+        literal = re.sub(r"[*?\\]", r"\\\g<0>", name)  # filters know wildcards
+        records = self._find({f"tag:{tag.CLUSTER_NAME}": [literal], **(wanted or {})}, states)
+        found = [to_instance(record) async for record in records]
+        return [instance for instance in found if instance.tags.get(tag.CLUSTER_NAME) == name]
 
     async def _find(self, wanted: dict[str, list[str]], states: list[str]) -> AsyncIterator[Json]:
         conditions = filters(wanted | {"instance-state-name": states})
@@ -130,32 +176,17 @@ class AwsDriver(Driver):
             for record in reservation["Instances"]:
                 yield record
 
-    async def _notices(self) -> dict[str, float]:
-        """An instance's spot request is the only place where the API shows its notice."""
-        if not self._may_read_notices:
-            return {}
-        marked = filters({"status-code": ["marked-for-termination", "marked-for-stop"]})
-        try:
-            requests = await self._ec2.pages(
-                "describe_spot_instance_requests", "SpotInstanceRequests", Filters=marked
-            )
-        except ProviderError as error:
-            self._may_read_notices = error_code(error) != _DENIED
-            log.warning("cannot read spot notices", error=str(error))
-            return {}
-        return {
-            request["InstanceId"]: request["Status"]["UpdateTime"].timestamp() + _SPOT_NOTICE_S
-            for request in requests
-            if "InstanceId" in request and request["Status"]["Code"].startswith("marked-for-")
-        }
-
     async def _draw_up(self, node_type: NodeTypeSettings) -> Blueprint:
         blueprint = await draw_up(self._ec2, node_type, await self._head(), self._options.zones)
-        if "InstanceType" not in blueprint.effective:
-            key = f"{node_config_key(node_type.name)}.InstanceType"
-            raise Misconfigured(f"{key} is required, since the launch template names none")
-        self._blueprints[node_type.name] = (node_type.node_config, blueprint)
+        if not node_type.requirements:
+            blueprint.require("InstanceType", node_type, "the launch template names none")
+        self._blueprints[node_type.name] = (node_type, blueprint)
         return blueprint
+
+    async def _reached_zones(self, blueprint: Blueprint) -> dict[str, str]:
+        if not (names := await zone_names(self._ec2, blueprint)):
+            raise Misconfigured("none of the type's subnets was found; set SubnetIds")
+        return names
 
     async def _head(self) -> Json | None:
         """None unless we can be sure, since VPCs may use the same addresses."""
@@ -172,29 +203,8 @@ class AwsDriver(Driver):
         self, node_type: NodeTypeSettings, blueprint: Blueprint
     ) -> dict[str, float]:
         try:
-            return await detect_resources(self._ec2, blueprint.effective)
+            return hardware.resources_of(await hardware.look_up(self._ec2, blueprint.effective))
         except Misconfigured as error:
             if error_code(error) == _DENIED and "CPU" in node_type.resources:
                 return {}
             raise
-
-    async def _for_each(
-        self, operation: str, key: str, ids: Sequence[str], **parameters: object
-    ) -> Failures:
-        """EC2 refuses a whole call for one instance's sake, so the others are sent again."""
-        failures: dict[str, ProviderError] = {}
-        batches = [list(ids)]
-        while batches:
-            if not (batch := batches.pop()):
-                continue
-            try:
-                await self._ec2.call(operation, **{key: batch}, **parameters)
-            except ProviderError as error:
-                if len(batch) == 1 or not _ABOUT_ONE_INSTANCE.fullmatch(error_code(error)):
-                    failures |= dict.fromkeys(batch, error)
-                elif named := set(batch).intersection(re.findall(r"i-\w+", str(error))):
-                    failures |= dict.fromkeys(named, error)
-                    batches.append([other for other in batch if other not in named])
-                else:
-                    batches += [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
-        return failures

@@ -1,10 +1,11 @@
 """Completes a `node_config` into `RunInstances` input, from its launch template and the head."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from autoscalerd.config.options import node_config_key
 from autoscalerd.config.settings import NodeTypeSettings
+from autoscalerd.model.offering import CatalogEntry, Market
 from autoscalerd.providers.aws.client import AwsClient, Json, filters
 from autoscalerd.providers.aws.instances import from_ec2_tags, to_ec2_tags
 from autoscalerd.providers.aws.options import written_input
@@ -20,19 +21,47 @@ class Blueprint:
     template: Json = field(repr=False)  # what EC2 adds to it
     places: tuple[str, ...]  # subnets; or zones of the default VPC; or "" to leave it to `given`
     in_subnets: bool = True
+    zone: str = ""  # the one that `Placement` names
 
     @property
     def effective(self) -> Json:
         return self.template | self.given
 
     @property
-    def spot(self) -> bool:
-        return bool(self.effective.get("InstanceMarketOptions", {}).get("MarketType") == "spot")
+    def market(self) -> Market:
+        return _market(self.effective)
+
+    @property
+    def markets(self) -> tuple[Market, ...]:
+        """Those that a catalog entry may choose. A launch cannot undo its template's spot."""
+        return (Market.SPOT,) if _market(self.template) is Market.SPOT else tuple(Market)
+
+    @property
+    def tenancy(self) -> str:
+        return str(self.effective.get("Placement", {}).get("Tenancy", "default"))
+
+    def require(self, name: str, node_type: NodeTypeSettings, cause: str) -> None:
+        if name not in self.effective:
+            key = f"{node_config_key(node_type.name)}.{name}"
+            raise Misconfigured(f"{key} is required, since {cause}")
+
+    def require_image(self, node_type: NodeTypeSettings) -> None:
+        self.require("ImageId", node_type, "the head's instance was not found")
+
+    def for_entry(self, entry: CatalogEntry) -> "Blueprint":
+        if entry.market not in self.markets:
+            raise Misconfigured("the launch template asks for spot; take that out of it")
+        given = self.given | {"InstanceType": entry.instance_type}
+        if entry.market is Market.SPOT:
+            given.pop("CapacityReservationSpecification", None)
+            if self.market is not Market.SPOT:
+                given["InstanceMarketOptions"] = {"MarketType": "spot"}
+        elif self.market is Market.SPOT:
+            del given["InstanceMarketOptions"]
+        return replace(self, given=given)
 
     def run_input(self, request: LaunchRequest) -> Json:
-        if "ImageId" not in self.effective:
-            key = f"{node_config_key(request.node_type.name)}.ImageId"
-            raise Misconfigured(f"{key} is required, since the head's instance was not found")
+        self.require_image(request.node_type)
         run = {key: value for key, value in self.given.items() if key not in _NETWORK_KEYS}
         run |= self._network(request.zone if self.in_subnets else "")
         if request.zone and not self.in_subnets:
@@ -84,16 +113,71 @@ async def draw_up(
     effective = template | given
     if head:
         given = _inherited(head, effective) | given
-    if zone := effective.get("Placement", {}).get("AvailabilityZone"):
-        zones = [zone]
+    zone = await _placement_zone(ec2, effective.get("Placement", {}))
+    zones = [zone] if zone else zones
     interfaces = effective.get("NetworkInterfaces")
     if interfaces and all(i.keys() & {"SubnetId", "NetworkInterfaceId"} for i in interfaces):
-        return Blueprint(given, template, ("",))
-    if subnets := given.get("SubnetIds") or ([given["SubnetId"]] if "SubnetId" in given else []):
-        return Blueprint(given, template, tuple(subnets))
-    if head and head.get("SubnetId"):
-        return Blueprint(given, template, await _subnets_beside(ec2, head, zones))
-    return Blueprint(given, template, tuple(zones) or ("",), in_subnets=False)
+        return Blueprint(given, template, ("",), zone=zone)
+    subnets = given.get("SubnetIds") or ([given["SubnetId"]] if "SubnetId" in given else [])
+    if not subnets and head and head.get("SubnetId"):
+        subnets = await _subnets_beside(ec2, head, zones)
+    if subnets:
+        if names := effective.get("SecurityGroups"):  # EC2 refuses names beside a subnet
+            ids = [*given.get("SecurityGroupIds", ()), *await _group_ids(ec2, names, subnets)]
+            given["SecurityGroupIds"] = list(dict.fromkeys(ids))
+            given.pop("SecurityGroups", None)
+        return Blueprint(given, template, tuple(subnets), zone=zone)
+    if not zones and node_type.requirements:  # spot prices and stock go by zone
+        defaults = await _subnets(ec2, {"default-for-az": ["true"]})
+        zones = sorted(subnet["AvailabilityZone"] for subnet in defaults)
+    places = ("",) if zone or not zones else tuple(zones)
+    return Blueprint(given, template, places, in_subnets=False, zone=zone)
+
+
+async def zone_names(ec2: AwsClient, blueprint: Blueprint) -> dict[str, str]:
+    """The zone of each place. One that is gone, or outside the zone of `Placement`, is left out."""
+    if not blueprint.in_subnets:
+        return _without_blanks({place: place or blueprint.zone for place in blueprint.places})
+    first_interface: Json = next(iter(blueprint.effective.get("NetworkInterfaces", ())), {})
+    subnets = {place: place or first_interface.get("SubnetId", "") for place in blueprint.places}
+    found = await _subnets(ec2, {"subnet-id": list(subnets.values())})
+    zones = {subnet["SubnetId"]: subnet["AvailabilityZone"] for subnet in found}
+    return {
+        place: zones[subnet]
+        for place, subnet in subnets.items()
+        if subnet in zones and blueprint.zone in ("", zones[subnet])
+    }
+
+
+def _market(launch: Json) -> Market:
+    spot = launch.get("InstanceMarketOptions", {}).get("MarketType") == "spot"
+    return Market.SPOT if spot else Market.ON_DEMAND
+
+
+async def _placement_zone(ec2: AwsClient, placement: Json) -> str:
+    if not (zone_id := placement.get("AvailabilityZoneId")):
+        return str(placement.get("AvailabilityZone", ""))
+    wanted = filters({"zone-id": [zone_id]})
+    found = await ec2.pages("describe_availability_zones", "AvailabilityZones", Filters=wanted)
+    if not found:
+        raise Misconfigured(f"this region has no zone with the id {zone_id}")
+    return str(found[0]["ZoneName"])
+
+
+async def _group_ids(ec2: AwsClient, names: list[str], subnets: Sequence[str]) -> list[str]:
+    vpcs = [subnet["VpcId"] for subnet in await _subnets(ec2, {"subnet-id": list(subnets)})]
+    if not vpcs:
+        raise Misconfigured(f"this region has no subnet {subnets[0]}")
+    wanted = filters({"vpc-id": vpcs[:1], "group-name": names})
+    found = await ec2.pages("describe_security_groups", "SecurityGroups", Filters=wanted)
+    ids = {group["GroupName"]: group["GroupId"] for group in found}
+    if missing := [name for name in names if name not in ids]:
+        raise Misconfigured(f"{vpcs[0]} has no security group named {missing[0]}")
+    return [ids[name] for name in names]
+
+
+async def _subnets(ec2: AwsClient, wanted: dict[str, list[str]]) -> list[Json]:
+    return await ec2.pages("describe_subnets", "Subnets", Filters=filters(wanted))
 
 
 def _inherited(head: Json, effective: Json) -> Json:
@@ -116,10 +200,7 @@ async def _read_template(ec2: AwsClient, reference: Json) -> Json:
 
 async def _subnets_beside(ec2: AwsClient, head: Json, zones: Sequence[str]) -> tuple[str, ...]:
     """The head's subnet, then those of its VPC that are as public or as private as that one."""
-    wanted = filters({"vpc-id": [head["VpcId"]]})
-    found = {
-        s["SubnetId"]: s for s in await ec2.pages("describe_subnets", "Subnets", Filters=wanted)
-    }
+    found = {s["SubnetId"]: s for s in await _subnets(ec2, {"vpc-id": [head["VpcId"]]})}
     public = found.get(head["SubnetId"], {}).get("MapPublicIpOnLaunch")
     alike = [s for _, s in sorted(found.items()) if s.get("MapPublicIpOnLaunch") == public]
     alike.sort(key=lambda subnet: subnet["SubnetId"] != head["SubnetId"])

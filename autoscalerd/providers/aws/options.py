@@ -28,6 +28,7 @@ class AwsOptions(BaseModel):
     region: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
     availability_zone: str = ""
     aws_credentials: Credentials = Credentials()
+    interruption_queue: str = ""  # an SQS queue's name or URL
     # Only `ray up` uses these.
     cloudwatch: Any = None
     key_pair: Any = None

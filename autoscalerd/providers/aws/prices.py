@@ -1,21 +1,16 @@
-"""What an instance type costs an hour, running Linux. Scaling goes on without an answer."""
+"""What instance types cost an hour, running Linux. Scaling goes on without an answer."""
 
-import asyncio
 import json
-import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
-import structlog
-
-from autoscalerd.providers.aws.client import AwsClient, filters
+from autoscalerd.model.offering import Market
+from autoscalerd.providers.aws.client import AwsClient
 from autoscalerd.providers.aws.launch_spec import Blueprint
 from autoscalerd.providers.aws.options import AwsOptions
-from autoscalerd.providers.errors import ProviderError, Throttled
+from autoscalerd.providers.optional_read import OptionalRead
 
-log = structlog.get_logger()
-
-_TIMEOUT_S = 10.0
-_REST_S = 60.0  # so that a price list out of reach delays one node type, and not each
+Pool = tuple[str, str]  # an instance type and a zone, which is "" for an on-demand price
 
 
 class Prices:
@@ -25,35 +20,37 @@ class Prices:
         # A few regions serve the price list for all.
         served_from = "cn-northwest-1" if options.region.startswith("cn-") else "us-east-1"
         self._price_list = AwsClient("pricing", options, endpoint, region=served_from, attempts=3)
-        self._known: dict[tuple[object, ...], float] = {}
-        self._resting_until = {True: 0.0, False: 0.0}  # for spot, and for on-demand
-        self._warned = False
+        self._of_one = {m: OptionalRead[dict[Pool, float]](f"{m} prices") for m in Market}
+        # These are dozens of pages, which node types share.
+        self._of_all = {
+            m: OptionalRead[dict[Pool, float]](f"{m} prices", fresh_s=600.0, timeout_s=45.0)
+            for m in Market
+        }
 
-    async def per_hour(self, blueprint: Blueprint) -> float | None:
-        """When a look-up fails, the last price stands."""
-        name, spot = blueprint.effective["InstanceType"], blueprint.spot
-        key = (name, spot, blueprint.places)
-        if time.monotonic() < self._resting_until[spot]:
-            return self._known.get(key)
-        try:
-            async with asyncio.timeout(_TIMEOUT_S):
-                found = await (self._spot if spot else self._on_demand)(name, blueprint)
-        except (ProviderError, TimeoutError) as error:
-            if not isinstance(error, Throttled):
-                self._resting_until[spot] = time.monotonic() + _REST_S
-            self._warn(name, str(error) or "no answer in time")
-        else:
-            if found:
-                self._known[key] = max(found)  # the dearest zone, so that a budget holds in each
-            else:
-                self._warn(name, "AWS lists no price for it")
-        return self._known.get(key)
+    async def by_place(self, blueprint: Blueprint, zones: Mapping[str, str]) -> dict[str, float]:
+        """Where the zone is not known, the price is that of the most expensive."""
+        name, market = blueprint.effective["InstanceType"], blueprint.market
+        found = await self._of_one[market].get(
+            lambda: self.read(market, blueprint.tenancy, name), (name, blueprint.tenancy)
+        )
+        if not found:
+            return {}
+        if market is Market.ON_DEMAND or not zones:
+            return dict.fromkeys(blueprint.places, max(found.values()))
+        return {place: found[name, zone] for place, zone in zones.items() if (name, zone) in found}
+
+    async def of_all(self, market: Market, blueprint: Blueprint) -> dict[Pool, float]:
+        tenancy = blueprint.tenancy
+        return await self._of_all[market].get(lambda: self.read(market, tenancy), tenancy) or {}
+
+    async def read(self, market: Market, tenancy: str, name: str = "") -> dict[Pool, float]:
+        """Of one instance type, or of all."""
+        return await (self._spot(name) if market is Market.SPOT else self._on_demand(name, tenancy))
 
     async def close(self) -> None:
         await self._price_list.close()
 
-    async def _on_demand(self, name: str, blueprint: Blueprint) -> list[float]:
-        tenancy = blueprint.effective.get("Placement", {}).get("Tenancy")
+    async def _on_demand(self, name: str, tenancy: str) -> dict[Pool, float]:
         terms = {
             "instanceType": name,
             "regionCode": self._region,
@@ -62,41 +59,30 @@ class Prices:
             "capacitystatus": "Used",
             "tenancy": "Dedicated" if tenancy == "dedicated" else "Shared",
         }
-        wanted = [{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in terms.items()]
-        products = await self._price_list.pages(
-            "get_products", "PriceList", ServiceCode="AmazonEC2", Filters=wanted
+        wanted = [{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in terms.items() if v]
+        texts = self._price_list.each(
+            "get_products", "PriceList", ServiceCode="AmazonEC2", Filters=wanted, MaxResults=100
         )
-        return [
-            float(price)
-            for product in products
-            for term in json.loads(product)["terms"].get("OnDemand", {}).values()
+        return {
+            (product["product"]["attributes"].get("instanceType", ""), ""): float(price)
+            async for product in (json.loads(text) async for text in texts)
+            for term in product["terms"].get("OnDemand", {}).values()
             for dimension in term["priceDimensions"].values()
             for price in dimension["pricePerUnit"].values()
             if float(price)
-        ]
+        }
 
-    async def _spot(self, name: str, blueprint: Blueprint) -> list[float]:
-        zones = [place for place in blueprint.places if place]
-        if zones and blueprint.in_subnets:
-            wanted = filters({"subnet-id": zones})
-            subnets = await self._ec2.pages("describe_subnets", "Subnets", Filters=wanted)
-            zones = [subnet["AvailabilityZone"] for subnet in subnets]
+    async def _spot(self, name: str) -> dict[Pool, float]:
         # A history that starts now holds the price in force in each zone.
-        history = await self._ec2.pages(
+        history = self._ec2.each(
             "describe_spot_price_history",
             "SpotPriceHistory",
-            InstanceTypes=[name],
             ProductDescriptions=["Linux/UNIX"],
             StartTime=datetime.now(UTC),
+            **({"InstanceTypes": [name]} if name else {}),
         )
-        usable = [row for row in history if not zones or row["AvailabilityZone"] in zones]
-        return [float(row["SpotPrice"]) for row in usable]
-
-    def _warn(self, name: str, cause: str) -> None:
-        if not self._warned:
-            self._warned = True
-            log.warning(
-                "cannot look up a price; without one, node types are weighed by their resources",
-                instance_type=name,
-                error=cause,
-            )
+        rows = [
+            (row["Timestamp"], row["InstanceType"], row["AvailabilityZone"], row["SpotPrice"])
+            async for row in history
+        ]
+        return {(found, zone): float(price) for _, found, zone, price in sorted(rows)}

@@ -1,0 +1,72 @@
+"""EC2's events, which EventBridge rules put on an SQS queue."""
+
+import json
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from datetime import datetime
+
+from autoscalerd.providers.aws.client import AwsClient
+from autoscalerd.providers.optional_read import OptionalRead
+
+NOTICE_S = 120.0
+_INTERRUPTIONS = (
+    "EC2 Spot Instance Interruption Warning",
+    "EC2 Capacity Reservation Instance Interruption Warning",
+)
+_REBALANCE = "EC2 Instance Rebalance Recommendation"
+_BATCH = 10  # SQS's limit
+_POLL_FOR_S = 3.0  # a list waits for us, so a backlog is left to the next
+_KEEP_UNLISTED_S = 600.0  # an event may come before a list shows its instance
+
+
+class InterruptionQueue:
+    """With no `name`, it stays empty."""
+
+    def __init__(self, sqs: AwsClient, name: str, may_consume: Callable[[], bool]) -> None:
+        self.name = name
+        self.deadlines: dict[str, float] = {}  # by instance id
+        self.at_risk: dict[str, float] = {}  # since when
+        self._sqs = sqs
+        self._may_consume = may_consume
+        self._url = name if "://" in name else ""
+        self._polls = OptionalRead[None]("the interruption queue", retry_s=15.0)
+
+    async def poll(self, listed: Collection[str]) -> None:
+        if self.name and self._may_consume():
+            await self._polls.get(self._consume)
+        oldest = time.time() - _KEEP_UNLISTED_S
+        self.deadlines = {i: at for i, at in self.deadlines.items() if i in listed or at > oldest}
+        self.at_risk = {i: at for i, at in self.at_risk.items() if i in listed or at > oldest}
+
+    async def url(self) -> str:
+        if not self._url:
+            self._url = (await self._sqs.call("get_queue_url", QueueName=self.name))["QueueUrl"]
+        return self._url
+
+    async def _consume(self) -> None:
+        url, until = await self.url(), time.monotonic() + _POLL_FOR_S
+        while time.monotonic() < until:
+            # With no wait at all, SQS asks only some of its servers.
+            reply = await self._sqs.call(
+                "receive_message", QueueUrl=url, MaxNumberOfMessages=_BATCH, WaitTimeSeconds=1
+            )
+            if not (messages := reply.get("Messages")):
+                return
+            for message in messages:
+                with suppress(ValueError, LookupError, TypeError):  # it is not an event of EC2's
+                    self._note(message["Body"])
+            handles = [
+                {"Id": str(number), "ReceiptHandle": message["ReceiptHandle"]}
+                for number, message in enumerate(messages)
+            ]
+            await self._sqs.call("delete_message_batch", QueueUrl=url, Entries=handles)
+
+    def _note(self, body: str) -> None:
+        event = json.loads(body)
+        instance_id = event["detail"]["instance-id"]
+        at = datetime.fromisoformat(event["time"]).timestamp()
+        if event["detail-type"] in _INTERRUPTIONS:
+            self.deadlines.setdefault(instance_id, at + NOTICE_S)
+        elif event["detail-type"] == _REBALANCE:
+            self.at_risk.setdefault(instance_id, at)
