@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from autoscalerd.cli.phrases import deadline, duration, plural, price, words
+from autoscalerd.cli.phrases import deadline, duration, price, words
 from autoscalerd.model.reasons import Code
 from autoscalerd.model.resources import describe_quantity
 from autoscalerd.model.status import Mode, NodeStatus, Stage, Status, UnmetStatus, Waiting
+from autoscalerd.model.text import plural
 
 _LISTED = 5
 _MODES = {

@@ -28,10 +28,6 @@ def price(amount: float) -> str:
     return f"{amount:.3f}" if 0 < amount < 0.1 else f"{amount:,.2f}"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def words(code: str) -> str:
     return code.replace("_", " ")
 

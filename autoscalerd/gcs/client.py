@@ -1,8 +1,9 @@
 """The `Gcs` protocol, over gRPC."""
 
+import asyncio
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -18,14 +19,16 @@ from autoscalerd.gcs.connection import (
     parse,
 )
 from autoscalerd.gcs.decode import decode_legacy_floor, decode_state
-from autoscalerd.gcs.encode import encode_config, encode_report
+from autoscalerd.gcs.encode import encode_report
 from autoscalerd.gcs.protocol import GcsError, Reading, Sample
 from autoscalerd.gcs.request_store import RequestStore
 from autoscalerd.gcs.rivals import ADVICE, Trace
+from autoscalerd.gcs.user_messages import deliver
 from autoscalerd.gcs.workload_client import WorkloadClient
-from autoscalerd.model.cluster import ClusterState, HeadIdentity, RayNode, Report
+from autoscalerd.model.cluster import ClusterState, HeadIdentity, RayNode, Report, UserMessage
 from autoscalerd.model.demand import Request
-from autoscalerd.model.policy import Policy
+from autoscalerd.model.floors import with_held_floor
+from autoscalerd.model.requests import FloorRequest
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.workloads import Actor
 
@@ -35,6 +38,17 @@ LEGACY_FLOOR_KEY = "autoscaler_resource_request"
 _OUR_NAMESPACE = b"autoscalerd"
 _V2_FLAG = (b"__autoscaler", "__autoscaler_v2_enabled")
 _METRICS_KEY = "AutoscalerMetricsAddress"
+_LEGACY_STATUS_KEY = "__autoscaling_status"
+_LEFT_BY_EARLIER_AUTOSCALERS = (
+    # Our first release wrote it. Train fails a job that needs more than it adds up to, and no
+    # cluster file tells all of a cluster: memory is measured, and nodes can join by hand.
+    (b"__autoscaler", "__autoscaler_cluster_config"),
+    # Ray's monitor writes it when it is ended, and every new driver then prints it.
+    (b"", "__autoscaling_error"),
+    # The dashboard's API would go on serving these as the cluster's status.
+    (b"", _LEGACY_STATUS_KEY),
+    (b"", "__autoscaling_status_legacy"),
+)
 _NODE_ID_BYTES = 28
 _READ_TIMEOUT_S = 30.0
 _DRAIN_TIMEOUT_S = 20.0
@@ -57,6 +71,7 @@ class _Memory:
         self.legacy_floor: bytes | None = None
         self.floor: tuple[Request, ...] | None = None
         self.floor_from_legacy_key: tuple[Request, ...] | None = None  # while it is the later one
+        self.held_floor: FloorRequest | None = None
 
 
 class GcsClient:
@@ -96,11 +111,16 @@ class GcsClient:
             status = parse(wire.GetClusterStatusReply, raw)
             message = status.cluster_resource_state
             self._see_report(status)
-            await self._read_legacy_floor(has_floor=bool(message.cluster_resource_constraints))
+            _, requests = await asyncio.gather(
+                self._read_legacy_floor(has_floor=bool(message.cluster_resource_constraints)),
+                self.requests.poll(),
+            )
+            memory.held_floor = requests.floor(time.time())
             memory.fully_read_at = started
         else:
             message = parse(wire.GetClusterResourceStateReply, raw).cluster_resource_state
-        return Reading(self._with_latest_floor(decode_state(message)), call_s)
+        state = self._with_latest_floor(decode_state(message))
+        return Reading(with_held_floor(state, memory.held_floor), call_s)
 
     async def drain_idle(self, node: RayNode, message: str) -> str | None:
         reply = await self._drain(node, wire.DRAIN_NODE_REASON_IDLE_TERMINATION, message, 0)
@@ -132,9 +152,7 @@ class GcsClient:
         memory, connection = self._memory, self._connection
         if memory.fully_read_at is None:
             await self.read()
-        memory.ray_status.see(
-            await connection.kv_get(b"", "__autoscaling_status"), time.monotonic()
-        )
+        memory.ray_status.see(await connection.kv_get(b"", _LEGACY_STATUS_KEY), time.monotonic())
         exporter = await connection.kv_get(b"", _METRICS_KEY)
         if exporter and exporter != await self.kv_get(_METRICS_KEY):
             memory.ray_exporter.see(exporter, time.monotonic())
@@ -153,6 +171,7 @@ class GcsClient:
                 "the head was started without RAY_enable_autoscaler_v2=1. It is now on, but drivers"
                 " that are already running lose the label selectors of request_resources()"
             )
+        await asyncio.gather(*(connection.kv_delete(*key) for key in _LEFT_BY_EARLIER_AUTOSCALERS))
         if metrics_address:
             # Our own copy comes first, so that no daemon takes the address for a rival's.
             await self.kv_put(_METRICS_KEY, metrics_address.encode(), overwrite=True)
@@ -168,9 +187,8 @@ class GcsClient:
         request = wire.ReportAutoscalingStateRequest(autoscaling_state=state)
         await self._connection.call_raw(AUTOSCALER + "ReportAutoscalingState", request)
 
-    async def report_config(self, policy: Policy) -> None:
-        request = wire.ReportClusterConfigRequest(cluster_config=encode_config(policy))
-        await self._connection.call_raw(AUTOSCALER + "ReportClusterConfig", request)
+    async def tell_users(self, messages: Sequence[UserMessage], head_ip: str) -> None:
+        await deliver(self._connection, messages, head_ip)
 
     async def kv_get(self, key: str) -> bytes | None:
         return await self._connection.kv_get(_OUR_NAMESPACE, key)

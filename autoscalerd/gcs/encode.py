@@ -5,11 +5,8 @@ from collections.abc import Iterable
 from autoscalerd.gcs import wire_pb2 as wire
 from autoscalerd.model.cluster import Report
 from autoscalerd.model.demand import Gang, GangBundle, Request, Shape
-from autoscalerd.model.policy import Policy
-from autoscalerd.model.resources import UNIT, to_quantities
+from autoscalerd.model.resources import to_quantities
 from autoscalerd.model.selectors import Selector
-
-_LARGEST_COUNT = 2**31 - 1
 
 
 def encode_floor(requests: Iterable[Request]) -> wire.ClusterResourceConstraint:
@@ -65,19 +62,6 @@ def encode_report(report: Report) -> wire.AutoscalingState:
             failed_ts=int(failure.failed_at),
         )
     return state
-
-
-def encode_config(policy: Policy) -> wire.ClusterConfig:
-    config = wire.ClusterConfig()
-    for node_type in policy.node_types:
-        head = node_type.name == policy.head_node_type
-        config.node_group_configs.add(
-            name=node_type.name,
-            resources={name: amount // UNIT for name, amount in node_type.resources.items()},
-            min_count=min(node_type.min_workers + head, _LARGEST_COUNT),
-            max_count=min(node_type.max_workers + head, policy.max_workers + head, _LARGEST_COUNT),
-        )
-    return config
 
 
 def _shape(shape: Shape) -> wire.ResourceRequest:

@@ -1,12 +1,11 @@
 """What the loop needs from a GCS, real or simulated. Imports neither gRPC nor protobuf."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from autoscalerd.gcs.request_store import KeyValueStore, RequestStore
-from autoscalerd.model.cluster import ClusterState, HeadIdentity, RayNode, Report
-from autoscalerd.model.policy import Policy
+from autoscalerd.model.cluster import ClusterState, HeadIdentity, RayNode, Report, UserMessage
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.workloads import Actor, Workloads
@@ -18,6 +17,10 @@ class GcsError(UserError):
 
 class GcsUnreachable(GcsError):
     """Nothing answered in time, as opposed to a head that answered with a refusal."""
+
+
+class UnknownCall(GcsError):
+    """This version of Ray does not have the method."""
 
 
 class HeadReplaced(GcsError):
@@ -43,7 +46,7 @@ class Gcs(KeyValueStore, Protocol):
         """Learn which cluster is at the address, and forget the last one. Writes nothing."""
 
     async def read(self) -> Reading:
-        """Its floor includes the legacy request_resources() key, for drivers that still use it."""
+        """Its floor includes an operator's, and the key that older drivers write theirs to."""
 
     async def drain_idle(self, node: RayNode, message: str) -> str | None:
         """None if Ray accepted, else its reason for refusing. Refuses the head without asking."""
@@ -77,10 +80,13 @@ class Gcs(KeyValueStore, Protocol):
         """Whether Ray's autoscaler or another autoscalerd is writing the status report."""
 
     async def announce(self, metrics_address: str | None) -> None:
-        """Turn on Ray's v2 flag and, given an address, register for Ray's service discovery."""
+        """Turn on Ray's v2 flag and, given an address, register for Ray's service discovery.
+
+        Also deletes what earlier autoscalers left that would mislead Ray's users or libraries.
+        """
 
     async def report(self, report: Report) -> None:
         """Replace what `ray status` shows."""
 
-    async def report_config(self, policy: Policy) -> None:
-        """Tell Ray's libraries which nodes they may ask for."""
+    async def tell_users(self, messages: Sequence[UserMessage], head_ip: str) -> None:
+        """Reaches the drivers that are connected, and the dashboard if it is on and in reach."""

@@ -5,6 +5,7 @@ an id of its own, and only the active daemon writes its progress. Listing keys m
 all of Ray's, so writers also change one marker, and a poll mostly reads just that.
 """
 
+import asyncio
 import secrets
 from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
@@ -46,15 +47,17 @@ class RequestStore:
         self._latest = Requests()
         self._marker: bytes | None = None
         self._polls_left = 0
+        self._turn = asyncio.Lock()  # or a slow poll could undo what a later one learnt
 
     async def poll(self) -> Requests:
         """Cheap enough to call once a second. While nothing changes, the result is equal."""
-        marker = await self._store.kv_get(_MARKER)
-        if marker != self._marker or self._polls_left <= 0:
-            self._latest = _decode(await self._store.kv_list(_PREFIX))
-            self._marker, self._polls_left = marker, _POLLS_PER_LISTING
-        self._polls_left -= 1
-        return self._latest
+        async with self._turn:
+            marker = await self._store.kv_get(_MARKER)
+            if marker != self._marker or self._polls_left <= 0:
+                self._latest = _decode(await self._store.kv_list(_PREFIX))
+                self._marker, self._polls_left = marker, _POLLS_PER_LISTING
+            self._polls_left -= 1
+            return self._latest
 
     async def add(self, *requests: OperatorRequest) -> None:
         """Raises ValueError, before anything is stored, if one is too large."""
@@ -64,11 +67,13 @@ class RequestStore:
         await self._mark_changed()
 
     async def write_progress(self, request_id: str, progress: Progress) -> None:
-        """Writes nothing if only the time differs from what the last poll found."""
+        """Writes nothing if only the time differs from what is stored."""
         last = self._latest.progress.get(request_id)
         if last is None or replace(last, updated_at=progress.updated_at) != progress:
             key = _PREFIX + request_id + _PROGRESS
             await self._store.kv_put(key, encode(progress), overwrite=True)
+            written = {**self._latest.progress, request_id: progress}
+            self._latest = replace(self._latest, progress=written)
             await self._mark_changed()
 
     async def delete(self, request_ids: Iterable[str]) -> None:

@@ -100,6 +100,22 @@ DRAIN_NODE_REASON_IDLE_TERMINATION: DrainNodeReason.ValueType  # 1
 DRAIN_NODE_REASON_PREEMPTION: DrainNodeReason.ValueType  # 2
 global___DrainNodeReason = DrainNodeReason
 
+class _ChannelType:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ChannelTypeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_ChannelType.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    WORKER_REF_REMOVED_CHANNEL: _ChannelType.ValueType  # 0
+    RAY_LOG_CHANNEL: _ChannelType.ValueType  # 7
+
+class ChannelType(_ChannelType, metaclass=_ChannelTypeEnumTypeWrapper):
+    """Lines for drivers to print."""
+
+WORKER_REF_REMOVED_CHANNEL: ChannelType.ValueType  # 0
+RAY_LOG_CHANNEL: ChannelType.ValueType  # 7
+global___ChannelType = ChannelType
+
 @typing.final
 class Empty(google.protobuf.message.Message):
     """Also stands for GetClusterResourceStateRequest, whose one field can make the GCS abort."""
@@ -649,103 +665,6 @@ class AutoscalingState(google.protobuf.message.Message):
 global___AutoscalingState = AutoscalingState
 
 @typing.final
-class NodeGroupConfig(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    @typing.final
-    class ResourcesEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.int
-        def __init__(
-            self,
-            *,
-            key: builtins.str = ...,
-            value: builtins.int = ...,
-        ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
-
-    RESOURCES_FIELD_NUMBER: builtins.int
-    MIN_COUNT_FIELD_NUMBER: builtins.int
-    MAX_COUNT_FIELD_NUMBER: builtins.int
-    NAME_FIELD_NUMBER: builtins.int
-    min_count: builtins.int
-    max_count: builtins.int
-    name: builtins.str
-    @property
-    def resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]: ...
-    def __init__(
-        self,
-        *,
-        resources: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
-        min_count: builtins.int = ...,
-        max_count: builtins.int = ...,
-        name: builtins.str = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["max_count", b"max_count", "min_count", b"min_count", "name", b"name", "resources", b"resources"]) -> None: ...
-
-global___NodeGroupConfig = NodeGroupConfig
-
-@typing.final
-class ClusterConfig(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    @typing.final
-    class MinResourcesEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.int
-        def __init__(
-            self,
-            *,
-            key: builtins.str = ...,
-            value: builtins.int = ...,
-        ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
-
-    @typing.final
-    class MaxResourcesEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.int
-        def __init__(
-            self,
-            *,
-            key: builtins.str = ...,
-            value: builtins.int = ...,
-        ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
-
-    MIN_RESOURCES_FIELD_NUMBER: builtins.int
-    MAX_RESOURCES_FIELD_NUMBER: builtins.int
-    NODE_GROUP_CONFIGS_FIELD_NUMBER: builtins.int
-    @property
-    def min_resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]: ...
-    @property
-    def max_resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]: ...
-    @property
-    def node_group_configs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___NodeGroupConfig]: ...
-    def __init__(
-        self,
-        *,
-        min_resources: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
-        max_resources: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
-        node_group_configs: collections.abc.Iterable[global___NodeGroupConfig] | None = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["max_resources", b"max_resources", "min_resources", b"min_resources", "node_group_configs", b"node_group_configs"]) -> None: ...
-
-global___ClusterConfig = ClusterConfig
-
-@typing.final
 class GetClusterResourceStateReply(google.protobuf.message.Message):
     """Calls of AutoscalerStateService."""
 
@@ -801,23 +720,6 @@ class ReportAutoscalingStateRequest(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["autoscaling_state", b"autoscaling_state"]) -> None: ...
 
 global___ReportAutoscalingStateRequest = ReportAutoscalingStateRequest
-
-@typing.final
-class ReportClusterConfigRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    CLUSTER_CONFIG_FIELD_NUMBER: builtins.int
-    @property
-    def cluster_config(self) -> global___ClusterConfig: ...
-    def __init__(
-        self,
-        *,
-        cluster_config: global___ClusterConfig | None = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["cluster_config", b"cluster_config"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cluster_config", b"cluster_config"]) -> None: ...
-
-global___ReportClusterConfigRequest = ReportClusterConfigRequest
 
 @typing.final
 class RequestClusterResourceConstraintRequest(google.protobuf.message.Message):
@@ -1764,3 +1666,61 @@ class GetNodeStatsReply(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["core_workers_stats", b"core_workers_stats"]) -> None: ...
 
 global___GetNodeStatsReply = GetNodeStatsReply
+
+@typing.final
+class LogBatch(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    IP_FIELD_NUMBER: builtins.int
+    PID_FIELD_NUMBER: builtins.int
+    LINES_FIELD_NUMBER: builtins.int
+    ip: builtins.str
+    pid: builtins.str
+    @property
+    def lines(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        ip: builtins.str = ...,
+        pid: builtins.str = ...,
+        lines: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ip", b"ip", "lines", b"lines", "pid", b"pid"]) -> None: ...
+
+global___LogBatch = LogBatch
+
+@typing.final
+class PubMessage(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHANNEL_TYPE_FIELD_NUMBER: builtins.int
+    LOG_BATCH_MESSAGE_FIELD_NUMBER: builtins.int
+    channel_type: global___ChannelType.ValueType
+    @property
+    def log_batch_message(self) -> global___LogBatch: ...
+    def __init__(
+        self,
+        *,
+        channel_type: global___ChannelType.ValueType = ...,
+        log_batch_message: global___LogBatch | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["log_batch_message", b"log_batch_message"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["channel_type", b"channel_type", "log_batch_message", b"log_batch_message"]) -> None: ...
+
+global___PubMessage = PubMessage
+
+@typing.final
+class GcsPublishRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PUB_MESSAGES_FIELD_NUMBER: builtins.int
+    @property
+    def pub_messages(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PubMessage]: ...
+    def __init__(
+        self,
+        *,
+        pub_messages: collections.abc.Iterable[global___PubMessage] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["pub_messages", b"pub_messages"]) -> None: ...
+
+global___GcsPublishRequest = GcsPublishRequest

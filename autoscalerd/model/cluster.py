@@ -88,3 +88,11 @@ class Report:
     infeasible_shapes: tuple[Shape, ...] = ()  # Ray may fail the work: see `Plan.infeasible`
     infeasible_gangs: tuple[Gang, ...] = ()
     infeasible_floor: tuple[Request, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class UserMessage:
+    """A line for drivers and job logs, and an event for the dashboard."""
+
+    text: str
+    is_warning: bool = False

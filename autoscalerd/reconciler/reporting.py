@@ -1,4 +1,4 @@
-"""Tells the GCS what we are doing, so that `ray status` and Ray's libraries know."""
+"""Tells the GCS what we are doing, so that `ray status` can show it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,7 +24,6 @@ class Reporter:
         self._announced = False
         self._report: Report | None = None
         self._reported_at = 0.0
-        self._policy: Policy | None = None
 
     async def publish(self, fleet: Fleet, policy: Policy, plan: Plan) -> None:
         if not self._announced:
@@ -40,9 +39,6 @@ class Reporter:
                 infeasible_gangs=infeasible.gangs,
                 infeasible_floor=infeasible.floor,
             )
-            if policy != self._policy:
-                await self._gcs.report_config(policy)
-                self._policy = policy
         await self.send(report)
 
     async def send(self, report: Report) -> None:

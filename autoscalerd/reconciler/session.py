@@ -17,6 +17,7 @@ from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import EventKind, Mode
 from autoscalerd.reconciler.drain import Drainer
 from autoscalerd.reconciler.dry_run import DryRun
+from autoscalerd.reconciler.messages.messenger import Messenger
 from autoscalerd.reconciler.observer import Observer, View
 from autoscalerd.reconciler.plan_cache import PlanCache, RunPlanner
 from autoscalerd.reconciler.reporting import Reporter
@@ -71,6 +72,8 @@ class Session:
         self._plan_cache = PlanCache(wiring.run_planner, wiring.services)
         self._dry_run = DryRun(wiring.services.history)
         self._reporter = self._new_reporter()
+        self._messenger = Messenger(wiring.gcs, self._clock, wiring.tasks)
+        wiring.services.history.on_event = self._messenger.see_event
         self._fleet: Fleet | None = None
         self._drainer: Drainer | None = None
         self._term = 0  # in which the fleet was made; 0 if it only watches
@@ -212,6 +215,7 @@ class Session:
             known = {w.ray.node_id: (w.node_type, w.id) for w in workers if w.ray}
             self._dry_run.compare(view, plan, known)
         elif self.may_act():
+            self._messenger.tell(view.snapshot.demand, plan, view.state.nodes)
             await self._reporter.publish(fleet, view.policy, plan)
         elif self.election.mode is Mode.READ_ONLY and self.election.may_report:
             await self._reporter.send(Report())

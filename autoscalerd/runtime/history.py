@@ -1,7 +1,7 @@
 """Sends each decision to the log, the metrics and the journal."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import structlog
@@ -20,6 +20,7 @@ _ROUTINE_NOTICES = {Code.CONFIG_LOADED, Code.STARTING, Code.STANDBY, Code.LISTIN
 
 class History:
     def __init__(self, journal: Journal, clock: Clock, meter: Meter) -> None:
+        self.on_event: Callable[[Event], None] = lambda event: None
         self._journal = journal
         self._clock = clock
         self._meter = meter
@@ -39,6 +40,7 @@ class History:
         event = Event(self._clock.wall(), kind, reason, node_type, instance_id, count, price)
         self._unwritten.append(event)
         self._meter.event(event)
+        self.on_event(event)
         subject = {"node_type": node_type, "instance_id": instance_id, "count": node_type and count}
         is_trouble = kind in _TROUBLE_KINDS or (
             kind is EventKind.NOTICE and reason.code not in _ROUTINE_NOTICES

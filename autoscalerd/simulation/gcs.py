@@ -1,15 +1,16 @@
 """One daemon's connection to the simulated head. Implements `Gcs`."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from autoscalerd.gcs.protocol import GcsError, GcsUnreachable, HeadReplaced, Reading, Sample
 from autoscalerd.gcs.request_store import RequestStore
-from autoscalerd.model.cluster import HeadIdentity, RayNode, RayStatus, Report
-from autoscalerd.model.policy import Policy
+from autoscalerd.model.cluster import HeadIdentity, RayNode, RayStatus, Report, UserMessage
+from autoscalerd.model.floors import with_held_floor
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.workloads import Actor
 from autoscalerd.simulation.head import SimulatedHead
+from autoscalerd.simulation.virtual_time import VirtualClock
 
 
 class SimulatedGcs:
@@ -19,6 +20,7 @@ class SimulatedGcs:
         self.rival: str | None = None
         self.read_at = float("-inf")
         self.writes = 0
+        self.told: list[UserMessage] = []
         self.seen_ids: set[str] = set()
         self.on_drain: Callable[[RayNode, bool], None] = lambda node, only_if_idle: None
         self.on_evict: Callable[[Actor], None] = lambda actor: None
@@ -33,10 +35,12 @@ class SimulatedGcs:
         return HeadIdentity(self.cluster_id, "simulated", "simulated")
 
     async def read(self) -> Reading:
+        has_requests = any(key.startswith("requests/") for key in self._head.store)
+        held = (await self.requests.poll()).floor(VirtualClock().wall()) if has_requests else None
         await self._call()
         self.read_at = asyncio.get_running_loop().time()
         self._head.changed.clear()
-        return Reading(self._head.state(), self.latency_s)
+        return Reading(with_held_floor(self._head.state(), held), self.latency_s)
 
     async def drain_idle(self, node: RayNode, message: str) -> str | None:
         self.on_drain(node, True)
@@ -81,8 +85,9 @@ class SimulatedGcs:
         await self._write()
         self._head.report = report
 
-    async def report_config(self, policy: Policy) -> None:
+    async def tell_users(self, messages: Sequence[UserMessage], head_ip: str) -> None:
         await self._write()
+        self.told += messages
 
     async def kv_get(self, key: str) -> bytes | None:
         await self._call()

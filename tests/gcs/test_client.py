@@ -14,9 +14,9 @@ from autoscalerd.gcs.client import LEGACY_FLOOR_KEY, GcsClient
 from autoscalerd.gcs.encode import encode_floor
 from autoscalerd.gcs.protocol import GcsError, GcsUnreachable, HeadReplaced
 from autoscalerd.gcs.rivals import NEW_TRACE_S, SILENCE_S
-from autoscalerd.model.cluster import Report, RequestedNodes
+from autoscalerd.model.cluster import Report, RequestedNodes, UserMessage
 from autoscalerd.model.demand import Request, Shape
-from autoscalerd.model.policy import Policy
+from autoscalerd.model.requests import FloorRequest
 from autoscalerd.model.workloads import Actor
 from tests.support.fake_gcs import WRITES
 
@@ -26,7 +26,7 @@ REPORT = Report(requested=(RequestedNodes("cpu", "m5", 2, 0),))
 @pytest.fixture
 def after(client, monkeypatch):
     """Moves the client's clock on, and reads."""
-    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, time=lambda: clock.now)
     monkeypatch.setattr(client_module, "time", clock)
 
     async def read(seconds):
@@ -51,7 +51,7 @@ async def test_every_call_has_a_deadline(gcs, client, after):
     await client.drain_idle((await after(0)).nodes[1], "idle")
     await client.announce("127.0.0.1:1")
     await client.report(REPORT)
-    await client.report_config(Policy((), 0))
+    await client.tell_users([UserMessage("Hello.")], "127.0.0.1")
     await client.kv_delete("key")
     await client.evict_actor(Actor(bytes(16), "Counter", restartable=True))
     await client.sample_workloads()
@@ -141,6 +141,27 @@ async def test_the_later_of_the_two_places_for_a_floor_wins(gcs, after):
     assert (await after(1)).demand.floor == gpus
     gcs.kv[b"", LEGACY_FLOOR_KEY.encode()] = b"[]"
     assert (await after(1)).demand.floor == ()
+
+
+async def test_an_operators_floor_outlasts_rays_until_it_expires(gcs, client, after):
+    cpus, gpus = Request(Shape.of({"CPU": 1}), 2), Request(Shape.of({"GPU": 1}), 1)
+    await client.requests.add(FloorRequest("f", 0, (cpus,), expires_at=10))
+    gcs.state.cluster_resource_constraints.append(encode_floor([gpus]))
+    assert set((await after(1)).demand.floor) == {cpus, gpus}
+    gcs.state.cluster_resource_constraints[0].Clear()
+    assert (await after(0.2)).demand.floor == (cpus,)
+    assert (await after(10)).demand.floor == ()
+
+
+async def test_what_earlier_autoscalers_left_is_deleted_when_we_take_charge(gcs, client):
+    left = {
+        (b"__autoscaler", b"__autoscaler_cluster_config"): b"...",
+        (b"", b"__autoscaling_error"): b"The autoscaler failed",
+        (b"", b"__autoscaling_status"): b"{}",
+    }
+    gcs.kv |= left
+    await client.announce(None)
+    assert gcs.kv.keys().isdisjoint(left)
 
 
 def as_ray_v1(gcs, number):

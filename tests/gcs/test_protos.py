@@ -17,11 +17,12 @@ from autoscalerd.gcs.connection import (
     NODE_RESOURCES,
     RAYLET,
 )
+from autoscalerd.gcs.user_messages import PUBLISH
 from tests.support.programs import ROOT
 
 CALLS = {
     AUTOSCALER: "DrainNode GetClusterResourceState GetClusterStatus ReportAutoscalingState"
-    " ReportClusterConfig RequestClusterResourceConstraint",
+    " RequestClusterResourceConstraint",
     NODE_INFO: "CheckAlive GetAllNodeInfo GetClusterId",
     NODE_RESOURCES: "GetDrainingNodes",
     KV: "InternalKVDel InternalKVGet InternalKVKeys InternalKVMultiGet InternalKVPut",
@@ -29,6 +30,7 @@ CALLS = {
     GROUPS: "GetAllPlacementGroup",
     JOBS: "GetAllJobInfo",
     RAYLET: "GetNodeStats",
+    PUBLISH.removesuffix("GcsPublish"): "GcsPublish",
 }
 
 
@@ -56,7 +58,7 @@ def compare(ours, theirs):
             yield from compare(field.message_type, other.message_type)
         if field.enum_type:
             values = [{v.name: v.number for v in f.enum_type.values} for f in (field, other)]
-            assert values[0] == values[1], field.full_name
+            assert values[0].items() <= values[1].items(), field.full_name
             yield field.enum_type.name
     yield ours.name
 

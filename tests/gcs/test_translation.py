@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from autoscalerd.gcs import wire_pb2 as wire
 from autoscalerd.gcs.decode import decode_legacy_floor, decode_state
 from autoscalerd.gcs.encode import (
-    encode_config,
     encode_floor,
     encode_gang,
     encode_report,
@@ -19,8 +18,6 @@ from autoscalerd.gcs.encode import (
 )
 from autoscalerd.model.cluster import BootingNode, FailedLaunch, RayStatus, Report, RequestedNodes
 from autoscalerd.model.demand import Demand, Gang, GangBundle, Request, Shape, Topology
-from autoscalerd.model.policy import NodeType, Policy
-from autoscalerd.model.resources import to_amounts
 from autoscalerd.model.selectors import parse_selector
 
 
@@ -122,14 +119,3 @@ def test_a_report_has_what_ray_status_shows():
         ],
         "infeasible_resource_requests": [{"resources_bundle": {"CPU": 64}}],
     }
-
-
-@pytest.mark.parametrize(("limit", "reported"), [(5, 5), (10**12, 2**31 - 1)])
-def test_the_config_that_rays_libraries_read_counts_the_head_and_the_limit(limit, reported):
-    head = NodeType("head", to_amounts({"CPU": 4}))
-    worker = NodeType("cpu", to_amounts({"CPU": 8}), min_workers=1, max_workers=10**12)
-    config = encode_config(Policy((head, worker), limit, head_node_type="head"))
-    assert fields(config)["node_group_configs"] == [
-        {"name": "head", "resources": {"CPU": "4"}, "min_count": 1, "max_count": 1},
-        {"name": "cpu", "resources": {"CPU": "8"}, "min_count": 1, "max_count": reported},
-    ]

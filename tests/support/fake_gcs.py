@@ -22,7 +22,7 @@ WRITES = (
     "KillActorViaGcs",
     "InternalKVPut",
     "ReportAutoscalingState",
-    "ReportClusterConfig",
+    "GcsPublish",
 )
 
 
@@ -43,6 +43,8 @@ class FakeGcs(grpc.GenericRpcHandler):
         self.drain_deadlines_ms = {}  # by node id
         self.actors, self.groups, self.jobs = [], [], []  # rows of Ray's tables
         self.evicted = []
+        self.driver_lines = []
+        self.unknown_services = set()  # as in an older Ray
         self._nodes = {}
         self.add_node(head_instance_id, "", {"node:__internal_head__": 1}, ip=head_ip)
         options = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
@@ -100,6 +102,8 @@ class FakeGcs(grpc.GenericRpcHandler):
                 self.state.pending_resource_requests.append(encode_request(Request(shape, count)))
 
     def service(self, call):
+        if call.method.split("/")[1] in self.unknown_services:
+            return None
         name, metadata = call.method.rpartition("/")[2], dict(call.invocation_metadata)
 
         def handle(request, context):
@@ -140,7 +144,9 @@ class FakeGcs(grpc.GenericRpcHandler):
             self.report = report
         return wire.Empty()
 
-    def ReportClusterConfig(self, _):
+    def GcsPublish(self, raw):
+        for message in wire.GcsPublishRequest.FromString(raw).pub_messages:
+            self.driver_lines += message.log_batch_message.lines
         return wire.Empty()
 
     def RequestClusterResourceConstraint(self, raw):

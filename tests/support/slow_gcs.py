@@ -14,7 +14,9 @@ class SlowGcs(FakeGcs):
         self.deadlines_s = {}
 
     def service(self, call):
-        name, answer = call.method.rpartition("/")[2], super().service(call).unary_unary
+        if (handler := super().service(call)) is None:
+            return None
+        name, answer = call.method.rpartition("/")[2], handler.unary_unary
 
         def handle(request, context):
             self.deadlines_s[name] = context.time_remaining()

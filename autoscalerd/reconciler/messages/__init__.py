@@ -1,0 +1,1 @@
+"""Tells those who submit work what we do for it. They cannot reach our own HTTP port."""

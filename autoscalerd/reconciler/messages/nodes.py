@@ -1,0 +1,58 @@
+"""Merges the history's events into a line for each kind: nodes added, removed and lost."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from autoscalerd.model.cluster import UserMessage
+from autoscalerd.model.reasons import Code
+from autoscalerd.model.status import Event, EventKind
+from autoscalerd.model.text import first_few, plural
+from autoscalerd.reconciler.messages.pace import Pace
+
+_HEADLINES = {
+    EventKind.LAUNCH: "Adding {nodes}: {why}",
+    EventKind.REUSE: "Adding {nodes}: {why}",
+    EventKind.JOIN: "{nodes} joined",
+    EventKind.DRAIN: "Draining {nodes}: {why}",
+    EventKind.STOP: "Removed {nodes}: {why}",
+    EventKind.TERMINATE: "Removed {nodes}: {why}",
+    EventKind.LAUNCH_FAILED: "Could not add {nodes}: {why}",
+    EventKind.LOST: "Lost {nodes}: {why}",
+}
+_WARNINGS = {_HEADLINES[EventKind.LAUNCH_FAILED], _HEADLINES[EventKind.LOST]}
+# The first is told when the node is removed, a moment later. The second was no longer a node.
+_NOT_NEWS = {(EventKind.DRAIN, Code.IDLE), (EventKind.TERMINATE, Code.POOL_EXPIRED)}
+
+
+@dataclass(slots=True)
+class _Tally:
+    by_type: Counter[str] = field(default_factory=Counter)
+    by_reason: Counter[Code] = field(default_factory=Counter)
+    details: dict[Code, str] = field(default_factory=dict)  # the latest for each reason
+
+    def describe(self, headline: str) -> str:
+        types = [f"{count:,} x {name}" for name, count in self.by_type.most_common()]
+        nodes = f"{plural(self.by_type.total(), 'node')} ({first_few(types)})"
+        whys = [self.details[code] for code, _ in self.by_reason.most_common()]
+        return headline.format(nodes=nodes, why=first_few(whys, "; "))
+
+
+class NodeNews:
+    def __init__(self) -> None:
+        self._untold: defaultdict[str, _Tally] = defaultdict(_Tally)  # by headline
+        self._paces: defaultdict[str, Pace] = defaultdict(Pace)
+
+    def add(self, event: Event) -> None:
+        code = event.reason.code
+        if event.kind in _HEADLINES and event.count and (event.kind, code) not in _NOT_NEWS:
+            tally = self._untold[_HEADLINES[event.kind]]
+            tally.by_type[event.node_type] += event.count
+            tally.by_reason[code] += event.count
+            tally.details[code] = event.reason.detail
+
+    def due(self, now: float) -> Iterator[UserMessage]:
+        for headline in list(self._untold):
+            if self._paces[headline].take_turn(now):
+                text = self._untold.pop(headline).describe(headline)
+                yield UserMessage(text, is_warning=headline in _WARNINGS)
