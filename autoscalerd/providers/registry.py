@@ -19,7 +19,7 @@ _RAY_ADAPTER = "ray_adapter.driver:RayAdapterDriver"
 _BUILT_IN = {
     "aliyun": "aliyun.driver:AliyunDriver",
     "aws": "aws.driver:AwsDriver",
-    "azure": _RAY_ADAPTER,
+    "azure": "azure.driver:AzureDriver",
     "external": _RAY_ADAPTER,
     "gcp": _RAY_ADAPTER,
     "kuberay": "kuberay.driver:KubeRayDriver",

@@ -17,6 +17,7 @@ class Drivers:
 
     def __init__(self, cloud, folder, node_config):
         self.cloud, self.folder, self.node_config = cloud, folder, node_config
+        self.live_ips = []
         self._made = []
 
     def settings(self, provider=None, node_config=None, **top_level):
@@ -46,6 +47,7 @@ class Drivers:
                 gcs_address="127.0.0.1:1",
                 state_dir=self.folder,
                 head_ip=lambda: HEAD_IP,
+                live_ips=lambda: self.live_ips,
             )
             self._made.append(find_driver(settings.provider)(context))
             return self._made[-1]

@@ -1,1 +1,1 @@
-"""Azure."""
+"""Azure Virtual Machines."""

@@ -1,0 +1,153 @@
+"""What a node type can be launched as: its sizes, zones and prices."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+import structlog
+
+from autoscalerd.config.settings import NodeTypeSettings
+from autoscalerd.model.offering import CatalogEntry, Market
+from autoscalerd.model.policy import TypeFacts
+from autoscalerd.providers.azure.api import Api
+from autoscalerd.providers.azure.errors import Forbidden
+from autoscalerd.providers.azure.images import read_image
+from autoscalerd.providers.azure.options import (
+    ANY_ZONE,
+    NO_ZONE,
+    ArmParameters,
+    ProviderOptions,
+    node_config,
+)
+from autoscalerd.providers.azure.prices import Prices, read_prices
+from autoscalerd.providers.azure.sizes import Size, read_sizes
+from autoscalerd.providers.errors import Misconfigured, ProviderError
+from autoscalerd.providers.hardware import accelerator_name, ray_resources
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+_KEEP_S = 1800.0
+_LONGEST_PRICE_READ_S = 45.0
+_MIN_BILLING_S = 60.0
+_REGIONAL = ("",)
+
+
+class _Cached(Generic[T]):
+    """One read serves every node type."""
+
+    def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
+        self._read = read
+        self._held: tuple[float, T] | None = None
+        self._reading = asyncio.Lock()
+
+    async def __call__(self) -> T:
+        async with self._reading:
+            if not self._held or time.monotonic() - self._held[0] > _KEEP_S:
+                self._held = time.monotonic(), await self._read()
+            return self._held[1]
+
+
+class Catalog:
+    def __init__(self, api: Api, options: ProviderOptions, endpoint: str | None) -> None:
+        self._api = api
+        self._options = options
+        self._endpoint = endpoint
+        self._last_prices: Prices = {}
+        self._prices = _Cached(self._read_prices)
+        self._sizes = _Cached(lambda: read_sizes(api, options.location))
+
+    async def size(self, name: str) -> Size:
+        if size := (await self._sizes()).get(name.lower()):
+            return size
+        raise Misconfigured(f"this subscription is not offered {name} in {self._options.location}")
+
+    async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
+        parameters = node_config(node_type).azure_arm_parameters
+        if node_type.requirements:
+            return TypeFacts(zones=await self._all_zones(parameters), min_billing_s=_MIN_BILLING_S)
+        size, resources = None, {}
+        try:
+            size = await self.size(parameters.vmSize)
+            resources = ray_resources(size.cpus, size.memory_gib, size.gpus, size.gpu_model)
+        except Misconfigured as error:
+            # The identity that `ray up` makes may be refused sizes, and Ray's files give resources.
+            can_do_without = isinstance(error, Forbidden) and node_type.resources
+            if node_type.max_workers and not can_do_without:
+                raise
+        zones = self._zones(parameters, size)
+        if not zones and node_type.max_workers:
+            raise Misconfigured(f"{parameters.vmSize} is offered in none of availability_zone")
+        market = Market.SPOT if parameters.spot else Market.ON_DEMAND
+        return TypeFacts(
+            resources=resources,
+            instance_type=size.name if size else parameters.vmSize,
+            price_per_hour=(await self._prices()).get((parameters.vmSize.lower(), market)),
+            zones=zones or _REGIONAL,
+            spot=parameters.spot,
+            min_billing_s=_MIN_BILLING_S,
+        )
+
+    async def entries(self, node_type: NodeTypeSettings) -> list[CatalogEntry]:
+        parameters = node_config(node_type).azure_arm_parameters
+        image, prices = await read_image(self._api, parameters), await self._prices()
+        accelerated = parameters.enableAcceleratedNetworking
+        return [
+            _entry(size, zone, market, prices)
+            for size in (await self._sizes()).values()
+            if image.boots_on(size)
+            if not accelerated or size.has("AcceleratedNetworkingEnabled")
+            for market in Market
+            if market is Market.ON_DEMAND or size.has("LowPriorityCapable")
+            for zone in self._zones(parameters, size)
+        ]
+
+    async def is_zonal(self, entry: CatalogEntry) -> bool:
+        """An entry with no zone is tried in each, but some sizes are offered in none."""
+        with suppress(Forbidden):
+            return bool(entry.zone or (await self.size(entry.instance_type)).zones)
+        return True
+
+    async def _all_zones(self, parameters: ArmParameters) -> tuple[str, ...]:
+        zones: set[str] = set()
+        with suppress(Forbidden):  # the catalog may come from a file
+            sizes = (await self._sizes()).values()
+            zones = {zone for size in sizes for zone in self._zones(parameters, size)}
+        return tuple(sorted(zones)) or self._zones(parameters, None)
+
+    def _zones(self, parameters: ArmParameters, size: Size | None) -> tuple[str, ...]:
+        written = parameters.availability_zone or self._options.availability_zone
+        if written == NO_ZONE:
+            return _REGIONAL
+        if written == ANY_ZONE:
+            return size.zones if size and size.zones else _REGIONAL
+        return tuple(zone for zone in written.split(",") if not size or zone in size.zones)
+
+    async def _read_prices(self) -> Prices:
+        """Launches do not depend on the price list, which a private network may not reach."""
+        try:
+            async with asyncio.timeout(_LONGEST_PRICE_READ_S):
+                self._last_prices = await read_prices(self._endpoint, self._options.location)
+        except (ProviderError, TimeoutError) as error:
+            log.warning("cannot read Azure's prices", error=str(error) or "it took too long")
+        return self._last_prices
+
+
+def _entry(size: Size, zone: str, market: Market, prices: Prices) -> CatalogEntry:
+    return CatalogEntry(
+        instance_type=size.name,
+        family=re.sub(r"(?i)^standard|family$| ", "", size.quota_family),
+        zone=zone,
+        market=market,
+        cpus=size.cpus,
+        memory_gib=size.memory_gib,
+        gpus=size.gpus,
+        accelerator=accelerator_name(size.gpu_model),
+        arch="arm64" if size.arch == "arm64" else "x86_64",
+        burstable=size.name.startswith("Standard_B"),
+        price_per_hour=prices.get((size.name.lower(), market)),
+        min_billing_s=_MIN_BILLING_S,
+    )

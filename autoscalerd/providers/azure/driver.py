@@ -1,0 +1,121 @@
+"""Workers on Azure, where each call acts on one VM."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from autoscalerd.config.file_rules import FileRules
+from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model.offering import CatalogEntry
+from autoscalerd.model.policy import TypeFacts
+from autoscalerd.model.problems import Findings
+from autoscalerd.model.tags import Tags
+from autoscalerd.providers.azure import checks
+from autoscalerd.providers.azure.api import VMS, Api, Json, for_each
+from autoscalerd.providers.azure.catalog import Catalog
+from autoscalerd.providers.azure.diagnosis import diagnose
+from autoscalerd.providers.azure.file_rules import FILE_RULES
+from autoscalerd.providers.azure.instances import to_instance
+from autoscalerd.providers.azure.inventory import Inventory
+from autoscalerd.providers.azure.launching import Launcher
+from autoscalerd.providers.azure.leftovers import Leftovers
+from autoscalerd.providers.azure.options import provider_options
+from autoscalerd.providers.driver import (
+    Capabilities,
+    Diagnosis,
+    Driver,
+    DriverContext,
+    Failures,
+    Instance,
+    LaunchRequest,
+)
+
+
+class AzureDriver(Driver):
+    capabilities = Capabilities(
+        list_interval_s=10.0,  # Azure allows 12 reads of one VM a minute
+        call_timeout_s=120.0,  # a launch waits for an address and an interface
+        can_stop=True,
+        takes_user_data=True,
+        lists_catalog=True,
+    )
+
+    def __init__(self, context: DriverContext) -> None:
+        super().__init__(context)
+        settings, name = context.settings, context.settings.cluster_name
+        self._options = options = provider_options(settings)
+        self._api = api = Api(options, settings.provider.endpoint)
+        self._catalog = Catalog(api, options, settings.provider.endpoint)
+        self._inventory = Inventory(api, name, context.live_ips)
+        self._launcher = Launcher(api, options, settings)
+        self._leftovers = Leftovers(
+            api, name, options.worker_prefix(name), self._launcher.in_flight
+        )
+
+    @classmethod
+    def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
+        return FILE_RULES
+
+    @classmethod
+    def check(cls, settings: Settings) -> Findings:
+        return checks.check(settings)
+
+    async def list_instances(self) -> Sequence[Instance]:
+        return await self._inventory.instances()
+
+    async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
+        return await self._catalog.describe(node_type)
+
+    async def list_catalog(self, node_type: NodeTypeSettings) -> Sequence[CatalogEntry]:
+        return await self._catalog.entries(node_type)
+
+    async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
+        if request.entry and not await self._catalog.is_zonal(request.entry):
+            request = replace(request, zone="")
+        vm = await self._launcher.launch(request)
+        # A repeat may find any state. The next list tells which, and why.
+        vm["properties"]["provisioningState"] = "Creating"
+        return [to_instance(vm, {}, "")]
+
+    async def terminate(self, ids: Sequence[str]) -> Failures:
+        return await self._write("DELETE", ids, query={"forceDeletion": "true"})
+
+    async def start(self, ids: Sequence[str]) -> Failures:
+        return await self._write("POST", ids, "start")
+
+    async def stop(self, ids: Sequence[str]) -> Failures:
+        # A VM that is only powered off still bills.
+        return await self._write("POST", ids, "deallocate")
+
+    async def tag(self, ids: Sequence[str], tags: Tags) -> Failures:
+        body = {"operation": "Merge", "properties": {"tags": dict(tags)}}
+        path = "providers/Microsoft.Resources/tags/default"
+        return await self._write("PATCH", ids, path, body=body)
+
+    async def delete_leftovers(self, cluster_ids: Collection[str]) -> Sequence[str]:
+        return await self._leftovers.delete(cluster_ids)
+
+    async def diagnose(self, settings: Settings) -> Sequence[Diagnosis]:
+        return await diagnose(self._api, self._catalog, self._options, settings)
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def _write(
+        self,
+        method: str,
+        names: Sequence[str],
+        *steps: str,
+        body: Json | None = None,
+        query: Mapping[str, str] | None = None,
+    ) -> Failures:
+        """If the operation fails later, the VM's status in a list gives the cause."""
+
+        async def write(name: str) -> None:
+            try:
+                path = self._api.in_group(VMS, name, *steps)
+                await self._api.send(method, path, body, query=query)
+            finally:
+                self._inventory.expect_change(name)
+
+        return await for_each(write, names)

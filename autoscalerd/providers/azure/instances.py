@@ -1,0 +1,89 @@
+"""Reads a VM's record and its instance view as an `Instance`."""
+
+from datetime import datetime
+
+from autoscalerd.providers.azure.api import Json
+from autoscalerd.providers.azure.errors import classify
+from autoscalerd.providers.driver import Instance, InstanceState
+
+_BY_POWER = {
+    "running": InstanceState.RUNNING,
+    "stopping": InstanceState.STOPPING,
+    "deallocating": InstanceState.STOPPING,
+    "stopped": InstanceState.STOPPED,
+    "deallocated": InstanceState.STOPPED,
+}
+_DOWN = (InstanceState.STOPPED, InstanceState.TERMINATING)
+
+
+def provisioning_state(vm: Json) -> str:
+    """It tells of the last operation only, so a VM that has failed may be running."""
+    return str(vm["properties"].get("provisioningState", "")).lower()
+
+
+def power_state(view: Json) -> str:
+    return _status(view, "PowerState")[0]
+
+
+def is_settled(view: Json) -> bool:
+    last_operation = _status(view, "ProvisioningState")[0]
+    is_at_rest = power_state(view) in ("running", "stopped", "deallocated")
+    return last_operation == "failed" or (last_operation == "succeeded" and is_at_rest)
+
+
+def to_instance(vm: Json, view: Json, private_ip: str) -> Instance:
+    properties, power = vm["properties"], power_state(view)
+    viewed, operation = _status(view, "ProvisioningState")
+    # The view is the later of the two reads.
+    provisioning = "deleting" if provisioning_state(vm) == "deleting" else viewed
+    provisioning = provisioning or provisioning_state(vm)
+    state = _state(provisioning, power)
+    error = None
+    if provisioning == "failed":
+        code = operation.get("code", "").split("/")[2:] or ["ProvisioningFailed"]
+        error = classify({"code": code[0], "message": operation.get("message")})
+    spot = properties.get("priority", "Regular").lower() != "regular"
+    is_down = state in _DOWN
+    health = (view.get("vmHealth") or {}).get("status") or {}
+    is_unhealthy = health.get("code", "").lower() == "healthstate/unhealthy"
+    maintenance = view.get("maintenanceRedeployStatus") or {}
+    return Instance(
+        id=vm["name"],
+        state=state,
+        tags=vm.get("tags") or {},
+        private_ip=private_ip,
+        zone=next(iter(vm.get("zones") or ()), ""),
+        spot=spot,
+        # One that is stopped but not deallocated still bills.
+        reusable=not (spot or (is_down and (error or power == "stopped"))),
+        launched_at=_seconds(properties.get("timeCreated")),
+        detail=str(error or ""),
+        instance_type=properties["hardwareProfile"]["vmSize"],
+        failure=error.reason if error and is_down else None,
+        ended_at=_seconds(operation.get("time")) if is_down else None,
+        unhealthy="its health extension reports it unhealthy" if is_unhealthy else "",
+        maintenance_at=_seconds(maintenance.get("maintenanceWindowStartTime")),
+    )
+
+
+def _state(provisioning: str, power: str) -> InstanceState:
+    if provisioning == "deleting":
+        return InstanceState.TERMINATING
+    # "stopped" also shows for a moment while a VM starts.
+    if provisioning == "creating" or (provisioning == "updating" and power == "stopped"):
+        return InstanceState.PENDING
+    # A VM that was never allocated has no power state, and stays until it is deleted.
+    unpowered = InstanceState.STOPPED if provisioning == "failed" else InstanceState.PENDING
+    return _BY_POWER.get(power, unpowered if power != "starting" else InstanceState.PENDING)
+
+
+def _status(view: Json, kind: str) -> tuple[str, Json]:
+    """Codes read like PowerState/running and ProvisioningState/failed/AllocationFailed."""
+    for status in view.get("statuses") or ():
+        if status.get("code", "").startswith(f"{kind}/"):
+            return status["code"].split("/")[1].lower(), status
+    return "", {}
+
+
+def _seconds(timestamp: str | None) -> float | None:
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None

@@ -1,0 +1,163 @@
+"""Creates a worker: its address, its interface, then the VM, which takes both when it goes."""
+
+import asyncio
+import base64
+import re
+from contextlib import suppress
+
+from autoscalerd.config.paths import local_path
+from autoscalerd.config.settings import Settings
+from autoscalerd.model.offering import Market
+from autoscalerd.providers.azure.api import ADDRESSES, INTERFACES, VMS, Api, Json
+from autoscalerd.providers.azure.errors import AlreadyExists
+from autoscalerd.providers.azure.options import ArmParameters, ProviderOptions, node_config
+from autoscalerd.providers.driver import LaunchRequest
+from autoscalerd.providers.errors import Gone, Misconfigured, NoCapacity, OverQuota, ProviderError
+from autoscalerd.providers.ssh_keys import read_public_key
+
+INTERFACE_SUFFIX, ADDRESS_SUFFIX = "-nic", "-ip"
+
+_LONGEST_NAME = 64
+_TOKEN_DIGITS = 16
+_MOST_USER_DATA_BYTES = 65_535
+_DELETE_WITH_VM = {"deleteOption": "Delete"}
+
+
+class Launcher:
+    def __init__(self, api: Api, options: ProviderOptions, settings: Settings) -> None:
+        self._api = api
+        self._options = options
+        self._auth = settings.auth
+        prefix = re.sub(r"[^A-Za-z0-9-]", "-", options.worker_prefix(settings.cluster_name))
+        self._prefix = prefix[: _LONGEST_NAME - _TOKEN_DIGITS - 1]
+        self.in_flight: set[str] = set()  # VMs whose parts are not attached yet
+
+    async def launch(self, request: LaunchRequest) -> Json:
+        """The name comes from the token, so a repeat finds what the first try made."""
+        name = f"{self._prefix}-{request.token[:_TOKEN_DIGITS]}"
+        with suppress(Gone):
+            return await self._api.get(self._api.in_group(VMS, name))
+        self.in_flight.add(name)
+        try:
+            return await self._create(name, request)
+        except AlreadyExists:
+            return await self._api.get(self._api.in_group(VMS, name))
+        except (NoCapacity, OverQuota, Misconfigured, Gone) as error:
+            await self._delete_parts(name)
+            if isinstance(error, Gone):  # of something that the config names
+                raise Misconfigured(str(error)) from error
+            raise
+        finally:
+            self.in_flight.discard(name)
+
+    async def _create(self, name: str, request: LaunchRequest) -> Json:
+        config, options = node_config(request.node_type), self._options
+        parameters = config.azure_arm_parameters
+        ours = {key.lower() for key in request.tags}  # Azure's keys ignore case
+        tags = {key: value for key, value in config.tags.items() if key.lower() not in ours}
+        common: Json = {"location": options.location, "tags": {**tags, **request.tags}}
+        zonal = common | ({"zones": [request.zone]} if request.zone else {})
+        interface, address = self._parts(name)
+        vm = zonal | {"properties": await self._vm_properties(name, parameters, request)}
+        if options.msi:
+            vm["identity"] = {"type": "UserAssigned", "userAssignedIdentities": {options.msi: {}}}
+        network = self._interface_properties(address, parameters)
+        if not options.use_internal_ips:  # Ray's provider then fails on a VM with no address
+            static = {"publicIPAllocationMethod": "Static", "publicIPAddressVersion": "IPv4"}
+            body = zonal | {"sku": {"name": "Standard"}, "properties": static}
+            await self._api.complete("PUT", address, body)
+        await self._api.complete("PUT", interface, common | {"properties": network})
+        # This operation lasts until the guest is set up, so its result is read from lists.
+        path = self._api.in_group(VMS, name)
+        made: Json = (await self._api.send("PUT", path, vm, headers={"If-None-Match": "*"})).json()
+        return made
+
+    def _interface_properties(self, address: str, parameters: ArmParameters) -> Json:
+        options = self._options
+        ip: Json = {
+            "subnet": {"id": options.required("subnet")},
+            "privateIPAllocationMethod": "Dynamic",
+        }
+        if not options.use_internal_ips:
+            ip["publicIPAddress"] = {"id": address, "properties": _DELETE_WITH_VM}
+        return {
+            "ipConfigurations": [{"name": "primary", "properties": ip}],
+            "enableAcceleratedNetworking": parameters.enableAcceleratedNetworking,
+            **({"networkSecurityGroup": {"id": options.nsg}} if options.nsg else {}),
+        }
+
+    async def _vm_properties(
+        self, name: str, parameters: ArmParameters, request: LaunchRequest
+    ) -> Json:
+        entry = request.entry
+        interface = {"id": self._parts(name)[0], "properties": _DELETE_WITH_VM}
+        properties: Json = {
+            "hardwareProfile": {"vmSize": entry.instance_type if entry else parameters.vmSize},
+            "storageProfile": _storage_profile(parameters),
+            "networkProfile": {"networkInterfaces": [interface]},
+            "osProfile": await self._os_profile(name, parameters, request.user_data),
+        }
+        if entry.market is Market.SPOT if entry else parameters.spot:
+            properties |= {
+                "priority": "Spot",
+                "evictionPolicy": parameters.evictionPolicy,
+                "billingProfile": {"maxPrice": parameters.billingProfile.maxPrice or -1},
+            }
+        return properties
+
+    async def _os_profile(self, name: str, parameters: ArmParameters, user_data: str) -> Json:
+        user = parameters.adminUsername or self._auth.ssh_user
+        key = {
+            "path": f"/home/{user}/.ssh/authorized_keys",
+            "keyData": parameters.publicKey or await asyncio.to_thread(self._our_public_key),
+        }
+        linux = {"disablePasswordAuthentication": True, "ssh": {"publicKeys": [key]}}
+        profile: Json = {"computerName": name, "adminUsername": user, "linuxConfiguration": linux}
+        if len(data := user_data.encode()) > _MOST_USER_DATA_BYTES:
+            raise Misconfigured(f"user data takes {len(data)} bytes, and Azure allows 65,535")
+        if data:
+            profile["customData"] = base64.b64encode(data).decode()
+        return profile
+
+    def _our_public_key(self) -> str:
+        names = (self._auth.ssh_public_key, self._auth.ssh_private_key)
+        for path in (local_path(name) for name in names if name):
+            if path.exists():
+                return read_public_key(path)
+        raise Misconfigured("Azure needs an SSH key for each VM; set auth.ssh_private_key")
+
+    async def _delete_parts(self, name: str) -> None:
+        """Addresses have a small quota. What Azure will not let go of yet is a leftover."""
+        with suppress(ProviderError):
+            for part in self._parts(name):
+                await self._api.complete("DELETE", part)
+
+    def _parts(self, name: str) -> tuple[str, str]:
+        interface = self._api.in_group(INTERFACES, name + INTERFACE_SUFFIX)
+        return interface, self._api.in_group(ADDRESSES, name + ADDRESS_SUFFIX)
+
+
+def _storage_profile(parameters: ArmParameters) -> Json:
+    disk: Json = {
+        "createOption": "FromImage",
+        "managedDisk": {"storageAccountType": "Standard_LRS"},
+        **({"diskSizeGB": parameters.osDiskSize} if parameters.osDiskSize else {}),
+        **_DELETE_WITH_VM,
+    }
+    return {"imageReference": _image_reference(parameters), "osDisk": disk}
+
+
+def _image_reference(parameters: ArmParameters) -> Json:
+    if image := parameters.imageId:
+        gallery = image.split("/")[1].lower()
+        keys = {
+            "communitygalleries": "communityGalleryImageId",
+            "sharedgalleries": "sharedGalleryImageId",
+        }
+        return {keys.get(gallery, "id"): image}
+    return {
+        "publisher": parameters.imagePublisher,
+        "offer": parameters.imageOffer,
+        "sku": parameters.imageSku,
+        "version": parameters.imageVersion,
+    }

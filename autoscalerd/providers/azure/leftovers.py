@@ -1,0 +1,81 @@
+"""Deletes the interfaces, addresses and disks that this cluster's workers have left behind."""
+
+import re
+from collections.abc import Collection
+
+from autoscalerd.model import tags as tag
+from autoscalerd.providers.azure.api import (
+    ADDRESSES,
+    DISKS,
+    INTERFACES,
+    Api,
+    Json,
+    for_each,
+    patiently,
+)
+from autoscalerd.providers.azure.launching import ADDRESS_SUFFIX, INTERFACE_SUFFIX
+from autoscalerd.providers.errors import Gone, ProviderError
+
+_DISK_SUFFIX = r"_(OsDisk_1|disk1)_[0-9a-f]{32}"
+# Ray's template tags only the VM, so its other parts are known by the whole of their names.
+# An address comes after its interface, which holds it.
+_RAYS_SUFFIXES = {
+    INTERFACES: r"-nic(-public)?\d+",
+    ADDRESSES: r"-ip\d+",
+    DISKS: rf"\d+{_DISK_SUFFIX}",
+}
+# A worker's tags may have been copied to something else, so the name must fit too.
+_TAGGED_NAMES = {
+    INTERFACES: rf"ray-.*-[0-9a-f]{{16}}{INTERFACE_SUFFIX}",
+    ADDRESSES: rf"ray-.*-[0-9a-f]{{16}}{ADDRESS_SUFFIX}",
+    DISKS: rf"ray-.*{_DISK_SUFFIX}",  # Azure gives it its VM's tags, and may shorten the name
+}
+_USERS = ("virtualMachine", "privateEndpoint", "ipConfiguration", "natGateway")
+
+
+class Leftovers:
+    def __init__(
+        self, api: Api, cluster_name: str, rays_prefix: str, launching: Collection[str]
+    ) -> None:
+        self._api = api
+        self._cluster_name = cluster_name
+        self._rays_prefix = re.escape(rays_prefix)
+        self._launching = launching
+
+    async def delete(self, cluster_ids: Collection[str]) -> list[str]:
+        """Tries them all, and then raises if any is still there."""
+        deleted: list[str] = []
+        failures: dict[str, ProviderError] = {}
+
+        async def delete(path: str) -> None:
+            name = path.rpartition("/")[2]
+            if name.rpartition("-")[0] not in self._launching:
+                await patiently(lambda: self._api.complete("DELETE", path))
+                deleted.append(name)
+
+        for kind in _RAYS_SUFFIXES:
+            listed = await self._api.list_all(self._api.in_group(kind))
+            unused = [p for p in listed if _is_unused(p) and self._is_ours(kind, p, cluster_ids)]
+            failures |= await for_each(delete, [part["id"] for part in unused])
+        for error in failures.values():
+            if not isinstance(error, Gone):
+                raise error
+        return deleted
+
+    def _is_ours(self, kind: str, part: Json, cluster_ids: Collection[str]) -> bool:
+        tags, name = part.get("tags") or {}, part["name"]
+        owner = tag.Owner.read(tags)
+        if tags.get(tag.CLUSTER_NAME, self._cluster_name) != self._cluster_name:
+            return False
+        if owner and owner.cluster_id not in cluster_ids:
+            return False
+        if re.fullmatch(rf"{self._rays_prefix}-[0-9a-f]{{4}}{_RAYS_SUFFIXES[kind]}", name):
+            return True
+        is_a_workers = tag.CLUSTER_NAME in tags and tags.get(tag.NODE_KIND) == tag.KIND_WORKER
+        return is_a_workers and bool(re.fullmatch(_TAGGED_NAMES[kind], name))
+
+
+def _is_unused(part: Json) -> bool:
+    properties = part["properties"]
+    is_held = part.get("managedBy") or any(properties.get(user) for user in _USERS)
+    return not is_held and properties.get("diskState", "Unattached") == "Unattached"
