@@ -17,6 +17,7 @@ COMMANDS = (
     "demo",
     "check",
     "plan",
+    "offerings",
     "status",
     "request",
     "explain",

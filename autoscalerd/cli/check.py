@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from autoscalerd.cli.app import EXIT_BAD_CONFIG
-from autoscalerd.cli.options import ConfigOption, Format, FormatOption
+from autoscalerd.cli.options import ConfigOption, Format, FormatOption, OfferingsOption
 from autoscalerd.cli.output import echo
 from autoscalerd.model.problems import ConfigError, Findings
 
@@ -25,27 +25,41 @@ _TYPE_FIELDS = {
     "priority",
     "price_per_hour",
     "join_timeout_s",
+    "requirements",
+    "limits",
 }
 
 
-def command(config: ConfigOption = None, output: FormatOption = Format.TEXT) -> None:
+def command(
+    config: ConfigOption = None,
+    offerings: OfferingsOption = None,
+    output: FormatOption = Format.TEXT,
+) -> None:
     """Check a cluster file and its overlays, without network or credentials."""
-    settings, findings = _judge(config or [])
+    settings, findings = _judge(config or [], offerings)
     echo((_as_json if output is Format.JSON else _as_text)(settings, findings))
     if findings.problems:
         raise typer.Exit(EXIT_BAD_CONFIG)
 
 
-def _judge(paths: Sequence[Path]) -> tuple["Settings | None", Findings]:
+def _judge(paths: Sequence[Path], offerings: Path | None) -> tuple["Settings | None", Findings]:
+    from autoscalerd.catalog.checking import check_requirements
+    from autoscalerd.catalog.csv_file import read_offerings
     from autoscalerd.config.loader import InvalidConfig
     from autoscalerd.daemon.loading import load_checked, or_head_copy
 
     try:
         loaded = load_checked(or_head_copy(paths))
+        found = check_requirements(
+            loaded.settings, read_offerings(offerings) if offerings else None
+        )
     except ConfigError as error:
         warnings = error.warnings if isinstance(error, InvalidConfig) else ()
         return None, Findings(error.problems, warnings)
-    return loaded.settings, Findings((), loaded.warnings, loaded.lookups)
+    findings = Findings(
+        found.problems, loaded.warnings + found.warnings, loaded.lookups + found.lookups
+    )
+    return None if found.problems else loaded.settings, findings
 
 
 def _as_json(settings: "Settings | None", findings: Findings) -> str:

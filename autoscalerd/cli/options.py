@@ -53,3 +53,12 @@ StateDirOption = Annotated[
         help="Where the journal lives. Default: ~/.local/state/autoscalerd/CLUSTER_NAME.",
     ),
 ]
+OfferingsOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--offerings",
+        envvar="AUTOSCALERD_OFFERINGS",
+        metavar="FILE",
+        help="A CSV of machines for `requirements` to choose from, in place of the cloud's.",
+    ),
+]

@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from autoscalerd.cli.options import AddressOption, BadOption, ConfigOption, Format, FormatOption
+from autoscalerd.cli.options import (
+    AddressOption,
+    BadOption,
+    ConfigOption,
+    Format,
+    FormatOption,
+    OfferingsOption,
+)
 from autoscalerd.cli.output import echo
 
 
@@ -28,6 +35,15 @@ def command(
     list_decisions: Annotated[
         bool, typer.Option("--list", help="List the recorded decisions.")
     ] = False,
+    offerings: OfferingsOption = None,
+    state_dir: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="AUTOSCALERD_STATE_DIR",
+            metavar="DIR",
+            help="Use the sizes and prices that a daemon has stored there.",
+        ),
+    ] = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Show what would be launched and removed, and why. Changes nothing."""
@@ -41,11 +57,11 @@ def command(
         plan_output.show_decisions(record, output)
         return
     if record:
-        planned = plan_inputs.replay(record, decision, config)
+        planned = plan_inputs.replay(record, decision, config, offerings)
     elif state:
-        planned = plan_inputs.plan_file(config or [], state)
+        planned = plan_inputs.plan_file(config or [], state, offerings, state_dir)
     else:
-        planned = plan_inputs.plan_live(config or [], address)
+        planned = plan_inputs.plan_live(config or [], address, offerings, state_dir)
     if output is Format.JSON:
         echo(json.dumps(plan_output.as_json(planned)))
     else:

@@ -54,6 +54,10 @@ def build_policy(
     return with_learned(policy, learned or {})
 
 
+def needs_catalog(node_type: NodeTypeSettings) -> bool:
+    return node_type.requirements is not None and node_type.max_workers > 0
+
+
 def with_learned(policy: Policy, learned: Learned) -> Policy:
     """What nodes have shown outranks the file, the provider and the catalog."""
     node_types = tuple(

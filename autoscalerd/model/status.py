@@ -104,6 +104,14 @@ class NodeStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class OfferingBackoff:
+    instance_type: str
+    location: str
+    market: str
+    backoff: Backoff
+
+
+@dataclass(frozen=True, slots=True)
 class TypeStatus:
     name: str
     instance_type: str
@@ -113,6 +121,7 @@ class TypeStatus:
     max_workers: int
     desired: int  # workers once the latest plan is carried out
     backoff: Backoff | None = None  # set while no zone of the type can be used
+    offering_backoffs: Sequence[OfferingBackoff] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,6 +103,8 @@ class Capabilities:
     supplies_node_types: bool = False  # see `Driver.adjust_settings`
     read_only: bool = False
     lists_catalog: bool = False  # see `Driver.list_catalog`
+    launches_entries: bool = False  # obeys `LaunchRequest.entry` with no catalog of its own
+    same_size_hosts: bool = True  # if not, nothing is learnt of a type from its nodes
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

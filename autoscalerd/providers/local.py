@@ -59,7 +59,12 @@ class LocalDriver(Driver):
     """No method awaits between reading the claims and writing them, so they need no lock."""
 
     capabilities = Capabilities(
-        launch_batch=1000, terminate_batch=1000, tag_batch=1000, list_interval_s=1, listing_lag_s=0
+        launch_batch=1000,
+        terminate_batch=1000,
+        tag_batch=1000,
+        list_interval_s=1,
+        listing_lag_s=0,
+        same_size_hosts=False,
     )
 
     def __init__(self, context: DriverContext) -> None:

@@ -10,10 +10,16 @@ from autoscalerd.model.policy import TypeFacts
 
 
 def ray_environment(
-    node_type: NodeTypeSettings, facts: TypeFacts, instance_id: str
+    node_type: NodeTypeSettings, facts: TypeFacts, instance_id: str, *, is_real: bool = True
 ) -> dict[str, str]:
-    """For `ray start`. A variable with nothing to say is left out, so that Ray detects it."""
-    amounts = stated_over(node_type, facts.resources)
+    """For `ray start`. A variable with nothing to say is left out, so that Ray detects it.
+
+    `is_real` is false for a raylet that only stands in for the machine that `facts` describe.
+    """
+    found = dict(facts.resources)
+    if node_type.requirements and is_real:
+        found.pop("memory", None)  # only our estimate
+    amounts = stated_over(node_type, found)
     resources = {name: int(n) if n == int(n) else n for name, n in amounts.items()}
     # An offering's labels have the file's in them already.
     stated = {} if node_type.requirements else node_type.labels

@@ -15,6 +15,7 @@ from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.options import check_options, parse_options
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model import tags as tag
+from autoscalerd.model.offering import Market
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings, Problem
 from autoscalerd.providers.driver import (
@@ -50,6 +51,7 @@ class ProcessDriver(Driver):
         list_interval_s=0.5,
         listing_lag_s=0.0,
         starts_ray=True,
+        launches_entries=True,
     )
 
     def __init__(self, context: DriverContext) -> None:
@@ -67,7 +69,7 @@ class ProcessDriver(Driver):
         blank = (
             Problem(f"available_node_types.{name}.resources", "is required, such as {CPU: 2}")
             for name, node_type in settings.available_node_types.items()
-            if node_type.max_workers and not node_type.resources
+            if node_type.max_workers and not (node_type.resources or node_type.requirements)
         )
         return Findings((*found.problems, *blank), found.warnings)
 
@@ -90,9 +92,11 @@ class ProcessDriver(Driver):
         launched: list[Instance] = []
         for index in range(request.count):
             machine = self._machines.get(f"p-{request.token[:8]}{index:x}")
-            record = Record(self.context.head_ip(), time.time(), request.tags)
+            record = Record(
+                self.context.head_ip(), time.time(), request.tags, *_launched_as(request)
+            )
             command = self._command(ray, machine)
-            machine.boot(record, command, self._environment(request.node_type, machine))
+            machine.boot(record, command, self._environment(request, machine))
             launched += filter(None, [_instance(machine)])
             await asyncio.sleep(0)
         return launched
@@ -122,7 +126,7 @@ class ProcessDriver(Driver):
             "--disable-usage-stats",
         ]
 
-    def _environment(self, node_type: NodeTypeSettings, machine: Machine) -> dict[str, str]:
+    def _environment(self, request: LaunchRequest, machine: Machine) -> dict[str, str]:
         token = self.context.auth_token()
         inherited = {
             k: v for k, v in os.environ.items() if k not in ("NOTIFY_SOCKET", "RAY_ADDRESS")
@@ -134,8 +138,17 @@ class ProcessDriver(Driver):
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_AUTH_MODE": "token" if token else "disabled",
             **({"RAY_AUTH_TOKEN": token} if token else {}),
-            **ray_environment(node_type, _FACTS, machine.id),
+            **ray_environment(
+                request.node_type, request.facts or _FACTS, machine.id, is_real=False
+            ),
         }
+
+
+def _launched_as(request: LaunchRequest) -> tuple[str, str, bool]:
+    entry = request.entry
+    return (
+        (entry.instance_type, entry.zone, entry.market is Market.SPOT) if entry else ("", "", False)
+    )
 
 
 def _instance(machine: Machine) -> Instance | None:
@@ -149,6 +162,9 @@ def _instance(machine: Machine) -> Instance | None:
         state=state if machine.has_power else InstanceState.TERMINATING,
         tags=record.tags,
         private_ip=record.ip,
+        instance_type=record.instance_type,
+        zone=record.zone,
+        spot=record.spot,
         reusable=False,
         launched_at=record.launched_at,
         detail="" if failure is None else f"`ray start` failed: {failure}",

@@ -36,6 +36,9 @@ class Record:
     ip: str
     launched_at: float
     tags: Mapping[str, str] = field(default_factory=dict)
+    instance_type: str = ""
+    zone: str = ""
+    spot: bool = False
     format: int = FORMAT
 
 

@@ -1,0 +1,104 @@
+"""What `autoscalerd offerings` prints."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from rich.console import RenderableType
+
+from autoscalerd.catalog.csv_file import format_offerings
+from autoscalerd.catalog.lookups import Described
+from autoscalerd.cli import phrases, tables
+from autoscalerd.cli.options import BadOption
+from autoscalerd.config.offerings import usable_entries
+from autoscalerd.config.settings import Settings
+from autoscalerd.model.labels import ACCELERATOR_LABEL
+from autoscalerd.model.offering import Offering
+from autoscalerd.model.policy import NodeType
+from autoscalerd.model.resources import describe_quantity, to_quantities
+from autoscalerd.model.snapshot import Backoff
+from autoscalerd.model.status import Status
+from autoscalerd.model.text import plural
+
+_COLUMNS = ("instance type", "zone", "market", "CPU", "memory", "accelerator", "per hour", "note")
+
+
+def as_csv(settings: Settings, described: Described, names: Sequence[str]) -> str:
+    """In the vendor's figures, so it leaves out plain types and what was learnt."""
+    types = settings.available_node_types
+    pools = {
+        (entry.instance_type, entry.zone, entry.market): entry
+        for name in names
+        if name in described.catalogs
+        for entry in usable_entries(types[name], described.facts[name], described.catalogs[name])
+    }
+    if not pools:
+        raise BadOption("--format csv needs a node type with requirements")
+    return format_offerings([pools[pool] for pool in sorted(pools)])
+
+
+def as_json(node_types: Sequence[NodeType], status: Status | None) -> str:
+    rows = [
+        {
+            **offering.id._asdict(),
+            "zone": offering.zone,
+            "price_per_hour": offering.price_per_hour,
+            "resources": to_quantities(offering.resources),
+            "labels": offering.labels,
+            "measured": offering.measured,
+            "reserved": offering.reserved,
+            "backoff": backoff and asdict(backoff),
+        }
+        for node_type in node_types
+        for offering, backoff in _with_backoffs(node_type, status)
+    ]
+    return json.dumps({"offerings": rows})
+
+
+def show(node_types: Sequence[NodeType], status: Status | None, limit: int) -> None:
+    parts: list[RenderableType] = []
+    for node_type in node_types:
+        rows = list(_with_backoffs(node_type, status))
+        kinds = plural(len({o.instance_type for o, _ in rows}), "instance type")
+        title = f"{node_type.name}: {plural(len(rows), 'offering')} of {kinds}"
+        if backed_off := sum(backoff is not None for _, backoff in rows):
+            title += f", {backed_off:,} in back-off"
+        now = status.time if status else 0.0
+        parts.append(tables.table(title, _COLUMNS, (_row(*row, now) for row in rows[:limit])))
+        if len(rows) > limit:
+            parts.append(tables.plain(f"{len(rows) - limit:,} more; raise --limit to see them\n"))
+    tables.show(parts)
+
+
+def _with_backoffs(
+    node_type: NodeType, status: Status | None
+) -> Iterator[tuple[Offering, Backoff | None]]:
+    live = (
+        next((t for t in status.node_types if t.name == node_type.name), None) if status else None
+    )
+    by_pool = {
+        (b.instance_type, b.location, b.market): b.backoff
+        for b in (live.offering_backoffs if live else ())
+    }
+    for offering in node_type.offerings:
+        yield offering, by_pool.get(offering.id[1:], live.backoff if live else None)
+
+
+def _row(offering: Offering, backoff: Backoff | None, now: float) -> tuple[object, ...]:
+    amounts, price = to_quantities(offering.resources), offering.price_per_hour
+    gpus = f"{amounts['GPU']:g} x " if "GPU" in amounts else ""
+    notes = (
+        backoff
+        and f"back-off until {phrases.deadline(backoff.until, now)}: {backoff.cause.detail}",
+        offering.reserved and f"{offering.reserved} reserved",
+        offering.measured and "size measured",
+    )
+    return (
+        offering.instance_type or "-",
+        offering.zone or "any",
+        offering.market.value,
+        *(describe_quantity(n, amounts[n]) if n in amounts else "-" for n in ("CPU", "memory")),
+        gpus + offering.labels.get(ACCELERATOR_LABEL, "GPU" if gpus else ""),
+        "-" if price is None else f"{price:.4f}",
+        "; ".join(str(note) for note in notes if note),
+    )

@@ -1,0 +1,178 @@
+"""What is learnt of a node type from its nodes, and what is not."""
+
+import itertools
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from autoscalerd.catalog.learning import LEARNED_FILE, Learner
+from autoscalerd.catalog.stored import StateFiles
+from autoscalerd.config.loader import settings_from_document
+from autoscalerd.config.policy import build_policy, with_learned
+from autoscalerd.model.resources import to_amounts, to_quantities
+from autoscalerd.model.snapshot import Node, Phase
+from tests.support.catalogs import CATALOG, cluster_file
+
+GIB = 2**30
+GOOD = {"CPU": 4, "GPU": 1}
+SHORT = {"CPU": 4}
+IDS = itertools.count()
+
+
+def node(resources, labels=None, **fields):
+    total = to_amounts(resources)
+    return Node(f"i-{next(IDS)}", "workers", Phase.LIVE, total, total, labels or {}, **fields)
+
+
+class Daemon:
+    def __init__(self, folder=None, live=(), requirements=None, **keys):
+        self.learner = Learner(StateFiles(folder))
+        self.live, self.now = list(live), 0.0
+        self.configure(requirements, **keys)
+        self.wait(0)
+
+    def configure(self, requirements=None, **keys):
+        settings = settings_from_document(cluster_file(requirements, **keys))
+        self.policy = build_policy(settings, {}, 0, {"workers": CATALOG})
+        self.learner.configure(settings, self.policy)
+
+    def join(self, *nodes, own=()):
+        self.live += nodes
+        self.learner.observe(self.live, self.now, lambda node: own)
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.learner.observe(self.live, self.now)
+
+    @property
+    def type(self):
+        return with_learned(self.policy, self.learner.learned).node_types[0]
+
+    @property
+    def size(self):
+        return to_quantities(self.type.resources)
+
+
+def test_what_the_file_leaves_out_is_learnt_and_outlives_the_node_and_the_daemon(tmp_path):
+    found = {"CPU": 4, "memory": 10 * GIB, "GPU": 1, "accelerator_type:T4": 1}
+    daemon = Daemon(tmp_path, resources=SHORT)
+    daemon.join(node(found, {"disk": "ssd"}))
+    daemon.live.clear()
+    daemon.wait(10**6)
+    for learnt in (daemon, Daemon(tmp_path, resources=SHORT, max_workers=3, price_per_hour=1)):
+        assert (learnt.size, learnt.type.offerings[0].measured) == (found, True)
+        assert learnt.type.labels.items() >= {("disk", "ssd"), ("ray.io/accelerator-type", "T4")}
+        assert learnt.learner.problems == []
+
+
+@pytest.mark.parametrize(
+    "edit", [{"node_config": {"ImageId": "new"}}, {"worker_setup_commands": ["install-driver"]}]
+)
+def test_a_new_launch_config_starts_afresh_though_old_nodes_run_on(tmp_path, edit):
+    daemon = Daemon(tmp_path, resources=GOOD)
+    daemon.join(node(SHORT))
+    daemon.configure(resources=GOOD, **edit)
+    daemon.wait(1)
+    assert daemon.size == Daemon(tmp_path, daemon.live, resources=GOOD, **edit).size == GOOD
+
+
+@pytest.mark.parametrize("fields", [{"outdated": True}, {"managed": False}])
+def test_outdated_nodes_and_other_people_s_teach_nothing(fields):
+    daemon = Daemon(resources=GOOD)
+    daemon.join(node({"CPU": 64, "GPU": 8}, **fields))
+    assert daemon.learner.learned == {}
+
+
+def test_what_is_one_node_s_own_is_never_learnt():
+    own = {"node:10.0.0.1": 1, "slice-7": 1, "TPU-v4-8-head": 1, f"CPU_group_{'a' * 36}": 1, "x": 1}
+    labels = {
+        "ray.io/node-id": "abc",
+        "ray.io/tpu-slice-name": "slice-7",
+        "ray.io/availability-zone": "a",
+        "address": "10.0.0.1",
+        "rack": "3",
+    }
+    daemon = Daemon(resources=SHORT)
+    daemon.join(node(SHORT | own, labels), own=("x", "rack"))
+    assert (daemon.size, daemon.type.labels) == (SHORT, {"ray.io/node-group": "workers"})
+
+
+def test_only_what_nodes_have_in_common_is_kept():
+    daemon = Daemon(resources=SHORT)
+    daemon.join(node({"CPU": 4, "memory": 100, "a": 1}, {"host": "a", "disk": "ssd"}))
+    daemon.join(node({"CPU": 4, "memory": 98, "b": 1}, {"host": "b", "disk": "ssd"}))
+    assert daemon.size == {"CPU": 4, "memory": 98}
+    assert daemon.type.labels.keys() == {"disk", "ray.io/node-group"}
+
+
+@pytest.mark.parametrize("stated", [GOOD, SHORT], ids=["promised", "detected"])
+@pytest.mark.parametrize("order", ["gs", "sg", "gss", "gssgss"])
+def test_a_short_node_among_good_ones_says_nothing_of_its_type(stated, order):
+    daemon = Daemon(resources=stated)
+    for kind in order:
+        daemon.join(node(GOOD if kind == "g" else SHORT))
+    assert (daemon.size, daemon.learner.problems) == (GOOD, [])
+
+
+def test_nodes_that_join_together_have_no_order():
+    daemon = Daemon(resources=GOOD)
+    daemon.join(node(GOOD), *(node(SHORT) for _ in range(9)))
+    assert daemon.size == GOOD
+
+
+@pytest.mark.parametrize("order", ["s", "gsss"])
+def test_nodes_that_all_come_up_short_correct_the_type_until_one_is_tried_again(order):
+    daemon = Daemon(resources=GOOD)
+    for kind in order:
+        daemon.join(node(GOOD if kind == "g" else SHORT))
+    (problem,) = daemon.learner.problems
+    assert "workers join with GPU: 0 in place of 1" in problem.detail
+    for wait_s in (900, 3600):
+        daemon.live.clear()
+        daemon.wait(wait_s - 1)
+        assert daemon.size == SHORT
+        daemon.wait(1)
+        assert (daemon.size, daemon.learner.problems) == (GOOD, [])
+        daemon.join(node(SHORT))
+
+
+def test_a_size_that_two_nodes_agree_on_is_not_tried_again():
+    daemon = Daemon(resources={"CPU": 8})
+    daemon.join(node(SHORT), node(SHORT))
+    daemon.live.clear()
+    daemon.wait(10**7)
+    assert daemon.size == SHORT
+
+
+def test_a_label_that_nodes_lack_is_taken_from_the_type():
+    daemon = Daemon(resources=SHORT, labels={"team": "ml"})
+    daemon.join(node(SHORT))
+    assert "team" not in daemon.type.labels
+    assert "no label team=ml" in daemon.learner.problems[0].detail
+
+
+def test_under_requirements_each_instance_type_is_learnt_in_every_market():
+    daemon = Daemon(requirements={"family": ["m"], "market": ["spot", "on-demand"]})
+    spot = daemon.type.offerings[0]
+    daemon.join(replace(node({"CPU": 4, "memory": GIB}, spot.labels), offering=spot))
+    found = [
+        (o.instance_type, o.labels["ray.io/market-type"], to_quantities(o.resources)["memory"])
+        for o in daemon.type.offerings
+        if o.measured
+    ]
+    assert found == [("m.large", "spot", GIB), ("m.large", "on-demand", GIB)]
+    assert daemon.learner.problems == []  # the catalog's memory was only an estimate
+
+
+def test_the_first_version_of_the_file_opens(tmp_path):
+    shutil.copy(Path(__file__).parent / "fixtures/learned-1.json", tmp_path / LEARNED_FILE)
+    assert Daemon(tmp_path, resources=SHORT).size == GOOD
+
+
+@pytest.mark.parametrize("text", ["", "[1", '{"version": 2, "node_types": {}}'])
+def test_a_file_that_cannot_be_used_costs_only_what_it_held(tmp_path, text):
+    (tmp_path / LEARNED_FILE).write_text(text)
+    Daemon(tmp_path, resources=SHORT).join(node(GOOD))
+    assert Daemon(tmp_path, resources=SHORT).size == GOOD
