@@ -13,6 +13,12 @@ from autoscalerd.sdk.calls import (
     request_cluster_resources,
     request_cluster_resources_sync,
 )
+from autoscalerd.sdk.protection import (
+    protect_node,
+    protect_node_sync,
+    release_protection,
+    release_protection_sync,
+)
 from autoscalerd.sdk.status import (
     BundleDemand,
     ClusterStatus,
@@ -43,6 +49,10 @@ __all__ = [
     "get_cluster_resource_state_sync",
     "get_cluster_status",
     "get_cluster_status_sync",
+    "protect_node",
+    "protect_node_sync",
+    "release_protection",
+    "release_protection_sync",
     "request_cluster_resources",
     "request_cluster_resources_sync",
 ]

@@ -1,24 +1,17 @@
 """The SDK's calls. Each opens a connection of its own, and `timeout` covers all of it."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from autoscalerd.gcs import wire_pb2 as wire
 from autoscalerd.gcs.connection import AUTOSCALER, Connection
 from autoscalerd.gcs.credentials import resolve_address
 from autoscalerd.gcs.encode import encode_floor
-from autoscalerd.gcs.protocol import GcsUnreachable
 from autoscalerd.sdk.bundles import aggregate
 from autoscalerd.sdk.status import ClusterStatus, Timing, describe_cluster
-
-T = TypeVar("T")
-
-DEFAULT_TIMEOUT_S = 10.0
-_LONGEST_TIMEOUT_S = 86_400
+from autoscalerd.sdk.waiting import DEFAULT_TIMEOUT_S, block_on, within
 
 
 async def request_cluster_resources(
@@ -57,35 +50,22 @@ async def get_cluster_resource_state(
 def request_cluster_resources_sync(
     gcs_address: str, to_request: Iterable[Mapping[str, Any]], timeout: float = DEFAULT_TIMEOUT_S
 ) -> None:
-    _block_on(request_cluster_resources(gcs_address, to_request, timeout))
+    block_on(request_cluster_resources(gcs_address, to_request, timeout))
 
 
 def get_cluster_status_sync(gcs_address: str, timeout: float = DEFAULT_TIMEOUT_S) -> ClusterStatus:
-    return _block_on(get_cluster_status(gcs_address, timeout))
+    return block_on(get_cluster_status(gcs_address, timeout))
 
 
 def get_cluster_resource_state_sync(
     gcs_address: str, timeout: float = DEFAULT_TIMEOUT_S
 ) -> wire.ClusterResourceState:
-    return _block_on(get_cluster_resource_state(gcs_address, timeout))
+    return block_on(get_cluster_resource_state(gcs_address, timeout))
 
 
 @asynccontextmanager
 async def _connected(address: str, timeout_s: float) -> AsyncIterator[Connection]:
-    if not isinstance(timeout_s, int | float) or not 0 < timeout_s <= _LONGEST_TIMEOUT_S:
-        limits = f"above 0 and at most {_LONGEST_TIMEOUT_S}"
-        raise ValueError(f"timeout must be a number of seconds, {limits}, not {timeout_s!r}")
     address = resolve_address(address)
-    try:
-        async with aclosing(Connection(address)) as connection:
-            async with asyncio.timeout(timeout_s):
-                await connection.connect(timeout_s)
-                yield connection
-    except TimeoutError:
-        raise GcsUnreachable(f"the GCS at {address} gave no answer in {timeout_s:g} s") from None
-
-
-def _block_on(call: Coroutine[Any, Any, T]) -> T:
-    # In a thread of its own, since the caller's may be running a loop, as a notebook's is.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, call).result()
+    async with aclosing(Connection(address)) as connection, within(timeout_s, address):
+        await connection.connect(timeout_s)
+        yield connection

@@ -127,9 +127,9 @@ def describe_cluster(reply: wire.GetClusterStatusReply, timing: Timing) -> Clust
         ],
         usage=_usage(node for node in state.nodes if node.status is not RayStatus.DEAD),
         demands=Demands(
-            [_bundle(r) for r in state.demand.requests if not r.shape.is_inside_group],
+            [bundle_demand(r) for r in state.demand.requests if not r.shape.is_inside_group],
             [_group(gang) for gang in state.demand.gangs],
-            [_bundle(request) for request in state.demand.floor],
+            [bundle_demand(request) for request in state.demand.floor],
         ),
         timing=timing,
     )
@@ -164,7 +164,7 @@ def _usage(nodes: Iterable[RayNode]) -> dict[str, Usage]:
     }
 
 
-def _bundle(request: Request) -> BundleDemand:
+def bundle_demand(request: Request) -> BundleDemand:
     selectors = [{c.key: c.expression for c in selector} for selector in request.shape.selectors]
     return BundleDemand(to_quantities(dict(request.shape.resources)), selectors, request.count)
 
@@ -172,5 +172,5 @@ def _bundle(request: Request) -> BundleDemand:
 def _group(gang: Gang) -> PlacementGroupDemand:
     strategy, _, state = gang.details.partition(":")[2].partition("|")
     counts = Counter(bundle.shape for bundle in gang.bundles)
-    bundles = [_bundle(Request(shape, count)) for shape, count in counts.items()]
+    bundles = [bundle_demand(Request(shape, count)) for shape, count in counts.items()]
     return PlacementGroupDemand(gang.id, strategy, state, bundles)

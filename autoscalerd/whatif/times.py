@@ -1,22 +1,17 @@
 """Lengths of time as a workload file writes them: `90s`, `15m`, or a range such as `[1m, 2h]`."""
 
-import re
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
-LONGEST_S = 31 * 86_400
+from autoscalerd.model.durations import parse_duration
 
-_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_TIME = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,20})?) ?([smhd])")
+LONGEST_S = 31 * 86_400
 
 
 def _seconds(written: object) -> float:
     # A unit is required, since YAML hands `18:00` over as the number 1080.
-    found = _TIME.fullmatch("0s" if str(written) == "0" else str(written))
-    if not found:
-        raise ValueError("must be a time with its unit, such as 90s, 15m, 1.5h or 2d")
-    seconds = float(found[1]) * _UNIT_S[found[2]]
+    seconds = parse_duration(str(written))
     if seconds > LONGEST_S:
         raise ValueError("must be at most 31d")
     return seconds

@@ -16,6 +16,7 @@ from tests.support.daemon import run_cli
 from tests.support.programs import ROOT
 
 OWN_PAGES = {"explain": "explain", "events": "explain", "simulate": "simulate"}
+OWN_PAGES |= dict.fromkeys(("drain", "protect", "pause", "roll"), "interventions")
 
 
 def test_the_version():

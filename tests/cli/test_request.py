@@ -30,10 +30,22 @@ def test_a_floor_is_set_shown_replaced_and_cleared(request_, gcs):
     assert stored(gcs) == []
 
 
+def test_a_held_floor_is_apart_from_the_one_that_ray_shares(request_, gcs):
+    request_("--hold", "--cpus", 1)
+    assert "It is held until" in request_("--hold", "--bundle", GPUS, "--for", "2h").out
+    assert stored(gcs) == []
+    assert {"2 {CPU: 1}", "4 {GPU: 1} on zone=in(a,b)"} <= set(request_("--cpus", 2).rows)
+    assert request_("--clear", "--format", "json").json() == []
+    assert [entry["count"] for entry in request_("--hold", "--format", "json").json()] == [4]
+    assert request_("--hold", "--clear").out == "No floor is held.\n"
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         (["--clear", "--cpus", 1], "cannot be combined"),
+        (["--cpus", 1, "--for", "1h"], "needs --hold"),
+        (["--hold", "--bundle", '{"resources": {"GPU": -1}}'], "GPU"),
         (["--cpus", 0], "--cpus"),
         (["--bundle", "GPU=1"], "must be a JSON object"),
         (["--bundle", '{"GPU": 1}'], "resources"),

@@ -1,0 +1,142 @@
+"""What the commands that store a request in the GCS share."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Annotated, TypeVar
+
+import typer
+
+from autoscalerd.cli.options import BadOption, gcs_address
+from autoscalerd.cli.output import echo
+from autoscalerd.cli.phrases import deadline
+from autoscalerd.gcs.client import GcsClient
+from autoscalerd.gcs.node_names import find_live_node
+from autoscalerd.gcs.protocol import GcsUnreachable, HeadReplaced
+from autoscalerd.model.cluster import RayNode
+from autoscalerd.model.durations import parse_duration
+from autoscalerd.model.problems import UserError
+from autoscalerd.model.requests import Progress, Requests, RequestState
+
+T = TypeVar("T")
+
+_LONGEST_S = 365 * 86_400
+_POLL_S = 0.5
+_UNANSWERED_AFTER_S = 15.0
+_UNANSWERED = "No daemon has taken this up yet. Is one of this release active on the cluster?"
+
+NodesArgument = Annotated[
+    list[str],
+    typer.Argument(metavar="NODE...", help="Instance ids, Ray node ids or addresses."),
+]
+ForOption = Annotated[
+    str | None,
+    typer.Option(
+        "--for", metavar="TIME", help="How long, such as 90s, 10m or 2h. Default: no end."
+    ),
+]
+WaitOption = Annotated[
+    bool, typer.Option("--wait", help="Show progress until it ends. Ctrl-C ends only the waiting.")
+]
+
+
+def on_head(address: str | None, act: Callable[[GcsClient], Awaitable[T]]) -> T:
+    async def connect_and_act() -> T:
+        async with aclosing(GcsClient(gcs_address(address))) as gcs:
+            await gcs.connect()
+            return await act(gcs)
+
+    return asyncio.run(connect_and_act())
+
+
+def time_after(option: str, written: str | None, *, least_s: int = 1) -> float | None:
+    """When the duration that was given ends, in Unix seconds."""
+    if written is None:
+        return None
+    try:
+        seconds = parse_duration(written)
+    except ValueError as error:
+        raise BadOption(f"{option} {error}, not {written!r:.40}") from None
+    if not least_s <= seconds <= _LONGEST_S:
+        raise BadOption(f"{option} must be from {least_s}s to 365d")
+    return time.time() + seconds
+
+
+def until(expires_at: float | None, undone_by: str) -> str:
+    if expires_at is None:
+        return f"until `autoscalerd {undone_by}`"
+    return f"until {deadline(expires_at, time.time())}"
+
+
+async def find_workers(gcs: GcsClient, names: Sequence[str]) -> list[RayNode]:
+    """All of them or an error, so that a mistake in one name changes nothing."""
+    nodes, found = (await gcs.read()).state.nodes, {}
+    for name in names:
+        try:
+            node = find_live_node(nodes, name)
+        except ValueError as error:
+            raise BadOption(str(error)) from None
+        if node.is_head:
+            raise BadOption(f"{name!r} is the head, which autoscalerd never drains or removes")
+        found[node.node_id] = node
+    return list(found.values())
+
+
+def node_name(node: RayNode) -> str:
+    name = node.instance_id or node.node_id.hex()[:12]
+    return f"{name} ({node.node_type})" if node.node_type else name
+
+
+def show_pauses(requests: Requests) -> None:
+    for pause in requests.pauses(time.time()):
+        scopes = {"launches": pause.launches, "removals": pause.removals}
+        paused = " and ".join(name for name, is_paused in scopes.items() if is_paused)
+        echo(f"{paused.capitalize()} are paused {until(pause.expires_at, 'resume')}.")
+
+
+async def follow(gcs: GcsClient, subjects: Mapping[str, str]) -> None:
+    """Prints the progress of requests, given by id, until all have ended. Fails if one has."""
+    waiting, failures = dict(subjects), []
+    shown: dict[str, str] = {}
+    warn_at = time.monotonic() + _UNANSWERED_AFTER_S
+    while waiting:
+        await asyncio.sleep(_POLL_S)
+        requests = await _poll(gcs)
+        stored = {request.id for request in requests.stored}
+        for request_id, subject in list(waiting.items()):
+            progress = requests.progress.get(request_id)
+            if progress and shown.get(request_id) != (line := _describe(subject, progress)):
+                echo(line)
+                shown[request_id] = line
+            if progress and progress.is_final:
+                del waiting[request_id]
+                if progress.state is RequestState.FAILED:
+                    failures.append(f"{subject} failed: {progress.detail}")
+            elif request_id not in stored:
+                failures.append(f"{waiting.pop(request_id)} was withdrawn")
+        if waiting and not shown and time.monotonic() >= warn_at:
+            echo(_UNANSWERED, err=True)
+            warn_at = float("inf")
+    if failures:
+        raise UserError("; ".join(failures))
+
+
+async def _poll(gcs: GcsClient) -> Requests:
+    """A head that is away is waited for: it still has the request when it answers again."""
+    has_warned = False
+    while True:
+        try:
+            return await gcs.requests.poll()
+        except HeadReplaced:
+            raise UserError("the head was restarted, and the request is gone with it") from None
+        except GcsUnreachable as error:
+            if not has_warned:
+                echo(f"Still waiting, but {error}", err=True)
+            has_warned = True
+            await asyncio.sleep(_POLL_S)
+
+
+def _describe(subject: str, progress: Progress) -> str:
+    share = f" [{progress.done:,}/{progress.total:,}]" if progress.total > 1 else ""
+    return f"{subject}{share}: {progress.detail}"
