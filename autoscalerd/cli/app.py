@@ -28,6 +28,8 @@ COMMANDS = (
     "roll",
     "explain",
     "events",
+    "cost",
+    "trace",
     "simulate",
     "bootstrap",
     "teardown",

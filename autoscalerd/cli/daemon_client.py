@@ -1,23 +1,26 @@
 """Asks a running daemon over HTTP, for the commands that take `--daemon`."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from http.client import HTTPException
 from typing import TypeVar
 from urllib.error import HTTPError, URLError
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 from urllib.request import ProxyHandler, build_opener
 
 from pydantic import TypeAdapter, ValidationError
 
 from autoscalerd.cli.options import BadOption
 from autoscalerd.files import MIB, read_stream
+from autoscalerd.model.cost import CostReport, WorkHistory
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.status import Event, Status
 
 EVENTS_PER_CALL = 1000
 _TIMEOUT_S = 30.0
 _MAX_REPLY_BYTES = 512 * MIB
+_MAX_REFUSAL_BYTES = 4096
 
 T = TypeVar("T")
 
@@ -47,13 +50,25 @@ class DaemonClient:
         query = f"limit={limit}" if after is None else f"limit={limit}&after={after}"
         return self._get(f"/api/v1/events?{query}", _Events).events
 
+    def cost(self, since: int, until: int, by: str, time_zone: str) -> CostReport:
+        query = urlencode(
+            {"since": since, "until": until, "by": by, "time_zone": time_zone}, errors="replace"
+        )
+        return self._get(f"/api/v1/cost?{query}", CostReport)
+
+    def work(self, since: int, until: int) -> WorkHistory:
+        return self._get(f"/api/v1/work?since={since}&until={until}", WorkHistory)
+
     def _get(self, path: str, kind: type[T]) -> T:
         try:
             with self._opener.open(self.url + path, timeout=_TIMEOUT_S) as reply:
                 return TypeAdapter(kind).validate_json(read_stream(reply, _MAX_REPLY_BYTES, path))
         except HTTPError as error:
             failure = DaemonUnreachable if error.code >= 500 else UserError
-            raise failure(f"{self.url} answered {error.code}. Is it an autoscalerd?") from None
+            raise failure(
+                _refusal(error)
+                or f"{self.url} answered {error.code}. Is it an autoscalerd of this version?"
+            ) from None
         except (OSError, HTTPException) as error:
             cause = error.reason if isinstance(error, URLError) else error
             raise DaemonUnreachable(
@@ -64,6 +79,14 @@ class DaemonClient:
             raise UserError(
                 f"cannot read the answer from {self.url}. Is it an autoscalerd of this version?"
             ) from None
+
+
+def _refusal(reply: HTTPError) -> str:
+    """The daemon's own words, if it was the daemon."""
+    try:
+        return str(json.loads(reply.read(_MAX_REFUSAL_BYTES))["error"])
+    except (OSError, HTTPException, ValueError, LookupError, TypeError, RecursionError):
+        return ""
 
 
 def _checked(url: str) -> str:

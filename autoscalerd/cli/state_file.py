@@ -16,7 +16,7 @@ from autoscalerd.model.problems import UserError
 MAX_STATE_BYTES = 512 * MIB  # the most that a GCS sends
 _LARGEST_AMOUNT = 1e100
 _LONGEST_MESSAGE = 300
-_LONGEST_NAME = 60
+_LONGEST_NAME = 100
 _NAMES_SHOWN = 10
 
 
@@ -49,7 +49,7 @@ def _check_names(document: object, message: Any, unknown: dict[str, None]) -> No
     for name, value in document.items():
         field = _field(message, name)
         if field is None:
-            _note_unknown(name[:_LONGEST_NAME], message, unknown)
+            _note_unknown(name, message, unknown)
         elif field.enum_type and isinstance(value, str):
             if value not in (known := field.enum_type.values_by_name):
                 raise ValueError(f"{name} must be one of {', '.join(known)}")
@@ -65,6 +65,8 @@ def _field(message: Any, name: str) -> Any:
 
 
 def _note_unknown(name: str, message: Any, unknown: dict[str, None]) -> None:
+    if len(name) > _LONGEST_NAME or not name.isprintable():
+        raise ValueError(f"{name[:_LONGEST_NAME]!r} is not the name of a field")
     if (full_name := f"{message.name}.{name}") in unknown:
         return
     if meant := closest(name, message.fields_by_name):

@@ -16,10 +16,17 @@ def plain(value: object, style: str = "") -> Text:
     return Text(printable(str(value)), style)
 
 
-def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+def table(
+    title: str,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    numbers: Sequence[str] = (),
+) -> Table:
     result = Table(title=plain(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD)
     for column in columns:
-        result.add_column(plain(column), overflow="fold")
+        result.add_column(
+            plain(column), overflow="fold", justify="right" if column in numbers else "left"
+        )
     for row in rows:
         result.add_row(*map(plain, row))
     return result

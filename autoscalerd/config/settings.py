@@ -95,6 +95,7 @@ class Tuning(Section):
     worker_setup: Literal["ssh", "cloud-init"] = "ssh"
     max_concurrent_setups: PositiveCount = 50
     ssh_port: Port = 22
+    daily_spend_alert: PositiveNumber | None = None
     headroom: tuple[Headroom, ...] = ()
 
 

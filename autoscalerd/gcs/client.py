@@ -29,8 +29,7 @@ from autoscalerd.model.cluster import ClusterState, HeadIdentity, RayNode, Repor
 from autoscalerd.model.demand import Request
 from autoscalerd.model.floors import with_held_floor
 from autoscalerd.model.requests import FloorRequest
-from autoscalerd.model.resources import Amounts
-from autoscalerd.model.workloads import Actor
+from autoscalerd.model.workloads import Actor, RunningTasks
 
 log = structlog.get_logger()
 
@@ -142,7 +141,7 @@ class GcsClient:
     async def sample_workloads(self) -> Sample:
         return await self._workloads.sample()
 
-    async def task_usage(self, node: RayNode) -> Mapping[str, Amounts]:
+    async def task_usage(self, node: RayNode) -> list[RunningTasks]:
         return await self._workloads.task_usage(node.node_id)
 
     async def evict_actor(self, actor: Actor) -> None:

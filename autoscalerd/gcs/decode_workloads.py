@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from autoscalerd.gcs import wire_pb2 as wire
-from autoscalerd.model.resources import Amounts, is_bookkeeping, to_amounts
+from autoscalerd.model.resources import is_bookkeeping, to_amounts
 from autoscalerd.model.workloads import (
     PROTECT_LABEL,
     Actor,
@@ -12,6 +12,7 @@ from autoscalerd.model.workloads import (
     Job,
     NodeWorkloads,
     PlacedGroup,
+    RunningTasks,
     Workloads,
 )
 
@@ -59,16 +60,16 @@ def decode_workloads(
     return Workloads(nodes, known)
 
 
-def decode_task_usage(stats: wire.GetNodeStatsReply) -> dict[str, Amounts]:
-    usage: defaultdict[str, Counter[str]] = defaultdict(Counter)
+def decode_task_usage(stats: wire.GetNodeStatsReply) -> list[RunningTasks]:
+    alike: Counter[tuple[str, tuple[tuple[str, int], ...]]] = Counter()
     for worker in stats.core_workers_stats:
         used = {
             name: sum(slot.allocation for slot in allocations.resource_slots)
             for name, allocations in worker.used_resources.items()
         }
         if not _is_set(worker.actor_id) and (amounts := _capacity(used)):
-            usage[worker.job_id.hex()].update(amounts)
-    return {job_id: dict(amounts) for job_id, amounts in usage.items()}
+            alike[worker.job_id.hex(), tuple(sorted(amounts.items()))] += 1
+    return [RunningTasks(job_id, dict(amounts), n) for (job_id, amounts), n in alike.items()]
 
 
 def _has_restart_left(row: wire.ActorTableData) -> bool:

@@ -7,8 +7,7 @@ from typing import Protocol
 from autoscalerd.gcs.request_store import KeyValueStore, RequestStore
 from autoscalerd.model.cluster import ClusterState, HeadIdentity, RayNode, Report, UserMessage
 from autoscalerd.model.problems import UserError
-from autoscalerd.model.resources import Amounts
-from autoscalerd.model.workloads import Actor, Workloads
+from autoscalerd.model.workloads import Actor, RunningTasks, Workloads
 
 
 class GcsError(UserError):
@@ -64,8 +63,8 @@ class Gcs(KeyValueStore, Protocol):
     async def sample_workloads(self) -> Sample:
         """All of it or an error, never a part. It costs the GCS more than `read` does."""
 
-    async def task_usage(self, node: RayNode) -> Mapping[str, Amounts]:
-        """What tasks outside placement groups hold, by job id. Asks the node's own raylet."""
+    async def task_usage(self, node: RayNode) -> list[RunningTasks]:
+        """The tasks outside placement groups. Asks the node's own raylet."""
 
     async def evict_actor(self, actor: Actor) -> None:
         """Restart it, on another node if its own is draining. Refuses one that is not evictable."""

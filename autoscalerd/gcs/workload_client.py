@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
 
 from autoscalerd.gcs import wire_pb2 as wire
 from autoscalerd.gcs.connection import (
@@ -17,8 +16,7 @@ from autoscalerd.gcs.connection import (
 )
 from autoscalerd.gcs.decode_workloads import decode_task_usage, decode_workloads
 from autoscalerd.gcs.protocol import GcsError, Sample
-from autoscalerd.model.resources import Amounts
-from autoscalerd.model.workloads import Actor, Workloads
+from autoscalerd.model.workloads import Actor, RunningTasks, Workloads
 
 _LIST_TIMEOUT_S = 30.0
 _ACTOR_ID_BYTES = 16
@@ -52,7 +50,7 @@ class WorkloadClient:
         call_s = time.monotonic() - started
         return Sample(await asyncio.to_thread(_decode, actors, groups, jobs), call_s)
 
-    async def task_usage(self, node_id: bytes) -> Mapping[str, Amounts]:
+    async def task_usage(self, node_id: bytes) -> list[RunningTasks]:
         async with self._finding_raylets:
             if node_id not in self._raylets:
                 await self._find_raylets()

@@ -82,6 +82,7 @@ class Code(OpenEnum):
     GCS_UNREACHABLE = "gcs_unreachable"
     CLOUD_UNREADABLE = "cloud_unreadable"
     JOURNAL_FAILING = "journal_failing"
+    LEDGER_FAILING = "ledger_failing"
     RIVAL_AUTOSCALER = "rival_autoscaler"
     STANDBY = "standby"
     STARTING = "starting"

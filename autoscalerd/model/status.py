@@ -180,6 +180,7 @@ class Status:
     planned_price_per_hour: float | None = None  # once the latest plan is carried out
     max_price_per_hour: float | None = None
     max_workers: int = 0
+    daily_spend_alert: float | None = None
 
 
 class StatusSource(Protocol):

@@ -51,6 +51,15 @@ class PlacedGroup:
 
 
 @dataclass(frozen=True, slots=True)
+class RunningTasks:
+    """Equal tasks of one job on one node, outside placement groups."""
+
+    job_id: str
+    resources: Amounts  # of each
+    count: int = 1
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     job_id: str  # in hex
     submission_id: str = ""

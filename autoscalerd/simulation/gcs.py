@@ -7,8 +7,7 @@ from autoscalerd.gcs.protocol import GcsError, GcsUnreachable, HeadReplaced, Rea
 from autoscalerd.gcs.request_store import RequestStore
 from autoscalerd.model.cluster import HeadIdentity, RayNode, RayStatus, Report, UserMessage
 from autoscalerd.model.floors import with_held_floor
-from autoscalerd.model.resources import Amounts
-from autoscalerd.model.workloads import Actor
+from autoscalerd.model.workloads import Actor, RunningTasks
 from autoscalerd.simulation.head import SimulatedHead
 from autoscalerd.simulation.virtual_time import VirtualClock
 
@@ -62,7 +61,7 @@ class SimulatedGcs:
         await self._call()
         return Sample(self._head.sample_workloads(), self.latency_s)
 
-    async def task_usage(self, node: RayNode) -> Mapping[str, Amounts]:
+    async def task_usage(self, node: RayNode) -> list[RunningTasks]:
         await self._call()
         return self._head.task_usage(node.node_id)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping
 from dataclasses import replace
 from math import floor
 from random import Random
@@ -11,7 +10,7 @@ from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus, Report
 from autoscalerd.model.demand import Demand, Request
 from autoscalerd.model.resources import HEAD_RESOURCE, UNIT, Amounts
 from autoscalerd.model.selectors import Labels
-from autoscalerd.model.workloads import Job, Workloads
+from autoscalerd.model.workloads import Job, RunningTasks, Workloads
 from autoscalerd.simulation.raylet import Raylet, job_id
 from autoscalerd.simulation.scheduler import Scheduler
 from autoscalerd.simulation.virtual_time import VirtualClock
@@ -103,9 +102,9 @@ class SimulatedHead:
             jobs.setdefault(job_id(name), Job(job_id(name), name))
         return Workloads(nodes, jobs)
 
-    def task_usage(self, node_id: bytes) -> Mapping[str, Amounts]:
+    def task_usage(self, node_id: bytes) -> list[RunningTasks]:
         raylet = self.work.raylets.get(node_id)
-        return raylet.task_usage() if raylet else {}
+        return raylet.task_usage() if raylet else []
 
     def _with_idle_time(self, node: RayNode, now: float) -> RayNode:
         node.idle_s = now - self._known[node.node_id].idle_since

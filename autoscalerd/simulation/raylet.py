@@ -9,7 +9,7 @@ from autoscalerd.model.cluster import RayNode, RayStatus
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import UNIT, Amounts
 from autoscalerd.model.selectors import Labels
-from autoscalerd.model.workloads import Actor, ActorKind, NodeWorkloads, PlacedGroup
+from autoscalerd.model.workloads import Actor, ActorKind, NodeWorkloads, PlacedGroup, RunningTasks
 
 
 def job_id(name: str) -> str:
@@ -125,11 +125,9 @@ class Raylet:
         groups = (PlacedGroup(group, "", job, dict(held)) for (group, job), held in bundles.items())
         return NodeWorkloads(tuple(run.replica for run in self.runs if run.replica), tuple(groups))
 
-    def task_usage(self) -> dict[str, Amounts]:
-        usage: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for run in (run for run in self.runs if not run.group and not run.replica):
-            usage[job_id(run.job)].update(run.resources)
-        return {job: dict(held) for job, held in usage.items()}
+    def task_usage(self) -> list[RunningTasks]:
+        tasks = (run for run in self.runs if not run.group and not run.replica)
+        return [RunningTasks(job_id(t.job), dict(t.shape.resources), t.count) for t in tasks]
 
     def _gpu_room(self, need: int) -> int:
         slivers = [UNIT - used for used in self._shared_gpus.values()]

@@ -19,6 +19,7 @@ _USUAL_PROBLEMS = (
     Code.CONFIG_REJECTED,
     Code.CLOUD_UNREADABLE,
     Code.JOURNAL_FAILING,
+    Code.LEDGER_FAILING,
     Code.RIVAL_AUTOSCALER,
     Code.ROUND_FAILED,
 )
@@ -157,6 +158,8 @@ class Gauges:
             yield _labelled(name, text, "resource", self._resources.fill(sums))
 
     def _money(self, status: Status, totals: Totals) -> Iterator[Gauge]:
+        text = "The spend in 24 hours that sets off an alert; 0 for none."
+        yield Gauge("autoscalerd_daily_spend_alert", text, status.daily_spend_alert or 0)
         unused = None if status.price_per_hour is None else totals.unused_price_per_hour
         for name, text, price in (
             ("price_per_hour", "Of the workers, those on their way too.", status.price_per_hour),

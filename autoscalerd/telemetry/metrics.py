@@ -14,6 +14,7 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily
 
+from autoscalerd.model.offering import Market
 from autoscalerd.model.status import Event, EventKind, Status
 from autoscalerd.telemetry.gauges import Gauges
 from autoscalerd.telemetry.log_queue import LogQueue
@@ -56,6 +57,11 @@ class Metrics(Meter):
         self._launch_failures = self._counter(
             "launch_failures", "Launches that failed, counted by node.", "node_type"
         )
+        self._spend = self._counter("spend", "What the workers cost.", "node_type", "market")
+        self._unused_spend = self._counter(
+            "unused_spend", "The part of it that no work reserved.", "node_type", "market"
+        )
+        self._refunds: dict[object, float] = {}
         # Prometheus sees no increase in a counter's first value, so they start at 0.
         for kind in EventKind:
             self._events.labels(kind.value)
@@ -83,12 +89,22 @@ class Metrics(Meter):
         if event.kind is EventKind.LAUNCH_FAILED:
             self._launch_failures.labels(event.node_type).inc(event.count)
 
+    def spent(self, node_type: str, market: str, cost: float, unused: float) -> None:
+        """A counter cannot fall, so a refund is taken off what is spent next."""
+        for counter, amount in ((self._spend, cost), (self._unused_spend, unused)):
+            series = counter.labels(node_type, market)
+            amount -= self._refunds.get(series, 0.0)
+            self._refunds[series] = max(0.0, -amount)
+            series.inc(max(0.0, amount))
+
     def render(self, status: Status) -> bytes:
         """In Prometheus's text format."""
         for node_type in status.node_types:
             if node_type.max_workers:
                 self._launch_failures.labels(node_type.name)
                 self._joins.labels(node_type.name)
+                for market in Market:
+                    self.spent(node_type.name, market.value, 0.0, 0.0)
         dropped = CounterMetricFamily(
             "autoscalerd_log_lines_dropped", "Lines never written.", LogQueue.dropped_in_process
         )

@@ -9,9 +9,11 @@ from functools import partial
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.model.status import StatusSource
 from autoscalerd.telemetry.metrics import CONTENT_TYPE, Metrics
 from autoscalerd.web.connections import Connections
+from autoscalerd.web.ledger_routes import ledger_routes
 from autoscalerd.web.pacing import Pacer
 from autoscalerd.web.page import page_routes
 from autoscalerd.web.replies import encode, json_reply, number, reply_in_pieces, status_pieces
@@ -27,12 +29,16 @@ _HEADERS = {
 
 
 @asynccontextmanager
-async def serve(source: StatusSource, metrics: Metrics, host: str, port: int) -> AsyncIterator[int]:
+async def serve(
+    source: StatusSource, metrics: Metrics, host: str, port: int, ledger: Ledger | None = None
+) -> AsyncIterator[int]:
     """Yields the bound port. Raises OSError if it cannot bind."""
     connections, pacer, timeline = Connections(), Pacer(), Timeline()
     app = web.Application(middlewares=[connections.track])
     app.add_routes(_routes(source, metrics, pacer))
     app.add_routes(page_routes(source, timeline, pacer))
+    reports = Pacer()  # of its own, so that a long report keeps no scrape waiting
+    app.add_routes(ledger_routes(ledger, reports) if ledger else [])
     app.on_response_prepare.append(_add_headers)
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SHUTDOWN_S)
@@ -42,6 +48,7 @@ async def serve(source: StatusSource, metrics: Metrics, host: str, port: int) ->
         exits.push_async_callback(runner.cleanup)
         exits.callback(connections.close)
         exits.callback(pacer.close)
+        exits.callback(reports.close)
         admit = partial(connections.admit, runner.server)
         listener = await asyncio.get_running_loop().create_server(admit, host, port)
         exits.callback(listener.close)

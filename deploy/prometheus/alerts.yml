@@ -62,3 +62,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "autoscalerd at {{ $labels.instance }} has rejected its config."
+
+      - alert: AutoscalerdDailySpend
+        expr: |
+          sum without (node_type, market) (increase(autoscalerd_spend_total[1d]))
+            > (autoscalerd_daily_spend_alert > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The workers of {{ $labels.instance }} cost more in 24 hours than was allowed for."
+
+      - alert: AutoscalerdLedgerFailing
+        expr: autoscalerd_problem{reason="ledger_failing"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "autoscalerd at {{ $labels.instance }} is losing its record of costs."

@@ -54,6 +54,7 @@ def test_an_endless_file_is_refused(save, monkeypatch):
             "has no field resource_bundle; did you mean resources_bundle?",
         ),
         ({"nodeStates": [{"totalResource": {}}]}, "did you mean total_resources?"),
+        ({"node_states": [{"\ud800": 1}]}, "is not the name of a field"),
         ({"node_states": [{"status": "IDEL"}]}, "status must be one of"),
         ({"pending_resource_requests": [request(1, CPU=10**400)]}, "too large"),
         ({"node_states": [{f"x{n}": 1 for n in range(300)}]}, "more than 200 unknown fields"),

@@ -106,3 +106,31 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: Work has waited 15 minutes for nodes that a cannot buy.}
       - {alertname: AutoscalerdDemandUnmet, eval_time: 16m}
+
+  - name: a day's spend over all types and across a restart, only where a figure is set
+    interval: 5m
+    input_series:
+      - {series: 'autoscalerd_spend_total{instance="a", node_type="cpu", market="spot"}', values: 0+1x12 0+1x30}
+      - {series: 'autoscalerd_spend_total{instance="a", node_type="gpu", market="on-demand"}', values: 0+4x43}
+      - {series: 'autoscalerd_daily_spend_alert{instance="a"}', values: 100x43}
+      - {series: 'autoscalerd_spend_total{instance="b", node_type="cpu", market="spot"}', values: 0+99x43}
+      - {series: 'autoscalerd_daily_spend_alert{instance="b"}', values: 0x43}
+    alert_rule_test:
+      - {alertname: AutoscalerdDailySpend, eval_time: 95m}
+      - alertname: AutoscalerdDailySpend
+        eval_time: 115m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: The workers of a cost more in 24 hours than was allowed for.}
+
+  - name: a ledger that keeps failing
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_problem{instance="a", reason="ledger_failing"}', values: 1x12}
+    alert_rule_test:
+      - {alertname: AutoscalerdLedgerFailing, eval_time: 9m}
+      - alertname: AutoscalerdLedgerFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: ledger_failing}
+            exp_annotations: {summary: autoscalerd at a is losing its record of costs.}

@@ -66,7 +66,7 @@ async def test_a_drain_has_no_deadline_until_it_is_given_one(client, node):
 
 async def test_a_raylet_that_fails_is_not_taken_for_a_failing_head(gcs, client, node):
     worker = (await client.read()).state.nodes[1]
-    assert await client.task_usage(worker) == {}
+    assert await client.task_usage(worker) == []
     gcs.token = "another"
     with pytest.raises(GcsError, match="the raylet at") as raised:
         await client.task_usage(worker)

@@ -94,9 +94,10 @@ async def test_a_sample_shows_replicas_and_groups_and_only_the_raylet_knows_of_t
     head.work.submit_group([shape(CPU=2)] * 2, "PACK", job="train")
     sample = head.sample_workloads()
     (group,), actors = sample.on(node.node_id).groups, sample.on(node.node_id).actors
-    ((job, used),) = head.task_usage(node.node_id).items()
+    (tasks,) = head.task_usage(node.node_id)
 
     assert [(a.is_moved_by_serve, a.application) for a in actors] == [(True, "web")] * 2
     assert len({actor.actor_id for actor in actors}) == 2
     assert (sample.jobs[group.job_id].key, group.resources) == ("train", to_amounts({"CPU": 4}))
-    assert (sample.jobs[job].key, used) == ("etl", to_amounts({"CPU": 3}))
+    assert sample.jobs[tasks.job_id].key == "etl"
+    assert (tasks.count, tasks.resources) == (3, to_amounts({"CPU": 1}))

@@ -12,8 +12,8 @@ from autoscalerd.web.server import serve
 
 
 @asynccontextmanager
-async def serving(source, port=0):
-    async with serve(source, Metrics(), "127.0.0.1", port) as bound:
+async def serving(source, port=0, ledger=None):
+    async with serve(source, Metrics(), "127.0.0.1", port, ledger) as bound:
         yield f"http://127.0.0.1:{bound}"
 
 

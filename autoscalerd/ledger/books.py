@@ -1,0 +1,81 @@
+"""Enters one observation in the ledger's file, whole or not at all."""
+
+import sqlite3
+
+from autoscalerd.ledger import database
+from autoscalerd.ledger.holdings import Owners, find_holdings
+from autoscalerd.ledger.intervals import Intervals, Step
+from autoscalerd.ledger.observation import BilledNode, Observation
+from autoscalerd.ledger.runs import Runs
+from autoscalerd.ledger.shares import ALL_UNUSED, Shares, Splitter
+from autoscalerd.ledger.spend import Spend
+
+GAP_AFTER_S = 60.0
+_CLOCK_SET_BY_S = 2.0
+
+
+class Books:
+    """Holds part of the file in memory, so make another after a failure."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        since, self._until = database.read_span(db)
+        self._db = db
+        self._intervals, self._runs = Intervals(db, since, self._until), Runs(db)
+        self._steady_at: float | None = None
+        self._tidied_hour = -1.0
+        self.was_full_at: float | None = None
+
+    def is_current(self) -> bool:
+        return database.read_span(self._db)[1] == self._until
+
+    def enter(self, seen: Observation, wall: float, steady: float) -> Spend:
+        owners, nodes = Owners(seen.workloads), {node.node_id: node for node in seen.ray_nodes}
+        holdings = {
+            i: find_holdings(node, seen.workloads.on(i), seen.tasks.get(i, ()), owners)
+            for i, node in nodes.items()
+        }
+        splitter = Splitter(seen.node_types)
+
+        def shares_of(billed: BilledNode) -> Shares:
+            node = nodes.get(billed.ray_node_id or b"")
+            return (
+                splitter.split(node, billed.offering, holdings[node.node_id])
+                if node
+                else ALL_UNUSED
+            )
+
+        with self._db:
+            self._tidy(wall)
+            step = self._step(wall, steady)
+            spend = self._intervals.advance(step, seen.billed, shares_of)
+            spend.write(self._db)
+            self._runs.advance(step, holdings)
+            self._db.execute(
+                "UPDATE span SET recorded_since = min(recorded_since, ?), recorded_until = ?",
+                (step.start, wall),
+            )
+        return spend
+
+    def _step(self, wall: float, steady: float) -> Step:
+        """Its length comes from the steady clock, since setting the wall clock costs nothing."""
+        start = min(self._until, wall)
+        if self._steady_at is not None:
+            start = wall - (steady - self._steady_at)
+        if abs(start - self._until) > _CLOCK_SET_BY_S:
+            self._intervals.shift(start - self._until)
+        else:
+            start = min(self._until, wall)
+        self._until, self._steady_at = wall, steady
+        return Step(start, wall, is_gap=wall - start > GAP_AFTER_S)
+
+    def _tidy(self, wall: float) -> None:
+        if wall // database.HOUR_S != self._tidied_hour:
+            database.drop_expired(self._db, wall)
+            self._tidied_hour = wall // database.HOUR_S
+        while database.is_nearly_full(self._db):
+            self.was_full_at = wall
+            midnight = (database.read_span(self._db)[0] // database.DAY_S + 1) * database.DAY_S
+            if midnight > wall:
+                self._db.execute("DELETE FROM runs WHERE end NOT NULL")
+                break
+            database.drop_before(self._db, midnight)

@@ -1,0 +1,123 @@
+"""The ledger's SQLite file: its tables, its version, and how it is kept small."""
+
+import sqlite3
+from itertools import count
+from pathlib import Path
+
+from autoscalerd.files import MIB
+from autoscalerd.model.problems import UserError
+
+FORMAT = 1
+QUARTER_S, HOUR_S, DAY_S = 900, 3600, 86_400
+KEPT_DAYS = 400
+KEPT_DAYS_OF_WORK = 32
+KEPT_RUNS = 1_000_000
+MAX_BYTES = 1024 * MIB
+MAX_BYTES_IN_MEMORY = 64 * MIB
+_FULL_SHARE = 0.9
+
+# Spend is kept twice: by quarter hour or hour for a period's edges, and by UTC day for the rest.
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE span (recorded_since REAL NOT NULL, recorded_until REAL NOT NULL);
+CREATE TABLE intervals (
+    id INTEGER PRIMARY KEY, instance_id TEXT NOT NULL, node_type TEXT NOT NULL,
+    instance_type TEXT NOT NULL, zone TEXT NOT NULL, market TEXT NOT NULL, price_per_hour REAL,
+    min_billing_s REAL NOT NULL, billed_since REAL NOT NULL, start REAL NOT NULL, end REAL,
+    estimated_s REAL NOT NULL, boot_s REAL
+);
+CREATE INDEX intervals_by_instance ON intervals (instance_id);
+CREATE INDEX intervals_by_end ON intervals (end);
+CREATE TABLE node_spend (
+    length INTEGER, start INTEGER, node_type TEXT, market TEXT,
+    charged REAL NOT NULL, unused REAL NOT NULL, unattributed REAL NOT NULL,
+    estimated REAL NOT NULL, unpriced_s REAL NOT NULL,
+    PRIMARY KEY (length, start, node_type, market)
+) WITHOUT ROWID;
+CREATE TABLE owners (
+    id INTEGER PRIMARY KEY, key TEXT NOT NULL, metadata TEXT NOT NULL, UNIQUE (key, metadata)
+);
+CREATE TABLE job_spend (
+    length INTEGER, start INTEGER, owner INTEGER, cost REAL NOT NULL,
+    PRIMARY KEY (length, start, owner)
+) WITHOUT ROWID;
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY, node TEXT NOT NULL, job TEXT NOT NULL, is_replica INTEGER NOT NULL,
+    resources TEXT NOT NULL, copies INTEGER NOT NULL, start REAL NOT NULL, end REAL
+);
+CREATE INDEX runs_by_end ON runs (end);
+PRAGMA user_version = {FORMAT};
+"""
+
+
+class LedgerError(UserError):
+    """The ledger cannot be used for now. The next sample tries again."""
+
+
+def connect(path: Path | None, now: float) -> sqlite3.Connection:
+    """With no path it lives in memory. Raises LedgerError, sqlite3.Error or OSError."""
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    db = sqlite3.connect(path or ":memory:", timeout=1, check_same_thread=False)
+    try:
+        (found,) = db.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            raise LedgerError(f"it has format {found}, and this release reads up to {FORMAT}")
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA temp_store = MEMORY")  # a container may have no folder to write in
+        db.execute(f"PRAGMA journal_size_limit = {8 * MIB}")
+        pages = (MAX_BYTES if path else MAX_BYTES_IN_MEMORY) // _pragma(db, "page_size")
+        db.execute(f"PRAGMA max_page_count = {pages}")
+        if found < FORMAT:
+            db.executescript(f"{_SCHEMA} INSERT INTO span VALUES ({now}, {now}); COMMIT;")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def is_corrupt(error: Exception) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    lacks_a_table = code == sqlite3.SQLITE_ERROR and str(error).startswith("no such table")
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or lacks_a_table
+
+
+def set_aside(path: Path) -> Path:
+    """Keeps a corrupt file, from which `sqlite3 .recover` may yet save something."""
+    names = (path.with_name(f"{path.name}.corrupt-{n}") for n in count(1))
+    return path.rename(next(name for name in names if not name.exists()))
+
+
+def read_span(db: sqlite3.Connection) -> tuple[float, float]:
+    since, until = db.execute("SELECT recorded_since, recorded_until FROM span").fetchone()
+    return since, until
+
+
+def is_nearly_full(db: sqlite3.Connection) -> bool:
+    used = _pragma(db, "page_count") - _pragma(db, "freelist_count")
+    return used > _FULL_SHARE * _pragma(db, "max_page_count")
+
+
+def drop_expired(db: sqlite3.Connection, now: float) -> None:
+    db.execute("DELETE FROM runs WHERE end < ?", (now - KEPT_DAYS_OF_WORK * DAY_S,))
+    too_many = "SELECT end FROM runs WHERE end NOT NULL ORDER BY end DESC LIMIT 1 OFFSET ?"
+    db.execute(f"DELETE FROM runs WHERE end <= ({too_many})", (KEPT_RUNS,))
+    drop_before(db, (now // DAY_S - KEPT_DAYS) * DAY_S)
+
+
+def drop_before(db: sqlite3.Connection, midnight: float) -> None:
+    if midnight <= read_span(db)[0]:
+        return
+    for table in ("node_spend", "job_spend"):
+        lengths = f"({QUARTER_S}, {HOUR_S}, {DAY_S})"
+        db.execute(f"DELETE FROM {table} WHERE length IN {lengths} AND start < ?", (midnight,))
+    for table in ("intervals", "runs"):
+        db.execute(f"DELETE FROM {table} WHERE end < ?", (midnight,))
+    in_use = f"SELECT owner FROM job_spend WHERE length = {DAY_S}"
+    db.execute(f"DELETE FROM owners WHERE id NOT IN ({in_use})")
+    db.execute("UPDATE span SET recorded_since = ?", (midnight,))
+
+
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return int(db.execute(f"PRAGMA {name}").fetchone()[0])

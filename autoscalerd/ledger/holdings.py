@@ -1,0 +1,99 @@
+"""Says whose the reserved resources of a node are."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from autoscalerd.model.cluster import RayNode
+from autoscalerd.model.resources import Amounts, is_bookkeeping
+from autoscalerd.model.workloads import ActorKind, Job, NodeWorkloads, RunningTasks, Workloads
+
+MAX_METADATA_KEYS = 32
+MAX_NAME_LENGTH = 200
+_RAYS_METADATA = ("job_submission_id", "job_name")
+
+
+class Owner(NamedTuple):
+    key: str
+    metadata: str = "{}"  # as JSON
+
+
+class Holding(NamedTuple):
+    owner: Owner | None
+    resources: Amounts  # of each
+    copies: int = 1
+    is_replica: bool = False
+
+
+class Owners:
+    def __init__(self, workloads: Workloads) -> None:
+        self._jobs = {job_id: _owner(job) for job_id, job in workloads.jobs.items()}
+        self._by_key = {owner.key: owner for owner in self._jobs.values()}
+
+    def find(self, job_id: str, application: str = "", submission_id: str = "") -> Owner | None:
+        if application:
+            return Owner(f"serve:{application}"[:MAX_NAME_LENGTH])
+        if key := submission_id[:MAX_NAME_LENGTH]:
+            return self._by_key.get(key, Owner(key))
+        return self._jobs.get(job_id)
+
+
+def reserved(node: RayNode) -> dict[str, int]:
+    """Objects fill the object store without anyone reserving it."""
+    return {
+        name: amount
+        for name, total in node.total.items()
+        if (amount := total - node.available.get(name, 0)) > 0
+        and name != "object_store_memory"
+        and not is_bookkeeping(name)
+    }
+
+
+def beyond_actors_and_groups(node: RayNode, work: NodeWorkloads) -> Amounts:
+    """What its tasks must be holding."""
+    left = reserved(node)
+    for resources in (*(a.resources for a in work.actors), *(g.resources for g in work.groups)):
+        _take(left, resources, 1)
+    return {name: amount for name, amount in left.items() if amount}
+
+
+def find_holdings(
+    node: RayNode, work: NodeWorkloads, tasks: Sequence[RunningTasks], owners: Owners
+) -> list[Holding]:
+    """They add up to what the node shows as reserved, though the samples differ in age."""
+    left, holdings = reserved(node), []
+    for claim in _claims(work, tasks, owners) if left else ():
+        if copies := _take(left, claim.resources, claim.copies):
+            holdings.append(claim._replace(copies=copies))
+    if rest := {name: amount for name, amount in left.items() if amount}:
+        holdings.append(Holding(None, rest))
+    return holdings
+
+
+def _claims(
+    work: NodeWorkloads, tasks: Iterable[RunningTasks], owners: Owners
+) -> Iterator[Holding]:
+    for actor in work.actors:
+        owner = owners.find(actor.job_id, actor.application, actor.submission_id)
+        yield Holding(owner, actor.resources, is_replica=actor.kind is ActorKind.SERVE_REPLICA)
+    for group in work.groups:
+        owner = owners.find(group.job_id, group.application)
+        yield Holding(owner, group.resources, is_replica=bool(group.application))
+    for alike in tasks:
+        yield Holding(owners.find(alike.job_id), alike.resources, alike.count)
+
+
+def _take(left: dict[str, int], resources: Amounts, wanted: int) -> int:
+    """Takes as many copies as fit."""
+    fits = (left.get(name, 0) // amount for name, amount in resources.items())
+    if copies := min(wanted, min(fits, default=0)):
+        for name, amount in resources.items():
+            left[name] -= amount * copies
+    return copies
+
+
+def _owner(job: Job) -> Owner:
+    items = sorted(item for item in job.metadata.items() if item[0] not in _RAYS_METADATA)
+    kept = {k[:MAX_NAME_LENGTH]: v[:MAX_NAME_LENGTH] for k, v in islice(items, MAX_METADATA_KEYS)}
+    return Owner(job.key[:MAX_NAME_LENGTH], json.dumps(kept, separators=(",", ":")))

@@ -1,0 +1,146 @@
+"""Samples the cluster into the ledger's file, and answers questions from it, off the event loop."""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import structlog
+
+from autoscalerd.ledger import database
+from autoscalerd.ledger.books import Books
+from autoscalerd.ledger.database import LedgerError
+from autoscalerd.ledger.observation import Observation
+from autoscalerd.ledger.reports import Question, report_cost, report_work
+from autoscalerd.ledger.spend import Spend
+from autoscalerd.ledger.task_sampling import AskRaylet, TaskSampler
+from autoscalerd.model.cost import CostReport, WorkHistory
+from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.runtime.clock import Clock
+from autoscalerd.telemetry.meter import Meter
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+Offload = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+LEDGER_FILE = "ledger.sqlite"
+SAMPLE_EVERY_S = 3.0
+_SECONDS_PER_NODE = 0.003  # a sample's work grows with the cluster
+_LONGEST_PAUSE_S = 30.0
+_LOSS_SHOWN_S = 3600.0
+
+
+class Ledger:
+    """Its file is used by one thread at a time. With no path it lives in memory."""
+
+    def __init__(
+        self, path: Path | None, clock: Clock, meter: Meter, offload: Offload = asyncio.to_thread
+    ) -> None:
+        self.sample_every_s = SAMPLE_EVERY_S
+        self._path = path
+        self._clock = clock
+        self._meter = meter
+        self._offload = offload
+        self._turn = threading.Lock()
+        self._db: sqlite3.Connection | None = None
+        self._books: Books | None = None
+        self._failure = ""
+        self._loss, self._lost_at = "", 0.0
+
+    @property
+    def problem(self) -> Reason | None:
+        is_recent = self._clock.wall() - self._lost_at < _LOSS_SHOWN_S
+        detail = self._failure or (self._loss if is_recent else "")
+        return Reason(Code.LEDGER_FAILING, f"{detail}; scaling goes on") if detail else None
+
+    def now(self) -> float:
+        return self._clock.wall()
+
+    async def follow(self, observe: Callable[[], Observation | None], ask: AskRaylet) -> None:
+        """Until cancelled. `observe` gives None while it has no view, or is a standby."""
+        sampler = TaskSampler(ask)
+        while True:
+            nodes = 0
+            try:
+                if seen := observe():
+                    nodes = len(seen.ray_nodes)
+                    await self._sample(seen, sampler)
+                    self._failure = ""
+            except LedgerError as error:
+                self._failure = str(error)
+            except Exception as error:
+                if not self._failure:
+                    log.exception("the ledger failed")
+                self._failure = f"the ledger failed with {type(error).__name__}"
+            pause_s = min(_LONGEST_PAUSE_S, nodes * _SECONDS_PER_NODE)
+            await asyncio.sleep(max(self.sample_every_s, pause_s))
+
+    async def cost(self, question: Question) -> CostReport:
+        """Raises LedgerError."""
+        return await self._with_file(lambda db: report_cost(db, question))
+
+    async def work(self, question: Question) -> WorkHistory:
+        """Raises LedgerError, or UserError for a period with too much work."""
+        return await self._with_file(lambda db: report_work(db, question))
+
+    def close(self) -> None:
+        if self._db:
+            self._db.interrupt()
+        with self._turn:
+            self._forget_file()
+
+    async def _sample(self, seen: Observation, sampler: TaskSampler) -> None:
+        wall, steady = self._clock.wall(), self._clock.now()
+        tasks = await sampler.ask(await self._offload(lambda: sampler.choose(seen, steady)))
+
+        def enter(db: sqlite3.Connection) -> Spend:
+            # The books are dropped on any failure, and if another daemon has written meanwhile.
+            books, self._books = self._books, None
+            books = books if books and books.is_current() else Books(db)
+            spend = books.enter(replace(seen, tasks=tasks), wall, steady)
+            if books.was_full_at == wall:
+                self._note_loss("the ledger is full, so its oldest records were dropped")
+            self._books = books
+            return spend
+
+        for pool, sums in (await self._with_file(enter)).by_pool():
+            self._meter.spent(*pool, sums.charged + sums.unused + sums.unattributed, sums.unused)
+
+    async def _with_file(self, use: Callable[[sqlite3.Connection], T]) -> T:
+        def in_turn() -> T:
+            with self._turn:
+                try:
+                    return use(self._open())
+                except (sqlite3.Error, OSError, LedgerError) as error:
+                    self._recover(error)
+                    where = self._path or "in memory"
+                    raise LedgerError(f"the ledger {where} cannot be used: {error}") from error
+
+        result: T = await self._offload(in_turn)
+        return result
+
+    def _open(self) -> sqlite3.Connection:
+        if self._db and self._path and not self._path.exists():
+            self._forget_file()
+            self._note_loss(f"the ledger {self._path} was removed, and a new one begun")
+        self._db = self._db or database.connect(self._path, self._clock.wall())
+        return self._db
+
+    def _recover(self, error: Exception) -> None:
+        if self._path:
+            self._forget_file()
+        if self._path and database.is_corrupt(error):
+            moved = database.set_aside(self._path)
+            self._note_loss(f"the ledger was corrupt, so it is now {moved}, and a new one begun")
+
+    def _note_loss(self, what: str) -> None:
+        self._loss, self._lost_at = what, self._clock.wall()
+
+    def _forget_file(self) -> None:
+        if self._db:
+            self._db.close()
+        self._db = self._books = None

@@ -1,0 +1,27 @@
+"""What the ledger is told of the cluster at one moment. Times are Unix seconds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from autoscalerd.model.cluster import RayNode
+from autoscalerd.model.offering import Offering
+from autoscalerd.model.policy import NodeType
+from autoscalerd.model.workloads import RunningTasks, Workloads
+
+
+@dataclass(frozen=True, slots=True)
+class BilledNode:
+    instance_id: str
+    offering: Offering
+    billed_since: float  # when it was launched, or last started
+    ended_at: float | None = None  # once it is stopped or terminating
+    ray_node_id: bytes | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    billed: Sequence[BilledNode]
+    ray_nodes: Sequence[RayNode]  # every live one, the head too
+    workloads: Workloads
+    node_types: Sequence[NodeType] = ()
+    tasks: Mapping[bytes, Sequence[RunningTasks]] = field(default_factory=dict)  # by Ray node id

@@ -1,0 +1,94 @@
+"""Notes when work appears on a node and when it goes, for `autoscalerd trace`."""
+
+import json
+import sqlite3
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil
+from typing import NamedTuple
+
+from autoscalerd.ledger.holdings import Holding
+from autoscalerd.ledger.intervals import Step
+from autoscalerd.model.resources import UNIT
+
+UNKNOWN_JOB = "unattributed"
+_LONGEST_BRIDGED_GAP_S = 600.0  # work seen on both sides of a shorter gap has run through it
+
+
+class _Kind(NamedTuple):
+    node: str
+    job: str
+    is_replica: bool
+    resources: str  # as JSON
+
+
+@dataclass(slots=True)
+class _Run:
+    id: int | None
+    copies: int
+    start: float
+
+
+class Runs:
+    """Equal tasks cannot be told apart, so the oldest are taken to end first."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._open: defaultdict[_Kind, deque[_Run]] = defaultdict(deque)
+        columns = "id, copies, start, node, job, is_replica, resources"
+        for row in db.execute(f"SELECT {columns} FROM runs WHERE end IS NULL ORDER BY start"):
+            self._open[_Kind(*row[3:])].append(_Run(*row[:3]))
+
+    def advance(self, step: Step, holdings: Mapping[bytes, Sequence[Holding]]) -> None:
+        if step.end - step.start > _LONGEST_BRIDGED_GAP_S:
+            self._match(Counter(), step.start)
+            step = step._replace(start=step.end)
+        seen: Counter[_Kind] = Counter()
+        for node_id, held in holdings.items():
+            for owner, resources, copies, is_replica in map(_as_tasks, held):
+                job = owner.key if owner else UNKNOWN_JOB
+                written = _as_json(tuple(resources.items()))
+                seen[_Kind(node_id[:8].hex(), job, is_replica, written)] += copies
+        self._match(seen, (step.start + step.end) / 2)
+
+    def _match(self, seen: Counter[_Kind], moment: float) -> None:
+        for kind in dict.fromkeys([*self._open, *seen]):
+            runs = self._open[kind]
+            extra = sum(run.copies for run in runs) - seen[kind]
+            if extra < 0:
+                runs.append(self._save(kind, _Run(None, -extra, moment)))
+            while extra > 0:
+                oldest = runs[0]
+                if oldest.copies <= extra:
+                    self._save(kind, runs.popleft(), moment)
+                    extra -= oldest.copies
+                else:
+                    self._save(kind, _Run(None, extra, oldest.start), moment)
+                    oldest.copies, extra = oldest.copies - extra, 0
+                    self._save(kind, oldest)
+            if not runs:
+                del self._open[kind]
+
+    def _save(self, kind: _Kind, run: _Run, end: float | None = None) -> _Run:
+        row = (run.id, *kind, run.copies, run.start, end)
+        run.id = self._db.execute("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?)", row).lastrowid
+        return run
+
+
+@lru_cache(maxsize=4096)
+def _as_json(amounts: tuple[tuple[str, int], ...]) -> str:
+    return json.dumps({name: n / UNIT for name, n in sorted(amounts)}, separators=(",", ":"))
+
+
+def _as_tasks(holding: Holding) -> Holding:
+    """Use that nobody explains is cut into tasks of one GPU, or else of one CPU."""
+    resources = holding.resources
+    gpus = resources.get("GPU", 0)
+    is_a_task = holding.owner and (gpus <= UNIT or gpus % UNIT == 0)
+    if is_a_task or holding.copies > 1:
+        return holding
+    pieces = ceil(gpus / UNIT) or max(1, resources.get("CPU", 0) // UNIT)
+    piece = {name: max(1, amount // pieces) for name, amount in resources.items()}
+    return holding._replace(resources=piece, copies=pieces)

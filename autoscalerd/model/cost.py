@@ -1,0 +1,67 @@
+"""What the ledger answers. Times are Unix seconds, and costs are in the currency of the prices."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+LATEST_TIME = 32_503_680_000  # the year 3000
+NO_VALUE = "(none)"  # the key of the jobs whose metadata lacks what a report groups by
+
+
+@dataclass(frozen=True, slots=True)
+class CostRow:
+    key: str
+    cost: float  # charged to jobs
+
+
+@dataclass(frozen=True, slots=True)
+class NodeCostRow(CostRow):
+    """For a type, a market or a day, which have a share of the rest too."""
+
+    unused: float
+    unattributed: float
+
+
+@dataclass(frozen=True, slots=True)
+class CostReport:
+    """`unused`, `unattributed` and the rows' costs add up to `total`."""
+
+    total: float
+    unused: float
+    unattributed: float
+    rows: Sequence[NodeCostRow | CostRow]
+    by: str
+    since: float
+    until: float
+    time_zone: str
+    estimated: float  # the part of the total from when the daemon could not see
+    unpriced_node_hours: float  # in no cost, since their price is unknown
+    recorded_since: float
+
+
+@dataclass(frozen=True, slots=True)
+class WorkRun:
+    """Equal tasks or replicas of one job that were seen to start and end together."""
+
+    start: float
+    end: float
+    job: str
+    is_replica: bool
+    resources: Mapping[str, float]
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class TypeHistory:
+    """What a type's nodes were like, on average."""
+
+    name: str
+    boot_s: float | None
+    min_billing_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class WorkHistory:
+    since: float
+    until: float
+    runs: Sequence[WorkRun]
+    node_types: Sequence[TypeHistory]

@@ -1,0 +1,114 @@
+import asyncio
+from dataclasses import replace
+
+import pytest
+from pytest import approx
+
+from autoscalerd.gcs.protocol import GcsError
+from autoscalerd.ledger.task_sampling import MAX_RAYLETS_PER_SAMPLE, TaskSampler
+from autoscalerd.model.policy import NodeType
+from autoscalerd.model.resources import to_amounts
+from autoscalerd.model.workloads import ActorKind, PlacedGroup
+from tests.ledger.scenes import DAY, HOUR, Sheet, actor, offering, one_node, shared_node, tasks
+
+
+def an_hour_of(observation):
+    return Sheet().see(observation, until=HOUR, step=60)
+
+
+def test_jobs_pay_for_what_they_reserved_and_the_rest_is_named():
+    sheet = an_hour_of(shared_node())
+    assert sheet.rows() == approx({"train": 0.9, "02": 0.9, "=1+1": 0.45})
+    assert sheet.rows("team") == approx({"vision": 0.9, "ads": 0.9, "(none)": 0.45})
+    assert sheet.rows("metadata.team") == sheet.rows("team")
+    assert (sheet.rows("type"), sheet.rows("market")) == (
+        approx({"cpu": 2.25}),
+        approx({"on-demand": 2.25}),
+    )
+    report = sheet.cost()
+    assert (report.total, report.unused, report.unattributed) == approx((3.6, 0.9, 0.45))
+
+
+def test_a_gpu_weighs_what_it_adds_to_the_price():
+    total = {"CPU": 8, "GPU": 1}
+    seen = one_node(
+        total,
+        total,
+        actors=[actor("01", {"GPU": 1}), actor("02", {"CPU": 8})],
+        kind=offering(3.0, resources=to_amounts(total)),
+        types=[NodeType("cpu", to_amounts({"CPU": 4}), price_per_hour=0.2)],
+    )
+    assert an_hour_of(seen).rows() == approx({"train": 2.6, "02": 0.4})
+
+
+def test_a_node_is_as_used_as_its_fullest_resource():
+    used = {"CPU": 1, "memory": 2**33}
+    seen = one_node({"CPU": 8, "memory": 2**34}, used, actors=[actor("01", used)])
+    assert an_hour_of(seen).rows() == approx({"train": 1.8})
+
+
+def test_serve_pays_by_application_and_a_supervisor_for_its_submission():
+    one = {"CPU": 1}
+    actors = [
+        actor("02", one, kind=ActorKind.SERVE_REPLICA, application="chat"),
+        actor("ff", one, kind=ActorKind.JOB_SUPERVISOR, submission_id="train"),
+    ]
+    group = PlacedGroup("g", job_id="02", resources=to_amounts({"CPU": 2}), application="chat")
+    sheet = an_hour_of(one_node({"CPU": 4}, {"CPU": 4}, actors=actors, groups=[group]))
+    assert sheet.rows() == approx({"serve:chat": 2.7, "train": 0.9})
+    assert sheet.rows("team") == approx({"(none)": 2.7, "vision": 0.9})
+
+
+def test_an_old_sample_charges_no_more_than_the_node_has_in_use():
+    seen = one_node({"CPU": 8}, {"CPU": 2}, running=[tasks("01", 8, CPU=1)])
+    assert an_hour_of(seen).rows() == approx({"train": 0.9})
+
+
+@pytest.mark.parametrize(
+    ("zone", "hours"),
+    [("UTC", [24, 6]), ("Asia/Kolkata", [18.5, 11.5]), ("America/Los_Angeles", [8, 22])],
+)
+def test_days_begin_at_midnight_in_the_zone(zone, hours):
+    sheet = Sheet().see(shared_node(), until=30 * HOUR - 0.001, step=60)
+    assert list(sheet.rows("day", zone=zone).values()) == approx([2.25 * n for n in hours])
+
+
+def test_any_period_adds_up_and_holds_only_its_own_time():
+    sheet = Sheet().see(shared_node(), until=2 * DAY + HOUR, step=60)
+    for since, until in ((900, 1800), (2700, 4500), (0, DAY), (1800, 2 * DAY + 900), (0, HOUR)):
+        assert sheet.rows(since=since, until=until)["train"] == approx(0.9 * (until - since) / HOUR)
+
+
+def test_runs_of_work_outlast_a_restart_and_are_cut_to_the_period():
+    def running(count):
+        return one_node({"CPU": 8}, {"CPU": 2 * count}, running=[tasks("01", count, CPU=2)])
+
+    sheet = Sheet().see(running(0), until=90).see(running(3), until=300)
+    sheet.restart()
+    sheet.see(running(3), until=600).see(running(1), until=900)
+    two = {"CPU": 2}
+    assert sheet.work() == [(105, 615, "train", two, 2), (105, 900, "train", two, 1)]
+    assert sheet.work(700, 800) == [(700, 800, "train", two, 1)]
+
+
+def test_use_that_no_raylet_explains_is_still_in_the_trace():
+    sheet = Sheet().see(one_node({"CPU": 8}, {"CPU": 3}), until=60)
+    assert sheet.work() == [(15, 60, "unattributed", {"CPU": 1}, 3)]
+
+
+async def test_raylets_take_turns_and_one_that_fails_is_left_out():
+    seen, asked = shared_node(), []
+    many = [replace(seen.ray_nodes[0], node_id=bytes([n])) for n in range(80)]
+
+    async def ask(node):
+        asked.append(node.node_id)
+        await asyncio.sleep(0)
+        if node is many[0]:
+            raise GcsError("out of reach")
+        return []
+
+    sampler = TaskSampler(ask)
+    for now in (0, 1):
+        answers = await sampler.ask(sampler.choose(replace(seen, ray_nodes=many), now))
+    assert len(asked) == 2 * MAX_RAYLETS_PER_SAMPLE
+    assert answers.keys() == {node.node_id for node in many[1:]}

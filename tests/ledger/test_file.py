@@ -1,0 +1,89 @@
+"""The ledger's file: its format, and what happens when it cannot be used."""
+
+import asyncio
+import shutil
+import sqlite3
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from autoscalerd.ledger.database import FORMAT
+from autoscalerd.ledger.ledger import Ledger
+from autoscalerd.ledger.reports import Question
+from autoscalerd.runtime.clock import Clock
+from autoscalerd.telemetry.meter import Meter
+from tests.ledger.scenes import DAY, HOUR, Sheet, billed, nodes, shared_node
+
+FIXTURE = Path(__file__).parent / "format-1/ledger.sqlite"
+
+
+@asynccontextmanager
+async def sampling(path):
+    ledger = Ledger(path, Clock(), Meter())
+    ledger.sample_every_s = 0.01
+    task = asyncio.create_task(ledger.follow(lambda: nodes(billed()), None))
+    with closing(ledger):
+        yield ledger
+        assert not task.done()
+        task.cancel()
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.01)
+
+
+async def spends_again(ledger):
+    while not (await ledger.cost(Question(0, ledger.now()))).total:
+        await asyncio.sleep(0.01)
+
+
+def test_a_file_of_format_1_opens_whole_and_is_carried_on(tmp_path):
+    """It holds an hour of `shared_node`."""
+    sheet = Sheet(Path(shutil.copy(FIXTURE, tmp_path)))
+    assert sheet.rows("team") == approx({"vision": 0.9, "ads": 0.9, "(none)": 0.45})
+    sheet.now = HOUR
+    sheet.see(shared_node(), until=2 * HOUR)
+    assert sheet.rows(since=0, until=DAY)["train"] == approx(1.8)
+    assert (15, 2 * HOUR, "train", {"CPU": 2}, 1) in sheet.work()
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 4096])
+async def test_a_corrupt_file_is_set_aside_and_reported(tmp_path, kept_bytes):
+    path, content = tmp_path / "ledger.sqlite", FIXTURE.read_bytes()
+    damaged = content[:kept_bytes].ljust(len(content), b"x")
+    path.write_bytes(damaged)
+    async with sampling(path) as ledger:
+        await until(lambda: ledger.problem and "was corrupt" in ledger.problem.detail)
+        await spends_again(ledger)
+    assert (tmp_path / "ledger.sqlite.corrupt-1").read_bytes() == damaged
+
+
+async def test_a_later_release_s_file_is_left_alone(tmp_path):
+    path = tmp_path / "ledger.sqlite"
+    with closing(sqlite3.connect(path)) as db:
+        db.execute(f"PRAGMA user_version = {FORMAT + 1}")
+    before = path.read_bytes()
+    async with sampling(path) as ledger:
+        await until(lambda: ledger.problem)
+        assert f"has format {FORMAT + 1}" in ledger.problem.detail
+    assert path.read_bytes() == before
+
+
+async def test_a_folder_that_cannot_be_written_is_a_problem_until_it_can(tmp_path):
+    (tmp_path / "state").touch()
+    async with sampling(tmp_path / "state/ledger.sqlite") as ledger:
+        await until(lambda: ledger.problem)
+        (tmp_path / "state").unlink()
+        await until(lambda: not ledger.problem)
+        await spends_again(ledger)
+
+
+async def test_a_removed_file_is_noticed(tmp_path):
+    async with sampling(tmp_path / "ledger.sqlite") as ledger:
+        await spends_again(ledger)
+        (tmp_path / "ledger.sqlite").unlink()
+        await until(lambda: ledger.problem and "was removed" in ledger.problem.detail)
+        await spends_again(ledger)
