@@ -7,7 +7,7 @@ import pytest
 pytest.register_assert_rewrite("tests.providers.contract")
 
 PREFIXES = ("AZURE_", "IDENTITY_", "MSI_", "IMDS_")
-PREFIXES += ("RAY_", "AWS_", "ALIBABA_", "OCI_", "KUBE", "AUTOSCALERD_")
+PREFIXES += ("RAY_", "AWS_", "ALIBABA_", "OCI_", "GOOGLE_", "KUBE", "AUTOSCALERD_")
 for name in list(os.environ):
     if name.startswith(PREFIXES) and not name.startswith("AUTOSCALERD_TEST_"):
         del os.environ[name]
@@ -16,6 +16,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     ALIBABA_CLOUD_ECS_METADATA_DISABLED="true",
     AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",  # which asks no server, having no keys
+    NO_GCE_CHECK="true",
     RAY_USAGE_STATS_ENABLED="0",
 )
 

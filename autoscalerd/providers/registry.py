@@ -21,7 +21,7 @@ _BUILT_IN = {
     "aws": "aws.driver:AwsDriver",
     "azure": "azure.driver:AzureDriver",
     "external": _RAY_ADAPTER,
-    "gcp": _RAY_ADAPTER,
+    "gcp": "gcp.driver:GcpDriver",
     "kuberay": "kuberay.driver:KubeRayDriver",
     "local": "local:LocalDriver",
     "oci": "oci.driver:OciDriver",

@@ -1,0 +1,104 @@
+"""What can be said of a GCP config with no network."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from autoscalerd.config.options import check_options, combine, node_config_key
+from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model.problems import Findings, Problem
+from autoscalerd.providers.gcp.options import (
+    ProviderOptions,
+    TpuConfig,
+    VmConfig,
+    is_tpu,
+    provider_options,
+    tpu_config,
+    vm_config,
+)
+from autoscalerd.providers.gcp.slices import counted_in_hosts
+
+_LONGEST_LABEL = 63
+_LONGEST_CLUSTER_NAME = _LONGEST_LABEL - len("ray--worker")
+_MOST_USER_LABELS = 64 - 12  # Ray's eight and our four
+
+
+def check(settings: Settings) -> Findings:
+    node_types = settings.available_node_types.values()
+    findings = combine(
+        [
+            check_options(ProviderOptions, settings.provider.options, "provider"),
+            *(
+                check_options(
+                    TpuConfig if is_tpu(t) else VmConfig, t.node_config, node_config_key(t.name)
+                )
+                for t in node_types
+            ),
+        ]
+    )
+    if findings.problems:
+        return findings
+    options, workers = provider_options(settings), [t for t in node_types if t.max_workers]
+    problems = [*_provider_problems(options, settings)]
+    problems += (problem for t in workers for problem in _type_problems(t, settings))
+    warnings, lookups = [], []
+    if not options.project_id:
+        lookups.append(Problem("provider.project_id", "that of the credentials"))
+    is_raised = counted_in_hosts(settings).max_workers > settings.max_workers
+    if (
+        is_raised
+        and len(workers) > 1
+        and sum(t.max_workers for t in workers) > settings.max_workers
+    ):
+        message = (
+            "is raised to make room for each host of the TPU slices, and other types can take "
+            "that room; lower the types' max_workers so that they add up to it"
+        )
+        warnings.append(Problem("max_workers", message))
+    return combine([findings, Findings(tuple(problems), tuple(warnings), tuple(lookups))])
+
+
+def _provider_problems(options: ProviderOptions, settings: Settings) -> Iterator[Problem]:
+    if not _fits_label(settings.cluster_name, _LONGEST_CLUSTER_NAME):
+        yield Problem("cluster_name", _label_rule(_LONGEST_CLUSTER_NAME))
+    if options.written_region not in ("", options.region):
+        yield Problem("provider.availability_zone", f"is not in {options.written_region}")
+    if any(zone.rpartition("-")[0] != options.region for zone in options.other_zones):
+        yield Problem("provider.other_zones", f"must all be in {options.region}")
+
+
+def _type_problems(node_type: NodeTypeSettings, settings: Settings) -> Iterator[Problem]:
+    key = node_config_key(node_type.name)
+    if not _fits_label(node_type.name):
+        yield Problem(f"available_node_types.{node_type.name}", f"its name {_label_rule()}")
+    if is_tpu(node_type):
+        tpu = tpu_config(node_type)
+        labels, metadata = tpu.labels, list(tpu.metadata)
+        if node_type.requirements:
+            yield Problem(f"available_node_types.{node_type.name}.requirements", "is for VMs only")
+    else:
+        vm = vm_config(node_type)
+        labels, metadata = vm.labels, [item.key for item in vm.metadata.items]
+        if not (vm.machineType or vm.sourceInstanceTemplate or node_type.requirements):
+            yield Problem(f"{key}.machineType", "is required, or acceleratorType for a TPU")
+        if node_type.node_config.get("deletionProtection"):
+            yield Problem(f"{key}.deletionProtection", "would keep idle workers for ever")
+    yield from _label_problems(labels, f"{key}.labels")
+    if "user-data" in metadata and settings.autoscalerd.worker_setup == "cloud-init":
+        message = "cannot have user-data with cloud-init set-up; use initialization_commands"
+        yield Problem(f"{key}.metadata", message)
+
+
+def _label_problems(labels: Mapping[str, str], key: str) -> Iterator[Problem]:
+    if len(labels) > _MOST_USER_LABELS:
+        yield Problem(key, f"may have at most {_MOST_USER_LABELS} entries")
+    for name, value in labels.items():
+        if not (name[:1].isalpha() and _fits_label(name) and _fits_label(value)):
+            yield Problem(f"{key}.{name}", f"{_label_rule()}, and its key must begin with a letter")
+
+
+def _fits_label(text: str, longest: int = _LONGEST_LABEL) -> bool:
+    return len(text) <= longest and text == text.lower() and bool(re.fullmatch(r"[\w-]*", text))
+
+
+def _label_rule(longest: int = _LONGEST_LABEL) -> str:
+    return f"must fit a GCP label: at most {longest} lower-case letters, digits, - and _"

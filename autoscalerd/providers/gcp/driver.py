@@ -1,0 +1,184 @@
+"""Workers on Google Cloud: Compute Engine VMs and TPU slices."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from autoscalerd.config.file_rules import FileRules
+from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model.offering import CatalogEntry
+from autoscalerd.model.policy import TypeFacts
+from autoscalerd.model.problems import Findings
+from autoscalerd.model.tags import Tags
+from autoscalerd.providers.driver import (
+    Capabilities,
+    Diagnosis,
+    Driver,
+    DriverContext,
+    Failures,
+    Instance,
+    InstanceState,
+    LaunchRequest,
+)
+from autoscalerd.providers.errors import Gone, OutcomeUnknown, ProviderError, Throttled
+from autoscalerd.providers.gcp import checks, diagnosis, leftovers
+from autoscalerd.providers.gcp.api import Api, short_name, try_each
+from autoscalerd.providers.gcp.catalog import Catalog
+from autoscalerd.providers.gcp.errors import NotFound
+from autoscalerd.providers.gcp.file_rules import FILE_RULES
+from autoscalerd.providers.gcp.machines import DefaultSubnet
+from autoscalerd.providers.gcp.operations import LISTING_LAG_S, Operation, Writes
+from autoscalerd.providers.gcp.options import is_tpu, provider_options
+from autoscalerd.providers.gcp.slices import counted_in_hosts
+from autoscalerd.providers.gcp.tpus import Tpus, is_tpu_id, machine_of
+from autoscalerd.providers.gcp.vm_spec import VmSpecs
+from autoscalerd.providers.gcp.vms import Vms
+
+_BATCH = 16  # Google takes these one at a time, so a batch is as many calls at once
+
+
+class GcpDriver(Driver):
+    capabilities = Capabilities(
+        launch_batch=100,
+        start_batch=_BATCH,
+        stop_batch=_BATCH,
+        terminate_batch=_BATCH,
+        tag_batch=_BATCH,
+        concurrent_writes=4,
+        listing_lag_s=LISTING_LAG_S,
+        call_timeout_s=120.0,
+        can_stop=True,
+        takes_user_data=True,
+        lists_catalog=True,
+    )
+
+    def __init__(self, context: DriverContext) -> None:
+        super().__init__(context)
+        settings = context.settings
+        # On GCP, Ray keeps no stopped workers unless the file says so.
+        stops = bool(settings.ray_document["provider"].get("cache_stopped_nodes"))
+        self.capabilities = replace(self.capabilities, can_stop=stops)
+        self._options = options = provider_options(settings)
+        self._api = Api(options, settings.provider.endpoint)
+        subnet = DefaultSubnet(self._api, options.region)
+        specs = VmSpecs(self._api, subnet, settings.auth)
+        self._vms = Vms(self._api, specs, options.zones, settings.cluster_name)
+        self._tpus = Tpus(self._api, subnet, options.availability_zone, settings)
+        self._catalog = Catalog(self._api, specs, options)
+        self._writes = Writes()
+
+    @classmethod
+    def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
+        scope_keys = (*FILE_RULES.scope_keys, "availability_zone", "other_zones")
+        return replace(FILE_RULES, scope_keys=scope_keys)
+
+    @classmethod
+    def check(cls, settings: Settings) -> Findings:
+        return checks.check(settings)
+
+    async def adjust_settings(self, settings: Settings) -> Settings:
+        self._tpus.see_types(settings)
+        return counted_in_hosts(settings)
+
+    async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
+        return await self._catalog.describe(node_type)
+
+    async def list_catalog(self, node_type: NodeTypeSettings) -> Sequence[CatalogEntry]:
+        return await self._catalog.entries(node_type)
+
+    async def list_instances(self) -> Sequence[Instance]:
+        vms, hosts = await asyncio.gather(self._vms.list_instances(), self._tpus.list_instances())
+        return await self._writes.apply([*vms, *hosts])
+
+    async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
+        creations = await (self._tpus if is_tpu(request.node_type) else self._vms).creations(
+            request
+        )
+        made, errors = [], []
+        for creation, result in (await try_each(creations, lambda c: c.send(self._api))).items():
+            if isinstance(result, ProviderError):
+                errors.append(result)
+            else:
+                self._writes.launched(creation.instances, result)
+                made += creation.instances
+        for error in errors:
+            # Only a repeat with the same token can finish what has begun.
+            if isinstance(error, OutcomeUnknown) or (made and isinstance(error, Throttled)):
+                raise OutcomeUnknown(str(error)) from error
+        if not made:
+            raise errors[0]
+        return made
+
+    async def terminate(self, ids: Sequence[str]) -> Failures:
+        return await self._change(ids, InstanceState.TERMINATING, self._delete)
+
+    async def start(self, ids: Sequence[str]) -> Failures:
+        return await self._change(ids, InstanceState.PENDING, partial(self._vms.act, "start"))
+
+    async def stop(self, ids: Sequence[str]) -> Failures:
+        return await self._change(ids, InstanceState.STOPPING, partial(self._vms.act, "stop"))
+
+    async def tag(self, ids: Sequence[str], tags: Tags) -> Failures:
+        return await self._each(ids, lambda machine, _: self._kind_of(machine).tag(machine, tags))
+
+    async def delete_leftovers(self, cluster_ids: Collection[str]) -> Sequence[str]:
+        instances, name = await self.list_instances(), self.context.settings.cluster_name
+        zones = self._options.zones
+        stopped = leftovers.preempted(instances, cluster_ids, self.context.head_ip())
+        disks = await leftovers.unused_disks(self._api, zones, name, cluster_ids, instances)
+        failures = dict(await self.terminate(stopped))
+        failures |= await self._each(disks, lambda link, _: self._api.send("DELETE", link))
+        for error in failures.values():
+            if not isinstance(error, Gone):
+                raise error
+        deleted = (machine_of(key) for key in (*stopped, *disks) if key not in failures)
+        return [short_name(link) for link in dict.fromkeys(deleted)]
+
+    async def diagnose(self, settings: Settings) -> Sequence[Diagnosis]:
+        stops = self.capabilities.can_stop
+        return await diagnosis.diagnose(
+            self._api, self._catalog, settings, self.list_instances, stops=stops
+        )
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    def _kind_of(self, machine: str) -> Vms | Tpus:
+        return self._tpus if is_tpu_id(machine) else self._vms
+
+    async def _delete(self, machine: str) -> Operation:
+        return await self._kind_of(machine).delete(machine)
+
+    async def _change(
+        self, ids: Sequence[str], state: InstanceState, call: Callable[[str], Awaitable[Operation]]
+    ) -> Failures:
+        async def change(machine: str, hosts: list[str]) -> None:
+            self._writes.raise_late_failure(hosts[0], state)
+            operation = await call(machine)
+            for host in hosts:
+                self._writes.changed(host, state, operation)
+
+        return await self._each(ids, change)
+
+    async def _each(
+        self, ids: Sequence[str], call: Callable[[str, list[str]], Awaitable[object]]
+    ) -> Failures:
+        """One call for each VM or slice, which is given the ids that it stands for."""
+        hosts: dict[str, list[str]] = {}
+        for instance_id in ids:
+            hosts.setdefault(machine_of(instance_id), []).append(instance_id)
+        results = await try_each(hosts, lambda machine: call(machine, hosts[machine]))
+        return {
+            host: self._missing(host) if isinstance(result, NotFound) else result
+            for machine, result in results.items()
+            if isinstance(result, ProviderError)
+            for host in hosts[machine]
+        }
+
+    def _missing(self, instance_id: str) -> ProviderError:
+        if self._writes.is_being_created(instance_id):
+            return Throttled(f"{instance_id} is still being created")
+        self._writes.forget(instance_id)
+        return Gone(f"{instance_id} no longer exists")

@@ -1,0 +1,64 @@
+"""What VMs and TPU slices have in common: names, labels, a network and a creating call."""
+
+import hashlib
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from autoscalerd.model import tags as tag
+from autoscalerd.providers.driver import Instance, LaunchRequest
+from autoscalerd.providers.errors import Misconfigured
+from autoscalerd.providers.gcp.api import Api, Json
+from autoscalerd.providers.gcp.errors import AlreadyExists
+from autoscalerd.providers.gcp.operations import Operation
+
+MIN_BILLING_S = 60.0
+_DIGITS = 12  # Ray's names have 8
+_LONGEST_PREFIX = 63 - _DIGITS - len("--compute")
+
+
+def names_for(request: LaunchRequest, count: int, kind: str) -> list[str]:
+    """The same for a repeated launch. Ray picks its API by the last word: compute or tpu."""
+    prefix = re.sub(r"[^a-z0-9]", "-", request.tags[tag.NODE_NAME])[:_LONGEST_PREFIX]
+    digests = (hashlib.sha256(f"{request.token}/{n}".encode()).hexdigest() for n in range(count))
+    return [f"{prefix}-{digest[:_DIGITS]}-{kind}" for digest in digests]
+
+
+def is_named_by_us(name: str) -> bool:
+    return bool(re.search(rf"-[0-9a-f]{{{_DIGITS}}}-[a-z]+$", name))
+
+
+def unix_time(timestamp: str | None) -> float | None:
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Creation:
+    """One call, and the instances that it is to make."""
+
+    instances: list[Instance]
+    call: Callable[[], Awaitable[Json]]
+
+    async def send(self, api: Api) -> Operation:
+        try:
+            return Operation(api, await self.call())
+        except AlreadyExists:
+            return Operation(api)
+
+
+class DefaultSubnet:
+    """The one that `ray up` gives a type which names none: the region's first."""
+
+    def __init__(self, api: Api, region: str) -> None:
+        self._api = api
+        self._region = region
+        self._link = ""
+
+    async def link(self) -> str:
+        if not self._link:
+            subnets = await self._api.list_all(f"regions/{self._region}/subnetworks")
+            if not subnets:
+                raise Misconfigured(f"{self._region} has no subnet: name a network in node_config")
+            self._link = subnets[0]["selfLink"]
+        return self._link

@@ -1,0 +1,121 @@
+"""Sizes, prices, the catalog and diagnoses."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from autoscalerd.providers import Market, Misconfigured
+from tests.providers.contract import CLUSTER_ID
+from tests.support.fake_gcp_resources import ARM_IMAGE, OLD_IMAGE, SPOT_SHARE, ZONES
+from tests.support.gcp_rigs import T4, boot_disk, tpu
+
+BOTH_ZONES = {"other_zones": [ZONES[1]]}
+SKUS = "cloudbilling.services.skus.list"
+
+
+async def describe(rig):
+    return await rig.driver.describe(rig.driver.context.settings.available_node_types["cpu"])
+
+
+# The prices are the totals on Google's pricing pages for Iowa.
+@pytest.mark.parametrize(
+    ("node_config", "cpus", "gpus", "model", "price"),
+    [
+        ({"machineType": "n2-standard-4"}, 4, 0, None, 0.194236),
+        ({"machineType": "n2d-standard-8"}, 8, 0, None, 0.337968),
+        ({"machineType": "c2-standard-4"}, 4, 0, None, 0.2088),
+        ({"machineType": "e2-micro"}, 2, 0, None, 0.008376),
+        ({"machineType": "custom-6-16384"}, 6, 0, None, 0.270285),
+        ({"machineType": "g2-standard-24"}, 24, 2, "L4", 2.000832),
+        ({"machineType": "a2-highgpu-1g"}, 12, 1, "A100", 3.673385),
+        ({"machineType": "a2-ultragpu-1g"}, 12, 1, "A100", 5.0277),  # less its local SSD
+        (T4, 2, 2, "T4", 0.095 + 2 * 0.35),
+        (tpu("v6e-16"), 180, 0, "TPU-V6E", 4 * 2.7),
+    ],
+)
+async def test_a_type_gets_its_size_and_price(drivers, node_config, cpus, gpus, model, price):
+    facts = await describe(drivers.rig(BOTH_ZONES, node_config))
+    assert (facts.resources["CPU"], facts.resources.get("GPU", 0)) == (cpus, gpus)
+    models = [name.partition(":")[2] for name in facts.resources if ":" in name]
+    assert models == ([model] if model else [])
+    assert facts.price_per_hour == pytest.approx(price, rel=1e-3)
+
+
+async def test_spot_has_its_own_price_and_an_unknown_series_has_none(drivers):
+    spot = await describe(drivers.rig(node_config={"scheduling": {"provisioningModel": "SPOT"}}))
+    assert spot.price_per_hour == pytest.approx(0.194236 * SPOT_SHARE, rel=1e-3)
+    unknown = await describe(drivers.rig(node_config={"machineType": "n4-standard-32"}))
+    assert unknown.price_per_hour is None
+
+
+async def test_without_the_price_list_a_type_is_described_and_a_catalog_is_refused(rig, cloud):
+    cloud.fail(SKUS, 403, "PERMISSION_DENIED", "Cloud Billing API has not been used")
+    facts = await describe(rig)
+    assert (facts.resources["CPU"], facts.price_per_hour) == (4, None)
+    with pytest.raises(Misconfigured, match="Cloud Billing API"):
+        await rig.catalog()
+    assert cloud.calls[SKUS] == 1
+
+
+@pytest.mark.parametrize(
+    ("node_config", "message"),
+    [({"machineType": "n2-standrd-4"}, "no machine type n2-standrd-4"), (T4, "no GPU nvidia")],
+)
+async def test_a_machine_that_no_zone_has_is_named(drivers, node_config, message):
+    with pytest.raises(Misconfigured, match=message):
+        await describe(drivers.rig(node_config=node_config))
+
+
+@pytest.mark.parametrize(
+    ("node_config", "families"),
+    [
+        ({}, "a2 c2 e2 g2 n1 n2 n2d n4"),
+        (boot_disk(sourceImage=ARM_IMAGE), "t2a"),
+        (boot_disk(sourceImage=OLD_IMAGE), "a2 c2 e2 g2 n1 n2 n2d"),
+        (boot_disk(diskType="pd-standard"), "a2 c2 e2 n1 n2 n2d"),
+        (boot_disk(diskType="hyperdisk-balanced"), "n4"),
+        (T4, "n1"),
+    ],
+)
+async def test_all_that_the_catalog_lists_can_be_launched(drivers, cloud, node_config, families):
+    rig = drivers.rig(BOTH_ZONES, node_config)
+    entries = [entry for entry in await rig.catalog() if entry.market is Market.ON_DEMAND]
+    assert sorted({entry.family for entry in entries}) == families.split()
+    for entry in entries:
+        await rig.driver.launch(await rig.request_entry(entry))
+    assert len(cloud.vms) == len(entries)
+
+
+async def test_a_diagnosis_names_each_missing_permission_and_short_quota(drivers, cloud):
+    driver = drivers.rig(BOTH_ZONES, T4 | {"scheduling": {"preemptible": True}}).driver
+    cloud.denied = {"compute.disks.setLabels", "compute.instances.delete", "tpu.nodes.create"}
+    results = await driver.diagnose(driver.context.settings)
+    assert {r.subject: r.detail for r in results if not r.passed} == {
+        "permissions": "missing: compute.disks.setLabels, compute.instances.delete",
+        "quota NVIDIA_T4_GPUS": "the quota allows 4, and max_workers can take 400",
+    }
+    assert "quota CPUS" in {result.subject for result in results}
+
+
+async def test_a_diagnosis_stops_at_credentials_that_are_refused(rig, cloud):
+    cloud.fail("token", 400, "invalid_grant", "Invalid JWT Signature.")
+    (result,) = await rig.driver.diagnose(rig.driver.context.settings)
+    assert result.passed is False
+    assert "Invalid JWT Signature" in result.detail
+
+
+async def test_the_permissions_in_the_manual_cover_every_call(drivers, rig, cloud):
+    manual = (Path(__file__).parents[3] / "docs/providers/gcp.md").read_text()
+    cloud.granted = {
+        f"{resource}.{verb}"
+        for resource, verbs in re.findall(r"`(\w+\.\w+)\.\{?([\w,]+)\}?`", manual)
+        for verb in verbs.split(",")
+    }
+    await rig.catalog()
+    for each, count in ((rig, 1), (drivers.rig(node_config=tpu(), cluster_name="other"), 2)):
+        ids = list(await each.running(count))
+        assert all(r.passed for r in await each.driver.diagnose(each.driver.context.settings))
+        assert not await each.driver.tag(ids, {"a": "b"})
+        assert not await each.driver.terminate(ids)
+        await each.driver.delete_leftovers([CLUSTER_ID])

@@ -1,0 +1,5 @@
+from tests.providers.contract import DriverContract
+
+
+class TestGcp(DriverContract):
+    pass
