@@ -60,7 +60,9 @@ class ProviderOptions(_Keys):
     project_id: Annotated[str, _matching(r"[a-z0-9][-a-z0-9.:]*", "my-project-123")] = ""
     gcp_credentials: WrittenCredentials | None = None
     written_region: str = Field("", alias="region")
-    has_tpus: bool = Field(False, alias="_has_tpus")  # added by `ray up`
+    # `ray up` adds these for its own use.
+    has_tpus: Any = Field(None, alias="_has_tpus")
+    config_cache_path: Any = Field(None, alias="_config_cache_path")
 
     @property
     def zones(self) -> tuple[str, ...]:
