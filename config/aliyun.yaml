@@ -18,7 +18,7 @@ auth:
 
 head_node_type: head
 available_node_types:
-  # CPUs, memory and GPUs are looked up from the instance type. Values written here win.
+  # CPUs, memory, GPUs and prices are looked up from the instance type. Values written here win.
   head:
     resources: {CPU: 0}        # keeps tasks off the head
     node_config: &machine      # any RunInstances input

@@ -1,14 +1,95 @@
 """Turns calls that change nothing into a driver's diagnoses."""
 
 import uuid
-from collections.abc import Awaitable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from dataclasses import dataclass
 
 from autoscalerd.config.settings import NodeTypeSettings, Settings
-from autoscalerd.model.offering import CatalogEntry
+from autoscalerd.model import tags as tag
+from autoscalerd.model.offering import CatalogEntry, Market
 from autoscalerd.model.policy import TypeFacts
-from autoscalerd.model.tags import birth_tags
-from autoscalerd.providers.driver import Diagnosis, LaunchRequest
+from autoscalerd.providers.driver import Diagnosis, Driver, Instance, InstanceState, LaunchRequest
 from autoscalerd.providers.errors import Misconfigured, NoCapacity, OverQuota, ProviderError
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """A launch of one instance, for a dry run."""
+
+    request: LaunchRequest
+    instance_type: str
+    market: Market
+    cpus: float
+
+    @property
+    def cpus_at_limit(self) -> float:
+        return self.cpus * self.request.node_type.max_workers
+
+
+class Doctor(ABC):
+    """Lists instances, looks each type up, and leaves the rest to the cloud's own checks."""
+
+    credentials_fix: str
+
+    def __init__(self, driver: Driver, settings: Settings) -> None:
+        self.driver = driver
+        self.settings = settings
+        self.types = [t for t in settings.available_node_types.values() if t.max_workers]
+
+    @abstractmethod
+    def checks(self, trials: Sequence[Trial], worker: Instance | None) -> AsyncIterator[Diagnosis]:
+        """A policy may depend on an instance's tags, so changes are tried on a real `worker`."""
+
+    async def diagnose(self) -> list[Diagnosis]:
+        subject = "credentials, and listing instances"
+        try:
+            instances = await self.driver.list_instances()
+        except ProviderError as error:
+            return [failed(subject, error, self.credentials_fix)]
+        results, trials = [Diagnosis(subject, True)], list[Trial]()
+        for node_type in self.types:
+            fix = "mend its node_config or requirements, or allow the call that is named"
+            looking_up = self._add_trials(node_type, trials)
+            results.append(await attempt(f"look-ups for {node_type.name}", looking_up, fix))
+        workers = [
+            instance
+            for instance in instances
+            if instance.tags.get(tag.NODE_KIND) == tag.KIND_WORKER
+            and instance.state is not InstanceState.TERMINATING
+        ]
+        worker = max(workers, key=lambda instance: instance.reusable, default=None)
+        return results + [result async for result in self.checks(trials, worker)]
+
+    async def _add_trials(self, node_type: NodeTypeSettings, trials: list[Trial]) -> None:
+        facts = await self.driver.describe(node_type)
+        if not node_type.requirements:
+            request = self._request(node_type, facts, None)
+            market = Market.SPOT if facts.spot else Market.ON_DEMAND
+            cpus = facts.resources.get("CPU", node_type.resources.get("CPU", 0))
+            trials.append(Trial(request, facts.instance_type, market, cpus))
+            return
+        allowed = node_type.requirements.select(await self.driver.list_catalog(node_type))
+        if not allowed:
+            raise Misconfigured("no machine meets its requirements; see `autoscalerd offerings`")
+        smallest_last = sorted(allowed, key=lambda e: (e.in_stock, -e.cpus, -e.memory_gib))
+        for entry in {entry.market: entry for entry in smallest_last}.values():
+            request = self._request(node_type, facts, entry)
+            trials.append(Trial(request, entry.instance_type, entry.market, entry.cpus))
+
+    def _request(
+        self, node_type: NodeTypeSettings, facts: TypeFacts, entry: CatalogEntry | None
+    ) -> LaunchRequest:
+        token = uuid.uuid4().hex
+        places = {facts.zone_names.get(place, place): place for place in reversed(facts.zones)}
+        return LaunchRequest(
+            token=token,
+            node_type=node_type,
+            count=1,
+            tags=tag.birth_tags(self.settings.cluster_name, "none", node_type.name, "none", token),
+            zone=places.get(entry.zone, facts.zones[0]) if entry else facts.zones[0],
+            entry=entry,
+        )
 
 
 async def attempt(subject: str, call: Awaitable[object], fix: str) -> Diagnosis:
@@ -35,31 +116,9 @@ def judge_quota(subject: str, limit: float, needed: float, fix: str) -> Diagnosi
     return Diagnosis(subject, limit >= needed, detail, "" if limit >= needed else fix)
 
 
-def worker_types(settings: Settings) -> list[NodeTypeSettings]:
-    return [t for t in settings.available_node_types.values() if t.max_workers]
+async def try_action(action: str, call: Awaitable[object]) -> Diagnosis:
+    return await attempt(action, call, f"allow {action} to the daemon's role")
 
 
-def smallest_choices(
-    node_type: NodeTypeSettings, catalog: Sequence[CatalogEntry]
-) -> list[CatalogEntry]:
-    """In each market, the smallest machine that the type's requirements allow."""
-    allowed = node_type.requirements.select(catalog) if node_type.requirements else catalog
-    if not allowed:
-        raise Misconfigured("no machine meets its requirements; see `autoscalerd offerings`")
-    largest_first = sorted(allowed, key=lambda e: (e.in_stock, -e.cpus, -e.memory_gib))
-    return list({entry.market: entry for entry in largest_first}.values())
-
-
-def trial_request(
-    settings: Settings, node_type: NodeTypeSettings, facts: TypeFacts, entry: CatalogEntry | None
-) -> LaunchRequest:
-    """A launch of one instance for a dry run, tagged as a real one is, since policies read tags."""
-    token, zone = uuid.uuid4().hex, entry.zone if entry else ""
-    return LaunchRequest(
-        token=token,
-        node_type=node_type,
-        count=1,
-        tags=birth_tags(settings.cluster_name, "none", node_type.name, "none", token),
-        zone=next(z for z in facts.zones if zone in ("", facts.zone_names.get(z, z))),
-        entry=entry,
-    )
+def no_worker(action: str) -> Diagnosis:
+    return Diagnosis(action, None, "there is no worker to try it on")

@@ -36,6 +36,9 @@ class OptionalRead(Generic[T]):
         async with self._reading[key]:
             if monotonic() >= max(self._retry_at, self._stale_at.get(key, 0.0)):
                 await self._refresh(read, key)
+        return self.last(key)
+
+    def last(self, key: Hashable = None) -> T | None:
         return self._answers.get(key)
 
     async def _refresh(self, read: Callable[[], Awaitable[T]], key: Hashable) -> None:

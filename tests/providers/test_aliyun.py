@@ -13,12 +13,15 @@ from autoscalerd.providers import (
     OverQuota,
     Throttled,
 )
+from autoscalerd.providers.aliyun.api import ECS, VPC, base_urls
+from autoscalerd.providers.aliyun.options import ProviderOptions
 from tests.providers.contract import DriverContract, in_state, nothing
 from tests.support.fake_aliyun import IMAGE, FakeAliyun
 from tests.support.fake_aliyun_gateway import ACCESS_KEY, SECRET
 from tests.support.vm_drivers import HEAD_IP, HEAD_TAGS, Drivers
 
 NEVER = 3600  # only `settle` moves things on
+ESSD = {"SystemDisk": {"Category": "cloud_essd"}}
 NO_KEYS = {"access_key": None, "access_key_secret": None}
 NO_NETWORK = {"v_switch_id": None, "security_group_id": None}
 
@@ -38,8 +41,14 @@ async def drivers(cloud, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def rig(drivers):
-    return drivers.rig()
+def rig(drivers, cloud):
+    return replace(
+        drivers.rig({"v_switch_id": ["vsw-1", "vsw-2"]}, ESSD),
+        without_instance_type=lambda config: config | {"InstanceType": None},
+        fail_late=cloud.fail_late,
+        interrupt=cloud.reclaim,
+        deny=cloud.denial,
+    )
 
 
 async def launch_one(rig, cloud, **changes):
@@ -98,7 +107,13 @@ class TestLaunch:
         [
             (400, "Throttling", Throttled),
             (403, "Throttling.User", Throttled),
+            (403, "OperationDenied.CreatingConflict", Throttled),
+            (400, "IncorrectVpcStatus", Throttled),
             (403, "Zone.NotOnSale", NoCapacity),
+            (400, "ResourceNotAvailable", NoCapacity),
+            (403, "OperationDenied.ZoneNotAllowed", NoCapacity),
+            (404, "InvalidVSwitchId.NotFound", NoCapacity),
+            (400, "IncorrectVSwitchStatus", NoCapacity),
             (400, "InvalidSpotPriceLimit.LowerThanPublicPrice", NoCapacity),
             (403, "QuotaExceed.ElasticQuota", OverQuota),
             (400, "QuotaExceeded.PrivateIpAddress", OverQuota),
@@ -113,6 +128,28 @@ class TestLaunch:
         cloud.fail("RunInstances", status, code)
         with pytest.raises(kind, match=code):
             await launch_one(rig, cloud)
+
+    async def test_the_image_may_be_a_family(self, drivers, cloud):
+        config = {"ImageId": None, "ImageFamily": "acs:ubuntu_22_04_x64"}
+        assert not drivers.check(node_config=config).problems
+        rig = drivers.rig(node_config=config)
+        assert (await launch_one(rig, cloud)).launch["ImageFamily"] == config["ImageFamily"]
+        assert await rig.catalog()
+
+    async def test_our_defaults_do_not_override_a_launch_template(self, drivers, cloud):
+        cloud.network.key_pairs["own"] = ""
+        kept = {"InstanceType": "ecs.n4.2xlarge", "ImageId": IMAGE, "VSwitchId": "vsw-2"}
+        kept |= {"SpotStrategy": "SpotAsPriceGo", "KeyPairName": "own"}
+        tags = {"InstanceTag": [{"Key": "team", "Value": "ml"}]}
+        cloud.templates["workers"] = kept | {"InternetMaxBandwidthOut": 5, "Tags": tags}
+        config = {"InstanceType": None, "ImageId": None, "LaunchTemplateName": "workers"}
+        assert not drivers.check(node_config=config).problems
+        rig = drivers.rig(node_config=config)
+        facts = await rig.driver.describe((await rig.request(1)).node_type)
+        assert (facts.resources["CPU"], facts.spot) == (8, True)
+        vm = await launch_one(rig, cloud)
+        assert kept.items() <= vm.launch.items()
+        assert (vm.launch["InternetMaxBandwidthOut"], vm.tags["team"]) == ("5", "ml")
 
     async def test_a_throttle_says_how_long_to_wait(self, rig, cloud):
         cloud.fail("RunInstances", 400, "Throttling", headers={"x-acs-retry-after": "2500"})
@@ -150,6 +187,76 @@ class TestDescribe:
             await drivers.rig(NO_NETWORK).request(1)
 
 
+class TestCatalog:
+    async def test_a_plain_type_has_prices_by_zone_and_a_minimum_period(self, drivers, cloud):
+        async def describe(**config):
+            rig = drivers.rig(node_config={"VSwitchId": ["vsw-1", "vsw-2"], **config})
+            return await rig.driver.describe((await rig.request(1)).node_type)
+
+        on_demand = await describe(SystemDisk={"Category": "cloud_essd"})
+        assert (on_demand.price_per_hour, on_demand.min_billing_s) == (0.5, 300)
+        spot = await describe(SpotStrategy="SpotAsPriceGo")
+        assert spot.zone_names == {"vsw-1": "cn-hangzhou-b", "vsw-2": "cn-hangzhou-h"}
+        assert (spot.zone_prices, spot.min_billing_s) == ({"vsw-1": 0.1, "vsw-2": 0.125}, 0)
+        cloud.denied |= {"DescribePrice", "DescribeVSwitches"}
+        assert (await describe(InstanceType="ecs.n4.large")).price_per_hour is None
+
+    async def test_it_has_what_the_image_and_the_disk_allow_with_kind_and_stock(
+        self, drivers, cloud
+    ):
+        cloud.stock["cn-hangzhou-b", "ecs.g7.large"] = 0
+        rig = drivers.rig(node_config=ESSD)
+        found = {e.instance_type: e for e in await rig.catalog(market=["on-demand"])}
+        assert not found.keys() & {"ecs.g8y.large", "ecs.n4.large"}, "Arm, and no ESSD"
+        assert [name for name, e in found.items() if not e.in_stock] == ["ecs.g7.large"]
+        assert [name for name, e in found.items() if e.burstable] == ["ecs.t6-c1m2.large"]
+        assert [name for name, e in found.items() if e.bare_metal] == ["ecs.ebmg7.32xlarge"]
+        gpu = found["ecs.gn6i-c4g1.xlarge"]
+        assert (gpu.family, gpu.accelerator, gpu.min_billing_s) == ("ecs.gn6i", "T4", 120)
+        assert "ecs.g7.large" not in {e.instance_type for e in await drivers.rig().catalog()}
+
+    async def test_only_what_the_type_may_use_is_priced_and_one_error_stops_no_other(
+        self, drivers, cloud
+    ):
+        rig = drivers.rig(node_config=ESSD)
+        cloud.fail("DescribePrice", 400, "PriceNotFound")
+        cloud.fail("DescribePrice", 400, "Throttling")
+        for _ in range(2):
+            found = await rig.catalog(family=["ecs.g7", "ecs.c7"], market=["on-demand"])
+            assert sum(bool(entry.price_per_hour) for entry in found) == 4 - 1
+        assert cloud.calls["DescribePrice"] == 4 + 1
+
+    async def test_an_on_demand_entry_drops_what_the_file_says_of_spot(self, drivers, cloud):
+        spot = {"SpotStrategy": "SpotAsPriceGo", "SpotInterruptionBehavior": "Terminate"}
+        rig = drivers.rig(node_config=spot)
+        entry = (await rig.catalog(market=["on-demand"]))[0]
+        (launched,) = await rig.driver.launch(await rig.request_entry(entry))
+        assert cloud.vms[launched.id].launch["SpotStrategy"] == "NoSpot"
+
+    async def test_a_diagnosis_names_each_missing_permission_and_quota(self, drivers, cloud):
+        rig = drivers.rig(node_config={"InstanceType": "ecs.n4.large"})
+        before = await rig.running(1)
+        cloud.denied |= {"StopInstances", "DescribePrice"}
+        cloud.vcpu_quota = 399
+        results = await rig.driver.diagnose(rig.driver.context.settings)
+        failed = {result.subject for result in results if result.passed is False}
+        assert failed == {"ecs:StopInstances", "ecs:DescribePrice", "vCPU quota, on-demand"}
+        cloud.settle()
+        assert await rig.workers() == before
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "vpc"),
+    [
+        ("https://ecs-vpc.cn-beijing.aliyuncs.com", "https://vpc-vpc.cn-beijing.aliyuncs.com"),
+        ("https://ecs.aliyuncs.com", "https://vpc.cn-beijing.aliyuncs.com"),
+        ("http://127.0.0.1:8000", "http://127.0.0.1:8000"),
+    ],
+)
+def test_calls_for_the_vpc_service_do_not_go_to_a_host_of_ecs(endpoint, vpc):
+    assert base_urls(ProviderOptions(region="cn-beijing"), endpoint) == {ECS: endpoint, VPC: vpc}
+
+
 class TestList:
     async def test_it_sees_past_a_thousand_matches(self, rig, cloud):
         for _ in range(1130):
@@ -169,6 +276,34 @@ class TestList:
         cloud.set_state(vm, "Starting")
         assert (await rig.workers())[vm.id].state is InstanceState.PENDING
 
+    async def test_a_new_instance_that_reads_stopped_is_still_to_start(self, rig, cloud):
+        cloud.lag_s, cloud.stopped_at_first = 0, True
+        vm = await launch_one(rig, cloud)
+        assert vm.state == "Stopped"
+        assert (await rig.workers(rig.restarted()))[vm.id].state is InstanceState.PENDING
+        await rig.until(lambda workers: in_state(workers, InstanceState.RUNNING))
+        cloud.set_state(vm, "Stopped")
+        assert (await rig.workers())[vm.id].state is InstanceState.STOPPED
+
+    async def test_launched_at_is_the_last_start(self, rig, cloud):
+        (instance_id,) = await rig.running(1)
+        cloud.vms[instance_id].created_at -= 86_400
+        for call in (rig.driver.stop, rig.driver.start):
+            await call([instance_id])
+            cloud.settle()
+        assert (await rig.workers())[instance_id].launched_at > time.time() - 300
+
+    async def test_health_and_scheduled_events_show(self, rig, cloud):
+        sick, due, done = await rig.running(3)
+        cloud.impaired.add(sick)
+        cloud.add_event(due, "SystemMaintenance.Redeploy", "Scheduled", 1_800_000_000)
+        cloud.add_event(done, "SystemMaintenance.Reboot", "Executed", 1_700_000_000)
+        workers = await rig.workers(rig.restarted())
+        assert [bool(workers[i].unhealthy) for i in (sick, due, done)] == [True, False, False]
+        assert [workers[i].maintenance_at for i in (sick, due, done)] == [None, 1_800_000_000, None]
+        cloud.denied |= {"DescribeInstancesFullStatus", "DescribeInstanceHistoryEvents"}
+        assert len(await rig.workers(rig.restarted())) == 3
+
     async def test_a_spot_notice_shows_and_keeps_its_deadline(self, drivers, cloud):
         rig = drivers.rig(node_config={"SpotStrategy": "SpotAsPriceGo"})
         (before,) = (await rig.running(1)).values()
@@ -183,7 +318,7 @@ class TestList:
         (local_disks,) = await drivers.rig(node_config={"InstanceType": "ecs.i3.xlarge"}).running(1)
         rig = drivers.rig()
         vm = await launch_one(rig, cloud)
-        cloud.settle()
+        await rig.until(lambda workers: in_state(workers, InstanceState.RUNNING) == 2)
         cloud.StopInstances({"InstanceId": [vm.id], "StoppedMode": "KeepCharging"})
         cloud.settle()
         reusable = {i.id: i.reusable for i in await rig.driver.list_instances()}
@@ -211,6 +346,13 @@ class TestBatches:
         assert isinstance(failures["i-gone"], Gone)
         cloud.settle()
         assert list(cloud.vms) == [protected]
+
+    async def test_an_instance_that_another_service_uses_holds_up_no_deletion(self, rig, cloud):
+        used, *others = await rig.running(4)
+        cloud.vms[used].launch = cloud.vms[used].launch | {"next hop": True}
+        assert list(await rig.driver.terminate([*others, used])) == [used]
+        cloud.settle()
+        assert list(cloud.vms) == [used]
 
     async def test_booting_instances_wait_to_be_deleted_without_a_storm(self, rig, cloud):
         (running,) = await rig.running(1)
@@ -252,6 +394,16 @@ class TestCredentials:
         rig = drivers.rig(NO_KEYS)
         assert await rig.workers() == await rig.workers() == {}
         assert len(cloud.gateway.keys) == 1 + fetched
+
+    async def test_a_key_that_still_holds_outlives_a_failed_renewal(
+        self, drivers, cloud, monkeypatch
+    ):
+        monkeypatch.delenv("ALIBABA_CLOUD_ECS_METADATA_DISABLED")  # the fake serves the metadata
+        cloud.gateway.role_key_lifetime_s = 300
+        rig = drivers.rig(NO_KEYS)
+        await rig.workers()
+        cloud.gateway.metadata_is_down = True
+        assert await rig.workers() == {}
 
     async def test_with_none_the_error_says_what_to_set(self, drivers):
         with pytest.raises(Misconfigured, match="ALIBABA_CLOUD_ACCESS_KEY_ID"):

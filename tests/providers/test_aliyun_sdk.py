@@ -132,6 +132,7 @@ async def test_the_sdks_models_know_every_name_on_the_wire(cloud, tmp_path, monk
     for call in (rig.driver.stop, rig.driver.stop, rig.driver.start, rig.driver.terminate):
         await call(ids)
         cloud.settle()
+    await look_everything_up(cloud, drivers)
     await drivers.close()
 
     actions = {name for name in (*dir(cloud), *dir(cloud.network)) if name[:1].isupper()}
@@ -141,6 +142,19 @@ async def test_the_sdks_models_know_every_name_on_the_wire(cloud, tmp_path, monk
             model = getattr(vpc if action in VPC_ACTIONS else ecs, action + suffix)
             known = set(fields(model().from_map(message).to_map()))
             assert set(fields(message)) - known <= {".RegionId"}, action
+
+
+async def look_everything_up(cloud, drivers):
+    cloud.templates["workers"] = {"Tags": {"InstanceTag": [{"Key": "a", "Value": "b"}]}}
+    config = {"ImageId": None, "ImageFamily": "ubuntu", "LaunchTemplateName": "workers"}
+    config |= {"SpotDuration": 0, "DataDisk": [{"Category": "cloud_essd"}]}
+    rig = drivers.rig(node_config=config)
+    await rig.catalog()
+    (instance_id,) = await rig.running(1)
+    cloud.impaired.add(instance_id)
+    cloud.fail_late()
+    await rig.driver.launch(await rig.request(1))
+    await rig.driver.diagnose(rig.driver.context.settings)
 
 
 def fields(value, path=""):

@@ -3,45 +3,46 @@
 import base64
 import json
 import re
+import time
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from aiohttp import web
 
+from tests.support.fake_aliyun_catalog import IMAGE, TYPES, CatalogActions
 from tests.support.fake_aliyun_gateway import (
     ACCESS_KEY,
     SECRET,
     Gateway,
     needed,
+    page_by_number,
     page_by_token,
     unflatten,
 )
 from tests.support.fake_aliyun_network import VPC_ACTIONS, Network
 from tests.support.fake_vm_cloud import ApiError, FakeVmCloud, require
 
+__all__ = ["IMAGE", "NETWORK", "REGION", "FakeAliyun"]
+
 REGION = "cn-hangzhou"
-IMAGE = "ubuntu_22_04_x64_20G_alibase_20240926.vhd"
-TYPES = {
-    "ecs.n4.large": {"CpuCoreCount": 2, "MemorySize": 4.0},
-    "ecs.n4.2xlarge": {"CpuCoreCount": 8, "MemorySize": 16.0},
-    "ecs.g7.large": {"CpuCoreCount": 2, "MemorySize": 8.0},
-    "ecs.i3.xlarge": {"CpuCoreCount": 4, "MemorySize": 32.0, "LocalStorageAmount": 1},
-    "ecs.gn6i-c4g1.xlarge": {
-        "CpuCoreCount": 4,
-        "MemorySize": 15.0,
-        "GPUAmount": 1,
-        "GPUSpec": "NVIDIA T4",
-    },
-}
 NETWORK = {"VSwitchId": "vsw-1", "SecurityGroupId": "sg-1"}
 
 
-class FakeAliyun(FakeVmCloud):
+class FakeAliyun(CatalogActions, FakeVmCloud):
     RUNNING, STOPPED = "Running", "Stopped"
 
     def __init__(self, **behaviour):
         super().__init__(**behaviour)
         self.gateway, self.network = Gateway(), Network()
-        self.stock = {}  # by (zone, instance type); unlimited where absent
+        self.denied = set()  # actions
+        self.broken_zones = {}  # zone: error code
+        self.most_running = 10**6  # the account's quota, in instances
+        self.stopped_at_first = False  # a new instance reads Stopped before it starts
+        self.late_failures = 0  # launches to accept and then undo
+        self.templates = {}  # by name
+        self.impaired = set()
+        self.events = []
+        self._started_at = {}
         self.requests = []  # (action, parameters)
         self._launches = {}  # by client token
 
@@ -67,6 +68,20 @@ class FakeAliyun(FakeVmCloud):
         self.vms[instance_id].locks.append("Recycling")
         self.publish(self.vms[instance_id])
 
+    def fail_late(self):
+        self.late_failures += 1
+
+    @contextmanager
+    def denial(self):
+        self.denied.add("RunInstances")
+        yield
+        self.denied.clear()
+
+    def add_event(self, instance_id, kind, status, not_before=0):
+        times = {"NotBefore": stamp(not_before), "EventPublishTime": stamp(time.time())}
+        names = {"EventType": {"Name": kind}, "EventCycleStatus": {"Name": status}}
+        self.events.append({"InstanceId": instance_id, **names, **times})
+
     def answer(self, request, body):
         if request.path.startswith("/latest/"):
             return self.gateway.metadata(request)
@@ -79,6 +94,9 @@ class FakeAliyun(FakeVmCloud):
         if action != "DescribeInstanceTypes":
             require(parameters.get("RegionId") == REGION, 404, "InvalidRegionId.NotFound")
         self.requests.append((action, parameters))
+        require(action not in self.denied, 403, "Forbidden.RAM", "User not authorized")
+        if parameters.get("DryRun") == "true" and action != "RunInstances":
+            raise ApiError(400, "DRYRUN.SUCCESS")
         reply = self.perform(action, lambda: handler(parameters))
         return web.json_response({"RequestId": "1", **reply})
 
@@ -93,7 +111,8 @@ class FakeAliyun(FakeVmCloud):
             "InstanceType": vm.launch["InstanceType"],
             "InstanceChargeType": vm.launch.get("InstanceChargeType", "PostPaid"),
             "ZoneId": v_switch["ZoneId"],
-            "CreationTime": f"{datetime.fromtimestamp(vm.created_at, UTC):%Y-%m-%dT%H:%MZ}",
+            "CreationTime": stamp(vm.created_at, "%FT%H:%MZ"),
+            "StartTime": stamp(self._started_at.get(vm.id, vm.created_at), "%FT%H:%MZ"),
             "SpotStrategy": vm.launch.get("SpotStrategy", "NoSpot"),
             "StoppedMode": vm.stopped_mode or "Not-applicable",
             "SecurityGroupIds": {"SecurityGroupId": security_groups(vm.launch)},
@@ -135,11 +154,31 @@ class FakeAliyun(FakeVmCloud):
             ]
         return page_by_token(p, "TagResource", self.searches["rows", tags], size=50)
 
-    def DescribeInstanceTypes(self, p):
-        names = p.get("InstanceTypes", TYPES)
-        require(len(names) <= 10, 400, "InvalidParameter")
-        found = [{"InstanceTypeId": name, **TYPES[name]} for name in names if name in TYPES]
-        return {"InstanceTypes": {"InstanceType": found}}
+    def DescribeInstancesFullStatus(self, p):
+        wanted = p.get("HealthStatus")
+        found = [
+            i for i in self.vms if wanted in (None, "Impaired" if i in self.impaired else "OK")
+        ]
+        rows = [{"InstanceId": instance_id} for instance_id in found]
+        return page_by_number(p, "InstanceFullStatusSet", "InstanceFullStatusType", rows)
+
+    def DescribeInstanceHistoryEvents(self, p):
+        """Unless asked, it shows only events that are over."""
+        statuses = p.get("InstanceEventCycleStatus", ["Executed", "Avoided", "Canceled", "Failed"])
+        found = [
+            event
+            for event in self.events
+            if event["EventCycleStatus"]["Name"] in statuses
+            if event["EventType"]["Name"]
+            in p.get("InstanceEventType", [event["EventType"]["Name"]])
+        ]
+        page = page_by_token(p, "InstanceSystemEventType", found)
+        page["InstanceSystemEventSet"] = page.pop("InstanceSystemEventTypes")
+        return page
+
+    def DescribeLaunchTemplateVersions(self, p):
+        versions = [{"LaunchTemplateData": self._template(p)}]
+        return {"LaunchTemplateVersionSets": {"LaunchTemplateVersionSet": versions}}
 
     def RunInstances(self, p):
         token = p.get("ClientToken", "")
@@ -154,7 +193,7 @@ class FakeAliyun(FakeVmCloud):
         def start(vm):
             if vm.stopped_mode == "StopCharging":
                 self._take_stock(vm.launch, 1, 1)
-            vm.stopped_mode = ""
+            vm.stopped_mode, self._started_at[vm.id] = "", time.time()
             self.set_state(vm, "Starting", (self.boot_time(vm), "Running"))
 
         return self._change_each(p, "Stopped", start)
@@ -176,6 +215,7 @@ class FakeAliyun(FakeVmCloud):
             require(forced or vm.state == "Stopped", 403, "IncorrectInstanceStatus")
             protected = vm.launch.get("DeletionProtection", "").lower() == "true"
             require(not protected, 403, "InvalidOperation.DeletionProtection")
+            require("next hop" not in vm.launch, 400, "DependencyViolation.RouteEntry")
         for vm in vms:
             self.set_state(vm, "Stopping", (self.stop_s, self.GONE))
         return {}
@@ -190,11 +230,25 @@ class FakeAliyun(FakeVmCloud):
             self.publish(vm)
         return {}
 
+    def _template(self, p):
+        require(p["LaunchTemplateName"] in self.templates, 404, "InvalidLaunchTemplate.NotFound")
+        return self.templates[p["LaunchTemplateName"]]
+
     def _launch(self, p):
-        _, instance_type, v_switch_id = needed(p, "ImageId", "InstanceType", "VSwitchId")
+        if "LaunchTemplateName" in p:
+            p = {k: v for k, v in self._template(p).items() if isinstance(v, str)} | p
+        require(("ImageId" in p) != ("ImageFamily" in p), 400, "MissingParameter.ImageId")
+        instance_type, v_switch_id = needed(p, "InstanceType", "VSwitchId")
+        if p.get("SpotStrategy", "NoSpot") == "NoSpot":
+            require("SpotInterruptionBehavior" not in p, 400, "InvalidSpotInterruptionBehavior")
         require(instance_type in TYPES, 400, "InvalidInstanceType.ValueNotSupported")
         v_switch = self.network.v_switches.get(v_switch_id)
         require(v_switch, 404, "InvalidVSwitchId.NotFound")
+        require(
+            v_switch["ZoneId"] not in self.broken_zones,
+            403,
+            self.broken_zones.get(v_switch["ZoneId"]),
+        )
         require(("SecurityGroupId" in p) != ("SecurityGroupIds" in p), 400, "InvalidParameter")
         for group in map(self.network.groups.get, security_groups(p)):
             require(group, 404, "InvalidSecurityGroupId.NotFound")
@@ -205,13 +259,23 @@ class FakeAliyun(FakeVmCloud):
         require(len(user_data) <= 32 * 1024, 400, "InvalidUserData.SizeExceeded")
         tags, amount = read_tags(p), int(p.get("Amount", 1))
         require(1 <= amount <= 100, 403, "InvalidParam.Amount")
+        # MinAmount is documented for short stock only, so a quota refuses the whole call.
+        running = sum(vm.stopped_mode != "StopCharging" for vm in self.vms.values())
+        require(running + amount <= self.most_running, 403, "QuotaExceed.ElasticQuota")
+        require(p.get("DryRun") != "true", 400, "DryRunOperation")
         vms = [
             self.create_vm("i-{:017x}", "Pending", tags, p, user_data=user_data.decode())
             for _ in range(self._take_stock(p, amount, int(p.get("MinAmount", amount))))
         ]
         for vm in vms:
             boot_s = self.boot_time(vm)
-            self.set_state(vm, "Pending", (boot_s / 2, "Starting"), (boot_s, "Running"))
+            if self.late_failures:
+                self.set_state(vm, "Pending", (boot_s / 2, self.GONE))
+                self.add_event(vm.id, "SystemFailure.Delete", "Executed")
+            else:
+                first = "Stopped" if self.stopped_at_first else "Pending"
+                self.set_state(vm, first, (boot_s / 2, "Starting"), (boot_s, "Running"))
+        self.late_failures = max(0, self.late_failures - 1)
         return [vm.id for vm in vms]
 
     def _take_stock(self, launch, most, least):
@@ -255,6 +319,10 @@ class FakeAliyun(FakeVmCloud):
                 if all(tag in record.get("Tags", {}).get("Tag", ()) for tag in wanted)
             ]
         return self.searches[tags]
+
+
+def stamp(at, form="%FT%TZ"):
+    return datetime.fromtimestamp(at, UTC).strftime(form)
 
 
 def security_groups(launch):

@@ -21,6 +21,7 @@ class Gateway:
     def __init__(self):
         self.role = "ray-head"
         self.role_key_lifetime_s = 3600
+        self.metadata_is_down = False
         self.keys = {ACCESS_KEY: (SECRET, None)}  # with the security token, for a temporary key
         self._nonces = set()
 
@@ -47,6 +48,7 @@ class Gateway:
 
     def metadata(self, request):
         """In hardened mode, where every read needs a session token."""
+        require(not self.metadata_is_down, 503, "ServiceUnavailable")
         if (request.method, request.path) == ("PUT", "/latest/api/token"):
             require("X-aliyun-ecs-metadata-token-ttl-seconds" in request.headers, 400, "BadRequest")
             return web.Response(text="session")

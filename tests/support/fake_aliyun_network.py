@@ -5,7 +5,7 @@ from ipaddress import IPv4Network
 from tests.support.fake_aliyun_gateway import needed, page_by_number, page_by_token
 from tests.support.fake_vm_cloud import require
 
-ZONES = ("cn-hangzhou-b", "cn-hangzhou-h")
+ZONES = ("cn-hangzhou-b", "cn-hangzhou-h", "cn-hangzhou-i")
 VPC_ACTIONS = {"DescribeVpcs", "CreateVpc", "DescribeVSwitches", "CreateVSwitch"}
 
 
@@ -22,7 +22,7 @@ class Network:
         self.key_pairs = {"ray": ""}
         self.CreateVpc({"CidrBlock": "10.0.0.0/8"})
         self.vpcs["vpc-1"]["Status"] = "Available"
-        for number, zone in enumerate(ZONES):
+        for number, zone in enumerate(ZONES[:2]):
             self.CreateVSwitch(
                 {"VpcId": "vpc-1", "ZoneId": zone, "CidrBlock": f"10.{number}.0.0/16"}
             )

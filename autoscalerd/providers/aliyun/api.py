@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import count
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -18,6 +19,7 @@ from autoscalerd.providers.http import HttpClient, Response
 
 Json = dict[str, Any]
 
+_PAGE = 50
 _ALGORITHM = "ACS3-HMAC-SHA256"
 _EMPTY_BODY_HASH = hashlib.sha256().hexdigest()
 _REGIONS_WITHOUT_A_HOST = {
@@ -43,15 +45,25 @@ ECS = Service("ecs", "2014-05-26", "ecs-cn-hangzhou.aliyuncs.com")
 VPC = Service("vpc", "2016-04-28", "vpc.aliyuncs.com")
 
 
+def base_urls(options: ProviderOptions, endpoint: str | None) -> dict[Service, str]:
+    """Alibaba's hosts each serve one service. Any other endpoint is taken to serve both."""
+    region, host = options.region, urlsplit(endpoint or "").hostname or ""
+    if host.startswith("ecs-vpc.") and host.endswith(".aliyuncs.com"):
+        vpc = f"https://vpc-vpc.{region}.aliyuncs.com"  # also reached without the internet
+    else:
+        vpc = endpoint if endpoint and not host.endswith(".aliyuncs.com") else VPC.url(region)
+    return {ECS: endpoint or ECS.url(region), VPC: options.vpc_endpoint or vpc}
+
+
 class Api:
     def __init__(self, options: ProviderOptions, endpoint: str | None) -> None:
         self._region = options.region
-        self._endpoint = endpoint
+        self._urls = base_urls(options, endpoint)
         self._credentials = Credentials(options)
         self._http = HttpClient()
 
     async def call(self, action: str, service: Service = ECS, /, **parameters: Any) -> Json:
-        url = (self._endpoint or service.url(self._region)).rstrip("/")
+        url = self._urls[service].rstrip("/")
         pairs = sorted(_flatten({**parameters, "RegionId": self._region}))
         query = "&".join(f"{quote(k, safe='')}={quote(v, safe='')}" for k, v in pairs)
         headers = {
@@ -72,15 +84,30 @@ class Api:
     async def pages(self, action: str, item: str, /, **parameters: Any) -> list[Json]:
         return [found async for found in self.each(action, item, **parameters)]
 
-    async def each(self, action: str, item: str, /, **parameters: Any) -> AsyncIterator[Json]:
+    async def each(
+        self, action: str, item: str, within: str = "", /, **parameters: Any
+    ) -> AsyncIterator[Json]:
         """Every `item` of a list that is paged by token, with one page in memory at a time."""
         token = None
         while True:
             reply = await self.call(action, **parameters, NextToken=token)
-            for found in reply[f"{item}s"][item]:
+            for found in reply[within or f"{item}s"][item]:
                 yield found
             if not (token := reply.get("NextToken")):
                 return
+
+    async def numbered_pages(
+        self, action: str, service: Service, item: str, within: str, /, **parameters: Any
+    ) -> list[Json]:
+        items: list[Json] = []
+        for number in count(1):
+            reply = await self.call(
+                action, service, PageNumber=number, PageSize=_PAGE, **parameters
+            )
+            items += reply[within][item]
+            if len(reply[within][item]) < _PAGE:
+                break
+        return items
 
     async def close(self) -> None:
         await self._http.close()

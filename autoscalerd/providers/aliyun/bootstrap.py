@@ -3,7 +3,6 @@
 import asyncio
 import re
 from ipaddress import IPv4Network
-from itertools import count
 from typing import Any
 
 from autoscalerd.config.paths import local_path
@@ -106,13 +105,7 @@ async def _key_pair(api: Api, name: str, auth: AuthSettings) -> str:
 
 
 async def _list(api: Api, kind: str, plural: str, **filters: Any) -> list[Json]:
-    items: list[Json] = []
-    for page in count(1):
-        reply = await api.call(f"Describe{plural}", VPC, PageNumber=page, PageSize=_PAGE, **filters)
-        items += reply[plural][kind]
-        if len(reply[plural][kind]) < _PAGE:
-            break
-    return items
+    return await api.numbered_pages(f"Describe{plural}", VPC, kind, plural, **filters)
 
 
 async def _available(api: Api, kind: str, plural: str, resource_id: str) -> Json:

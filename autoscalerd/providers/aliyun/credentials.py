@@ -11,6 +11,7 @@ from urllib.parse import quote
 from autoscalerd.providers.aliyun.options import ProviderOptions
 from autoscalerd.providers.errors import Misconfigured, OutcomeUnknown, Throttled
 from autoscalerd.providers.http import HttpClient, Response
+from autoscalerd.providers.optional_read import OptionalRead
 
 _RENEW_BEFORE_S = 600.0
 _METADATA_TIMEOUT_S = 5.0
@@ -34,10 +35,17 @@ class Credentials:
         self._options = options
         self._metadata = HttpClient(use_proxy=False)
         self._key: AccessKey | None = None
+        # Until the key in hand expires, a renewal that fails need fail no call.
+        self._renewal = OptionalRead[AccessKey]("the RAM role's next key", retry_s=30.0)
 
     async def current(self) -> AccessKey:
-        if self._key is None or self._key.expires_at - time.time() < _RENEW_BEFORE_S:
+        now = time.time()
+        if self._key is None or now >= self._key.expires_at:
             self._key = self._written_key() or await self._role_key()
+        elif self._key.expires_at - now < _RENEW_BEFORE_S:
+            key = self._key
+            renewed = await self._renewal.get(self._role_key)
+            self._key = renewed if renewed and renewed.expires_at > key.expires_at else key
         return self._key
 
     def forget(self) -> None:

@@ -20,24 +20,41 @@ class WrongState(Throttled):
 
 
 class Refused(Misconfigured):
-    """Some instance in the call is locked, protected or full of tags."""
+    """Some instance in the call is locked, protected, in use by another service or full of tags."""
 
 
 class BadCredentials(Misconfigured):
     """ECS does not accept the access key, or our signature with it."""
 
 
+class Forbidden(Misconfigured):
+    """No policy allows this action."""
+
+
+class DryRunPassed(ProviderError):
+    """ECS says yes to a dry run with an error."""
+
+
 # The first match decides.
 _KINDS: dict[str, type[ProviderError]] = {
     r"^Throttling|^SignatureNonceUsed|^OperationConflict|^InvalidOperation\.Conflict": Throttled,
-    r"^IncorrectInstanceStatus": WrongState,
+    r"^Incorrect(Default)?VpcStatus|^OperationDenied\.(CreatingConflict|ResourceControl)"
+    r"|^InvalidSnapshotId\.NotReady": Throttled,
+    r"^IncorrectInstanceStatus|^DependencyViolation\.SLBConfiguring": WrongState,
     # The token has been used, so its instances may exist.
     r"^Idempoten|^LastTokenProcessing": OutcomeUnknown,
     r"^Invalid(InstanceIds?|ResourceId)\.NotFound": Gone,
     r"DeletionProtection|^InstanceLocked|^InstanceExpired|^ChargeTypeViolation"
-    r"|^QuotaExceed\.Tags": Refused,
+    r"|^QuotaExceed\.Tags|^DependencyViolation": Refused,
     r"NoStock|^Zone\.Not(OnSale|Open)|LowerThanPublicPrice|IpNotEnough"
     r"|^InvalidInstanceType\.ZoneNotSupported|^InvalidResourceType\.NotSupported": NoCapacity,
+    # These speak of one zone or vSwitch, so another may do.
+    r"^ResourceNotAvailable|^OperationDenied\.Zone|^CategoryNotSupported|^InvalidVpcZone"
+    r"|^InvalidVSwitchId\.Not(Found|Exist)|^IncorrectVSwitchStatus"
+    r"|^NodeControllerUnavailable": NoCapacity,
+    r"^Forbidden\.RAM|^NoPermission": Forbidden,
+    r"^DryRunOperation|^DRYRUN\.SUCCESS": DryRunPassed,
+    r"^SecurityGroupInstanceLimitExceed": OverQuota,
     r"^QuotaExceed|NotEnoughBalance|^InsufficientBalance|^Account\.Arrearage": OverQuota,
     r"Signature|^InvalidAccessKeyId|^InvalidSecurityToken": BadCredentials,
 }

@@ -26,5 +26,4 @@ FILE_RULES = FileRules(
         },
     },
     needs_node_types=True,
-    looks_up_prices=False,
 )

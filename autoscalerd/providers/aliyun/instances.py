@@ -1,6 +1,7 @@
 """Reads instances from ECS."""
 
 import json
+import time
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 
@@ -10,6 +11,7 @@ from autoscalerd.providers.driver import Instance, InstanceState
 from autoscalerd.providers.errors import Misconfigured
 
 _PAGE = 100
+_LONGEST_CREATION_S = 600.0
 _MOST_TAG_MATCHES = 1000  # DescribeInstances leaves out the rest, and does not say so
 _STATES = {
     "Running": InstanceState.RUNNING,
@@ -61,8 +63,25 @@ def is_being_reclaimed(record: Json) -> bool:
     return "Recycling" in _locks(record)
 
 
-def to_instance(record: Json, notice_deadline: float | None) -> Instance:
+def _awaits_first_start(record: Json) -> bool:
+    """A new instance may read `Stopped` between its creation and its first start."""
+    return (
+        record["Status"] == "Stopped"
+        and record.get("StoppedMode") != "StopCharging"
+        and not _locks(record)
+        and _tags(record).get(tag.NODE_STATUS) == tag.STATUS_UNINITIALIZED
+        and time.time() - (parse_time(record.get("CreationTime")) or 0.0) < _LONGEST_CREATION_S
+    )
+
+
+def parse_time(text: str | None) -> float | None:
+    return datetime.fromisoformat(text).timestamp() if text else None
+
+
+def to_instance(record: Json, notice_deadline: float | None, *, has_run: bool) -> Instance:
     state = _STATES.get(record["Status"], InstanceState.PENDING)
+    if not has_run and _awaits_first_start(record):
+        state = InstanceState.PENDING
     addresses = record.get("VpcAttributes", {}).get("PrivateIpAddress", {}).get("IpAddress")
     spot = record.get("SpotStrategy") not in (None, "", "NoSpot")
     bills_while_stopped = (
@@ -70,7 +89,7 @@ def to_instance(record: Json, notice_deadline: float | None) -> Instance:
         or record.get("LocalStorageAmount")
         or (state is InstanceState.STOPPED and record.get("StoppedMode") != "StopCharging")
     )
-    created, locks = record.get("CreationTime"), _locks(record)
+    locks = _locks(record)
     return Instance(
         id=record["InstanceId"],
         state=state,
@@ -79,7 +98,8 @@ def to_instance(record: Json, notice_deadline: float | None) -> Instance:
         zone=record.get("ZoneId", ""),
         spot=spot,
         reusable=not (spot or locks or bills_while_stopped),
-        launched_at=datetime.fromisoformat(created).timestamp() if created else None,
+        launched_at=parse_time(record.get("StartTime") or record.get("CreationTime")),
+        instance_type=record.get("InstanceType", ""),
         notice_deadline=notice_deadline,
         detail=f"locked by ECS: {', '.join(locks)}" if locks else "",
     )

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from ipaddress import IPv4Network
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from autoscalerd.config.options import check_options, combine, node_config_key, parse_options
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.config.values import Count, Name, PositiveNumber
+from autoscalerd.model.offering import Market
 from autoscalerd.model.problems import Findings, Problem
 
 _MOST_USER_TAGS = 10  # of an instance's 20; Ray's and ours take the rest
@@ -59,6 +60,7 @@ class ProviderOptions(_Keys):
     access_key_secret: str = Field("", repr=False)
     ram_role_name: str = ""
     metadata_endpoint: Name = "http://100.100.100.200"
+    vpc_endpoint: str = ""
     v_switch_id: Ids = ()
     security_group_id: Ids = ()
     key_name: str = ""
@@ -79,8 +81,12 @@ class NodeConfig(_Keys):
 
     model_config = ConfigDict(extra="allow")
 
-    InstanceType: Name
-    ImageId: Name
+    InstanceType: Name | None = None
+    ImageId: Name | None = None
+    ImageFamily: Name | None = None
+    LaunchTemplateId: Name | None = None
+    LaunchTemplateName: Name | None = None
+    LaunchTemplateVersion: Count | None = None
     VSwitchId: Ids = ()
     SecurityGroupId: Ids = ()
     SecurityGroupIds: Ids = ()
@@ -95,6 +101,33 @@ class NodeConfig(_Keys):
     @property
     def security_groups(self) -> tuple[str, ...]:
         return self.SecurityGroupId + self.SecurityGroupIds
+
+    @property
+    def has_template(self) -> bool:
+        return bool(self.LaunchTemplateId or self.LaunchTemplateName)
+
+    @property
+    def market(self) -> Market:
+        return Market.ON_DEMAND if self.SpotStrategy == "NoSpot" else Market.SPOT
+
+    @property
+    def others(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+    def in_market(self, market: Market) -> Self:
+        if market is self.market:
+            return self
+        if market is Market.SPOT:
+            return self.model_copy(update={"SpotStrategy": "SpotAsPriceGo"})
+        for_spot = ("SpotPriceLimit", "SpotDuration", "SpotInterruptionBehavior")
+        return self.model_copy(update={"SpotStrategy": "NoSpot", **dict.fromkeys(for_spot)})
+
+    def disk_category(self, key: str) -> str | None:
+        """Of `SystemDisk` or of the first `DataDisk`, written nested or with dots."""
+        disk = self.others.get(key)
+        disk = disk[0] if isinstance(disk, list) and disk else disk
+        dotted = self.others.get(f"{key}.Category") or self.others.get(f"{key}.1.Category")
+        return disk.get("Category") if isinstance(disk, dict) else dotted
 
 
 def provider_options(settings: Settings) -> ProviderOptions:
@@ -155,18 +188,29 @@ def _check_type(
     problems = {
         name: "is set by the autoscaler; remove it" for name in _SET_BY_US if name in written
     }
+    if not (config.InstanceType or config.has_template or node_type.requirements):
+        problems["InstanceType"] = "is required, such as ecs.g7.large"
+    if not (config.ImageId or config.ImageFamily or config.has_template):
+        problems["ImageId"] = "is required, unless there is an ImageFamily or a launch template"
+    if config.ImageId and config.ImageFamily:
+        problems["ImageFamily"] = "cannot be used with ImageId"
     if len(config.Tag) > _MOST_USER_TAGS:
         problems["Tag"] = f"may hold {_MOST_USER_TAGS} tags at most; the autoscaler needs the rest"
     if config.UserData and settings.autoscalerd.worker_setup == "cloud-init":
         problems["UserData"] = "cannot be used with cloud-init set-up; use initialization_commands"
     warnings = {name: f"is not used; {hint}" for name, hint in EC2_KEYS.items() if name in written}
+    if config.has_template and settings.autoscalerd.worker_setup == "cloud-init":
+        name = "LaunchTemplateId" if config.LaunchTemplateId else "LaunchTemplateName"
+        warnings[name] = "its user data, if it has any, is replaced under cloud-init set-up"
     lookups = {}
     if node_type.max_workers:
-        lookups["InstanceType"] = "its CPUs, memory and GPUs"
+        source = "the launch template's, or else " if config.has_template else ""
+        if not node_type.requirements:
+            lookups["InstanceType"] = "its CPUs, memory, GPUs and price"
         if not config.VSwitchId and not options.v_switch_id:
-            lookups["VSwitchId"] = "that of the head's instance"
+            lookups["VSwitchId"] = f"{source}that of the head's instance"
         if not config.security_groups and not options.security_group_id:
-            lookups["SecurityGroupIds"] = "those of the head's instance"
+            lookups["SecurityGroupIds"] = f"{source}those of the head's instance"
 
     def keyed(messages: dict[str, str]) -> tuple[Problem, ...]:
         key = node_config_key(node_type.name)

@@ -1,131 +1,101 @@
 """Tries credentials, permissions and quotas, with reads and dry runs."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
 
-from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.config.settings import Settings
 from autoscalerd.model import tags as tag
 from autoscalerd.model.offering import Market
-from autoscalerd.providers.aws import hardware
-from autoscalerd.providers.aws.client import AwsClient
+from autoscalerd.providers.aws.client import AwsClient, Json
 from autoscalerd.providers.aws.errors import error_code
 from autoscalerd.providers.aws.instances import to_ec2_tags
 from autoscalerd.providers.aws.interruption_queue import InterruptionQueue
-from autoscalerd.providers.aws.launch_spec import Blueprint
 from autoscalerd.providers.aws.prices import Prices
 from autoscalerd.providers.aws.quotas import quota_code
 from autoscalerd.providers.diagnosing import (
+    Doctor,
+    Trial,
     attempt,
-    failed,
     judge_quota,
-    smallest_choices,
-    trial_request,
-    worker_types,
+    no_worker,
+    try_action,
 )
-from autoscalerd.providers.driver import Diagnosis, Driver, Instance, InstanceState, LaunchRequest
+from autoscalerd.providers.driver import Diagnosis, Driver, Instance, LaunchRequest
 from autoscalerd.providers.errors import ProviderError
 
 _SPOT_ROLE = "AWSServiceRoleForEC2Spot"
 
 
-class AwsDoctor:
+class AwsDoctor(Doctor):
+    credentials_fix = (
+        "set provider.aws_credentials or give the machine a role, and allow ec2:DescribeInstances"
+    )
+
     def __init__(
         self,
         driver: Driver,
+        settings: Settings,
         clients: Mapping[str, AwsClient],
-        draw_up: Callable[[NodeTypeSettings], Awaitable[Blueprint]],
+        run_input: Callable[[LaunchRequest], Awaitable[Json]],
         prices: Prices,
         queue: InterruptionQueue,
     ) -> None:
-        self._driver = driver
+        super().__init__(driver, settings)
         self._clients = clients
-        self._draw_up = draw_up
+        self._run_input = run_input
         self._prices = prices
         self._queue = queue
-        self._vcpus: Counter[str] = Counter()  # that max_workers can take, by quota code
-        self._markets: set[Market] = set()
 
-    async def diagnose(self, settings: Settings) -> list[Diagnosis]:
-        subject = "credentials and ec2:DescribeInstances"
-        try:
-            instances = await self._driver.list_instances()
-        except ProviderError as error:
-            fix = "set provider.aws_credentials or give the machine a role, and allow that action"
-            return [failed(subject, error, fix)]
-        results = [Diagnosis(subject, True)]
-        for node_type in worker_types(settings):
-            results += [result async for result in self._launches(settings, node_type)]
-        results += await self._changes(settings, instances)
-        results += [result async for result in self._optional_reads(settings)]
-        return results + [await self._quota(code, n) for code, n in self._vcpus.items()]
-
-    async def _launches(
-        self, settings: Settings, node_type: NodeTypeSettings
+    async def checks(
+        self, trials: Sequence[Trial], worker: Instance | None
     ) -> AsyncIterator[Diagnosis]:
-        try:
-            blueprint = await self._draw_up(node_type)
-            facts = await self._driver.describe(node_type)
-            if node_type.requirements:
-                entries = smallest_choices(node_type, await self._driver.list_catalog(node_type))
-            else:
-                size = await hardware.look_up(self._clients["ec2"], blueprint.effective)
-                entries = [replace(size, market=blueprint.market)]
-        except ProviderError as error:
-            fix = "mend its node_config or requirements, or allow the action that is named"
-            yield failed(f"look-ups for {node_type.name}", error, fix)
-            return
-        for entry in entries:
-            self._markets.add(entry.market)
-            if code := quota_code(entry):
-                self._vcpus[code] += int(entry.cpus) * node_type.max_workers
-            request = trial_request(settings, node_type, facts, entry)
+        vcpus: defaultdict[str, float] = defaultdict(float)  # by quota code
+        for trial in trials:
+            if code := quota_code(trial.instance_type, trial.market):
+                vcpus[code] += trial.cpus_at_limit
             yield await attempt(
-                f"ec2:RunInstances for {node_type.name}, {entry.market}",
-                self._dry_launch(blueprint.for_entry(entry), request),
+                f"ec2:RunInstances for {trial.request.node_type.name}, {trial.market}",
+                self._dry_launch(trial.request),
                 "allow ec2:RunInstances, ec2:CreateTags and, for a worker's role, iam:PassRole; "
                 "or mend what the error names in node_config",
             )
+        async for result in self._changes(worker):
+            yield result
+        async for result in self._optional_reads({trial.market for trial in trials}):
+            yield result
+        for code, needed in vcpus.items():
+            yield await self._quota(code, needed)
 
-    async def _changes(self, settings: Settings, instances: Sequence[Instance]) -> list[Diagnosis]:
-        """A policy may depend on an instance's tags, so these need a real worker."""
-        actions = {"TerminateInstances": "terminate_instances", "CreateTags": "create_tags"}
-        if settings.provider.cache_stopped_nodes:
-            actions |= {"StopInstances": "stop_instances", "StartInstances": "start_instances"}
-        workers = [
-            instance
-            for instance in instances
-            if instance.tags.get(tag.NODE_KIND) == tag.KIND_WORKER
-            and instance.state is not InstanceState.TERMINATING
-        ]
-        if not workers:
-            return [Diagnosis(f"ec2:{a}", None, "there is no worker to try it on") for a in actions]
-        ids = [max(workers, key=lambda worker: worker.reusable).id]
-        tags = to_ec2_tags({tag.CLUSTER_NAME: settings.cluster_name})
-        inputs: dict[str, dict[str, object]] = {"CreateTags": {"Resources": ids, "Tags": tags}}
-        return [
-            await _allowed(
-                f"ec2:{action}", self._dry_run(call, **inputs.get(action, {"InstanceIds": ids}))
-            )
-            for action, call in actions.items()
-        ]
+    async def _changes(self, worker: Instance | None) -> AsyncIterator[Diagnosis]:
+        ids = [worker.id] if worker else []
+        tags = to_ec2_tags({tag.CLUSTER_NAME: self.settings.cluster_name})
+        calls: dict[str, tuple[str, Json]] = {
+            "ec2:CreateTags": ("create_tags", {"Resources": ids, "Tags": tags}),
+            "ec2:TerminateInstances": ("terminate_instances", {"InstanceIds": ids}),
+        }
+        if self.settings.provider.cache_stopped_nodes:
+            calls["ec2:StopInstances"] = ("stop_instances", {"InstanceIds": ids})
+            calls["ec2:StartInstances"] = ("start_instances", {"InstanceIds": ids})
+        for action, (operation, parameters) in calls.items():
+            if worker:
+                yield await try_action(action, self._dry_run(operation, **parameters))
+            else:
+                yield no_worker(action)
 
-    async def _optional_reads(self, settings: Settings) -> AsyncIterator[Diagnosis]:
-        yield await _allowed(
-            "ec2:DescribeInstanceStatus", self._dry_run("describe_instance_status")
-        )
-        if any(node_type.requirements for node_type in worker_types(settings)):
-            reservations = self._dry_run("describe_capacity_reservations")
-            yield await _allowed("ec2:DescribeCapacityReservations", reservations)
-        if any(node_type.price_per_hour is None for node_type in worker_types(settings)):
-            for market in sorted(self._markets):
+    async def _optional_reads(self, markets: set[Market]) -> AsyncIterator[Diagnosis]:
+        reads = {"ec2:DescribeInstanceStatus": "describe_instance_status"}
+        if any(node_type.requirements for node_type in self.types):
+            reads["ec2:DescribeCapacityReservations"] = "describe_capacity_reservations"
+        if Market.SPOT in markets:
+            reads["ec2:DescribeSpotInstanceRequests"] = "describe_spot_instance_requests"
+            yield await self._spot_role()
+        for action, operation in reads.items():
+            yield await try_action(action, self._dry_run(operation))
+        if any(node_type.price_per_hour is None for node_type in self.types):
+            for market in sorted(markets):
                 spot = market is Market.SPOT
                 action = "ec2:DescribeSpotPriceHistory" if spot else "pricing:GetProducts"
-                yield await _allowed(action, self._prices.read(market, "default", "m5.large"))
-        if Market.SPOT in self._markets:
-            requests = self._dry_run("describe_spot_instance_requests")
-            yield await _allowed("ec2:DescribeSpotInstanceRequests", requests)
-            yield await self._spot_role()
+                yield await try_action(action, self._prices.read(market, "default", "m5.large"))
         if self._queue.name:
             fix = "check provider.interruption_queue, and allow sqs:GetQueueUrl on that queue"
             yield await attempt("the interruption queue", self._find_queue(), fix)
@@ -147,7 +117,7 @@ class AwsDoctor:
             return Diagnosis(_SPOT_ROLE, False, "spot launches need this role", fix)
         return Diagnosis(_SPOT_ROLE, True)
 
-    async def _quota(self, code: str, needed: int) -> Diagnosis:
+    async def _quota(self, code: str, needed: float) -> Diagnosis:
         try:
             reply = await self._clients["service-quotas"].call(
                 "get_service_quota", ServiceCode="ec2", QuotaCode=code
@@ -157,8 +127,8 @@ class AwsDoctor:
         quota, fix = reply["Quota"], f"raise {code} in Service Quotas, or lower max_workers"
         return judge_quota(f"vCPU quota: {quota['QuotaName']}", quota["Value"], needed, fix)
 
-    async def _dry_launch(self, blueprint: Blueprint, request: LaunchRequest) -> None:
-        await self._dry_run("run_instances", **blueprint.run_input(request))
+    async def _dry_launch(self, request: LaunchRequest) -> None:
+        await self._dry_run("run_instances", **await self._run_input(request))
 
     async def _dry_run(self, operation: str, **parameters: object) -> None:
         try:
@@ -166,7 +136,3 @@ class AwsDoctor:
         except ProviderError as error:
             if error_code(error) != "DryRunOperation":  # which is how EC2 says yes
                 raise
-
-
-async def _allowed(action: str, call: Awaitable[object]) -> Diagnosis:
-    return await attempt(action, call, f"allow {action} to the daemon's role")

@@ -100,12 +100,7 @@ class AwsDriver(Driver):
         return await self._notices.apply(list(listed.values()))
 
     async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
-        node_type, blueprint = self._blueprints.get(request.node_type.name, (None, None))
-        if blueprint is None or node_type != request.node_type:
-            blueprint = await self._draw_up(request.node_type)
-        if request.entry:
-            blueprint = blueprint.for_entry(request.entry)
-        reply = await self._ec2.call("run_instances", **blueprint.run_input(request))
+        reply = await self._ec2.call("run_instances", **await self._run_input(request))
         return [to_instance(found) for found in reply["Instances"]]
 
     async def start(self, ids: Sequence[str]) -> Failures:
@@ -152,8 +147,8 @@ class AwsDriver(Driver):
         return await self._catalog.entries(blueprint, zones, markets)
 
     async def diagnose(self, settings: Settings) -> Sequence[Diagnosis]:
-        doctor = AwsDoctor(self, self._clients, self._draw_up, self._prices, self._queue)
-        return await doctor.diagnose(settings)
+        parts = self._clients, self._run_input, self._prices, self._queue
+        return await AwsDoctor(self, settings, *parts).diagnose()
 
     async def close(self) -> None:
         await asyncio.gather(self._prices.close(), *(c.close() for c in self._clients.values()))
@@ -175,6 +170,14 @@ class AwsDriver(Driver):
         async for reservation in reservations:
             for record in reservation["Instances"]:
                 yield record
+
+    async def _run_input(self, request: LaunchRequest) -> Json:
+        node_type, blueprint = self._blueprints.get(request.node_type.name, (None, None))
+        if blueprint is None or node_type != request.node_type:
+            blueprint = await self._draw_up(request.node_type)
+        if request.entry:
+            blueprint = blueprint.for_entry(request.entry)
+        return blueprint.run_input(request)
 
     async def _draw_up(self, node_type: NodeTypeSettings) -> Blueprint:
         blueprint = await draw_up(self._ec2, node_type, await self._head(), self._options.zones)

@@ -2,7 +2,7 @@
 
 import re
 
-from autoscalerd.model.offering import CatalogEntry, Market
+from autoscalerd.model.offering import Market
 
 # The Service Quotas codes for on-demand and for spot.
 _CODES = {
@@ -17,9 +17,9 @@ _CODES = {
 }
 
 
-def quota_code(entry: CatalogEntry) -> str | None:
-    letters = re.split(r"[^a-z]", entry.instance_type)[0]
+def quota_code(instance_type: str, market: Market) -> str | None:
+    letters = re.split(r"[^a-z]", instance_type)[0]
     for prefixes, (on_demand, spot) in _CODES.items():
         if letters in prefixes.split():
-            return spot if entry.market is Market.SPOT else on_demand
+            return spot if market is Market.SPOT else on_demand
     return None

@@ -1,0 +1,101 @@
+"""What instance types cost an hour, in the account's currency. Scaling goes on without one."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from autoscalerd.model.offering import CatalogEntry, Market
+from autoscalerd.providers.aliyun.api import Api, Json
+from autoscalerd.providers.aliyun.errors import BadCredentials, Forbidden
+from autoscalerd.providers.aliyun.options import NodeConfig
+from autoscalerd.providers.errors import Misconfigured, NoCapacity, Throttled
+from autoscalerd.providers.optional_read import OptionalRead
+
+_CALLS_AT_ONCE = 8
+_MOST_S = 40.0  # for a whole catalog; the next look-up goes on from there
+_THROTTLED_S = 0.5
+
+
+class Prices:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._known = {
+            Market.ON_DEMAND: OptionalRead[dict[str, float]]("prices", fresh_s=86_400.0),
+            Market.SPOT: OptionalRead[dict[str, float]]("spot prices", fresh_s=1800.0),
+        }
+
+    async def by_zone(self, name: str, config: NodeConfig) -> dict[str, float]:
+        """An on-demand price holds in every zone, and is under ""."""
+        known = self._known[config.market]
+        return await known.get(lambda: self._read(name, config), _key(name, config)) or {}
+
+    async def added_to(
+        self, entries: Sequence[CatalogEntry], wanted: Sequence[CatalogEntry], config: NodeConfig
+    ) -> list[CatalogEntry]:
+        """`entries`, with the prices of those `wanted`."""
+        configs = {market: config.in_market(market) for market in Market}
+        left = iter(dict.fromkeys((e.instance_type, e.market) for e in wanted))
+
+        async def work() -> None:
+            for name, market in left:
+                await self.by_zone(name, configs[market])
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_MOST_S):
+                await asyncio.gather(*(work() for _ in range(_CALLS_AT_ONCE)))
+
+        def priced(entry: CatalogEntry) -> CatalogEntry:
+            key = _key(entry.instance_type, configs[entry.market])
+            prices = self._known[entry.market].last(key) or {}
+            return replace(entry, price_per_hour=prices.get(entry.zone, prices.get("")))
+
+        return list(map(priced, entries))
+
+    async def _read(self, name: str, config: NodeConfig) -> dict[str, float]:
+        read = read_spot if config.market is Market.SPOT else read_on_demand
+        while True:
+            try:
+                return await read(self._api, name, config)
+            except Throttled as error:
+                await asyncio.sleep(max(error.retry_after_s, _THROTTLED_S))
+            except (Forbidden, BadCredentials):
+                raise
+            except (Misconfigured, NoCapacity):  # this type has no price, and the others may
+                return {}
+
+
+async def read_on_demand(api: Api, name: str, config: NodeConfig) -> dict[str, float]:
+    disk = {"Category": config.disk_category("SystemDisk")}  # newer types refuse the default
+    reply = await api.call(
+        "DescribePrice", ResourceType="instance", InstanceType=name, SystemDisk=disk
+    )
+    total = reply["PriceInfo"]["Price"]
+    parts = total.get("DetailInfos", {}).get("DetailInfo", ())
+    machine = next((part for part in parts if part["Resource"] == "instanceType"), total)
+    return {"": float(machine["TradePrice"])}
+
+
+async def read_spot(api: Api, name: str, config: NodeConfig) -> dict[str, float]:
+    rows: list[Json] = []
+    offset = 0
+    while True:
+        reply = await api.call(
+            "DescribeSpotPriceHistory",
+            InstanceType=name,
+            NetworkType="vpc",
+            OSType="linux",
+            SpotDuration=config.others.get("SpotDuration"),
+            Offset=offset,
+        )
+        page = reply["SpotPrices"]["SpotPriceType"]
+        rows += page
+        if not page or reply.get("NextOffset", 0) <= offset:
+            break
+        offset = reply["NextOffset"]
+    rows.sort(key=lambda row: row["Timestamp"])
+    return {row["ZoneId"]: float(row["SpotPrice"]) for row in rows}
+
+
+def _key(name: str, config: NodeConfig) -> tuple[object, ...]:
+    return name, config.disk_category("SystemDisk"), str(config.others.get("SpotDuration"))
