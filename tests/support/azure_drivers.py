@@ -15,7 +15,10 @@ class AzureDrivers(Drivers):
 
     def rig(self, provider=None, *, tags=None, **parameters):
         """`parameters` change the worker's `azure_arm_parameters`."""
-        worker = {"max_workers": 200, "node_config": self.config(**parameters) | {"tags": tags}}
+        worker = {
+            "max_workers": 200,
+            "node_config": self.config(**parameters) | {"tags": tags or {}},
+        }
         types = {"head": {"node_config": NODE_CONFIG}, "cpu": worker | self.worker_keys}
         return replace(
             super().rig(provider, available_node_types=types, **self.top_level),

@@ -1,4 +1,4 @@
-"""The driver for `gcp`, `azure` and `type: external`."""
+"""The driver for `type: external`, and for `gcp` and `azure` with `use_ray_provider`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -18,6 +18,7 @@ from autoscalerd.providers.driver import (
     LaunchRequest,
 )
 from autoscalerd.providers.errors import ProviderError
+from autoscalerd.providers.ray_adapter.azure_nodes import AzureNodes
 from autoscalerd.providers.ray_adapter.checking import check_adapter
 from autoscalerd.providers.ray_adapter.errors import Translator
 from autoscalerd.providers.ray_adapter.file_rules import BY_TYPE
@@ -29,6 +30,7 @@ T = TypeVar("T")
 READ_TIMEOUT_S = 120.0
 WRITE_TIMEOUT_S = 600.0  # Ray's providers wait for the cloud to finish
 _CONCURRENT_WRITES = 4
+_NODES: dict[str, type[Nodes]] = {"azure": AzureNodes}
 
 
 class RayAdapterDriver(Driver):
@@ -44,8 +46,9 @@ class RayAdapterDriver(Driver):
 
     def __init__(self, context: DriverContext) -> None:
         super().__init__(context)
-        self._nodes = Nodes(context.settings)
-        self._errors = Translator(context.settings.provider.options)
+        provider = context.settings.provider
+        self._nodes = _NODES.get(provider.type, Nodes)(context.settings)
+        self._errors = Translator(provider.options, self._nodes.read_error)
         self._detected: dict[str, dict[str, float]] = {}
         self._lists = Lane("list", READ_TIMEOUT_S, most_overdue=2)
         self._lookups = Lane("look-up", READ_TIMEOUT_S, most_overdue=2)

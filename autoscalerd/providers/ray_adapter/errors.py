@@ -1,7 +1,7 @@
 """Ray's providers raise whatever their cloud's library does. This is our best reading of it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,7 +20,10 @@ _LONGEST_MESSAGE = 500
 
 
 class Translator:
-    def __init__(self, provider: Mapping[str, Any]) -> None:
+    def __init__(
+        self, provider: Mapping[str, Any], read: Callable[[BaseException], ProviderError | None]
+    ) -> None:
+        self._read = read
         secrets = [
             value
             for path, value in walk(provider)
@@ -38,7 +41,10 @@ class Translator:
             raise self._translate(error) from None
 
     def _translate(self, error: BaseException) -> ProviderError:
-        # Ray's NodeLaunchException is the one error that says a launch was refused.
+        # Any other kind could come from a later call, once the class had made its nodes.
+        if isinstance(refusal := self._read(error), NoCapacity | OverQuota):
+            return type(refusal)(self._tidy(str(refusal)))
+        # This is how Ray's NodeLaunchException says that a launch was refused.
         if category := getattr(error, "category", None):
             text = self._tidy(f"{category}: {getattr(error, 'description', '')}")
             return (OverQuota if re.search("quota|limit", text, re.I) else NoCapacity)(text)

@@ -10,8 +10,15 @@ from typing import Any
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model import tags as tag
 from autoscalerd.providers.driver import Instance, InstanceState, LaunchRequest
-from autoscalerd.providers.errors import Gone, Misconfigured, OutcomeUnknown, Throttled
+from autoscalerd.providers.errors import (
+    Gone,
+    Misconfigured,
+    OutcomeUnknown,
+    ProviderError,
+    Throttled,
+)
 from autoscalerd.providers.ray_adapter.labels import from_labels, to_labels
+from autoscalerd.providers.ray_adapter.reuse import ReuseFilter
 
 
 class Nodes:
@@ -23,37 +30,38 @@ class Nodes:
         self._creating = threading.Lock()
         self._ids: dict[str, Any] = {}  # a provider's own need not be text
         self._addresses: dict[tuple[str, str | None], str] = {}  # by id and launch, once running
+        self._reuse = ReuseFilter()
 
     def instances(self) -> Sequence[Instance]:
-        provider = self._provider
+        provider, was_launching = self._reader, self._reuse.is_launching
         self._ids = ids = {str(node): node for node in provider.non_terminated_nodes({})}
         self._addresses = {key: ip for key, ip in dict(self._addresses).items() if key[0] in ids}
-        return [self._instance(provider, node) for node in ids.values()]
+        listed = [self._instance(provider, node) for node in ids.values()]
+        return self._reuse.without_stale(listed, was_launching)
 
     def launch(self, request: LaunchRequest, resources: dict[str, float]) -> Sequence[Instance]:
-        provider, node_type = self._ready_provider(), request.node_type
-        try:
-            created = provider.create_node_with_resources_and_labels(
-                deepcopy(node_type.node_config),
-                self._stored(request.tags),
-                request.count,
-                resources | node_type.resources,
-                dict(node_type.labels),
-            )
-            provider.post_process()
-        except (Exception, SystemExit):
-            if made := self._made_by(request, None):  # it failed part of the way
+        provider = self._ready_provider()
+        with self._reuse.launching(request.token):
+            try:
+                created = self._create(provider, request, resources)
+            except (Exception, SystemExit):
+                if made := self._made_by(request, None):  # it failed part of the way
+                    return made
+                raise
+            if made := self._made_by(request, created):
                 return made
-            raise
-        if made := self._made_by(request, created):
-            return made
-        raise OutcomeUnknown("the provider took the launch, and lists no node from it yet")
+            raise OutcomeUnknown("the provider took the launch, and lists no node from it yet")
+
+    def read_error(self, error: BaseException) -> ProviderError | None:
+        """What an error of the cloud's own library means, if we know that library."""
+        return None
 
     def terminate(self, instance_id: str) -> None:
         provider = self._ready_provider()
         try:
             provider.terminate_nodes([self._ids.get(instance_id, instance_id)])
             provider.post_process()
+            self._reuse.terminated(instance_id)
         except Exception:
             self._raise_if_gone(instance_id)
             raise
@@ -87,8 +95,15 @@ class Nodes:
         with self._creating:
             return self._created_provider
 
+    @property
+    def _reader(self) -> Any:
+        return self._provider
+
     @cached_property
     def _created_provider(self) -> Any:
+        return self._new_provider()
+
+    def _new_provider(self) -> Any:
         return self._class(deepcopy(self._document["provider"]), self._cluster_name)
 
     def _ready_provider(self) -> Any:
@@ -96,13 +111,28 @@ class Nodes:
             raise Throttled("the provider says that it is not safe to scale now")
         return self._provider
 
+    def _create(self, provider: Any, request: LaunchRequest, resources: dict[str, float]) -> object:
+        node_type = request.node_type
+        created = provider.create_node_with_resources_and_labels(
+            deepcopy(node_type.node_config),
+            self._stored(request.tags),
+            request.count,
+            resources | node_type.resources,
+            dict(node_type.labels),
+        )
+        provider.post_process()
+        return created
+
+    def _is_running(self, provider: Any, node: Any) -> bool:
+        return bool(provider.is_running(node))
+
     def _instance(self, provider: Any, node: Any) -> Instance:
         # A provider lists only its own cluster, and need not tag its nodes with the name.
         tags = {tag.CLUSTER_NAME: self._cluster_name, **from_labels(provider.node_tags(node))}
         key = (str(node), tags.get(tag.LAUNCH_TOKEN))
         # These can cost a call to the cloud each, and can fail for a node that is being made.
         with suppress(Exception):
-            if not self._addresses.get(key) and provider.is_running(node):
+            if not self._addresses.get(key) and self._is_running(provider, node):
                 self._addresses[key] = provider.internal_ip(node)
         ip = self._addresses.get(key) or ""
         state = InstanceState.RUNNING if ip else InstanceState.PENDING
@@ -111,10 +141,11 @@ class Nodes:
     def _made_by(self, request: LaunchRequest, created: object) -> Sequence[Instance]:
         """Only some providers say what they made, and those may name it otherwise than lists do."""
         named = {str(node) for node in created} if isinstance(created, dict) else set()
+        self._reuse.created(named)
         return [
-            instance
-            for instance in self.instances()
-            if instance.id in named or instance.tags.get(tag.LAUNCH_TOKEN) == request.token
+            i
+            for i in self.instances()
+            if i.id in named or i.tags.get(tag.LAUNCH_TOKEN) == request.token
         ]
 
     def _raise_if_gone(self, instance_id: str) -> None:
