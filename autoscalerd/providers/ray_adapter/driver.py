@@ -22,6 +22,7 @@ from autoscalerd.providers.ray_adapter.azure_nodes import AzureNodes
 from autoscalerd.providers.ray_adapter.checking import check_adapter
 from autoscalerd.providers.ray_adapter.errors import Translator
 from autoscalerd.providers.ray_adapter.file_rules import BY_TYPE
+from autoscalerd.providers.ray_adapter.gcp_nodes import GcpNodes
 from autoscalerd.providers.ray_adapter.nodes import Nodes
 from autoscalerd.providers.ray_adapter.threads import Lane
 
@@ -30,7 +31,7 @@ T = TypeVar("T")
 READ_TIMEOUT_S = 120.0
 WRITE_TIMEOUT_S = 600.0  # Ray's providers wait for the cloud to finish
 _CONCURRENT_WRITES = 4
-_NODES: dict[str, type[Nodes]] = {"azure": AzureNodes}
+_NODES: dict[str, type[Nodes]] = {"azure": AzureNodes, "gcp": GcpNodes}
 
 
 class RayAdapterDriver(Driver):
