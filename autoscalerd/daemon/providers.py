@@ -4,7 +4,6 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from random import Random
 from urllib.parse import quote
 
 from autoscalerd.config.paths import local_path
@@ -13,9 +12,7 @@ from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.model.problems import UserError
 from autoscalerd.providers import DriverContext, ProviderError
 from autoscalerd.providers.registry import find_driver
-from autoscalerd.runtime.clock import Clock
-from autoscalerd.runtime.tasks import Tasks
-from autoscalerd.telemetry.meter import Meter
+from autoscalerd.runtime import Runtime
 
 
 def default_state_dir(settings: Settings) -> Path:
@@ -36,7 +33,7 @@ async def standalone_driver(
     )
     driver = find_driver(settings.provider)(context)
     try:
-        yield ProviderClient(driver, Clock(), Random(), Meter(), Tasks())
+        yield ProviderClient(lambda: driver, Runtime())
     except ProviderError as error:
         raise UserError(f"{settings.provider.type}: {error}") from error
     finally:

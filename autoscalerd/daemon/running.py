@@ -3,11 +3,10 @@
 import asyncio
 import gc
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from random import Random
 
 import structlog
 
@@ -16,23 +15,17 @@ from autoscalerd.config.settings import Settings
 from autoscalerd.daemon import systemd
 from autoscalerd.daemon.addresses import gcs_address
 from autoscalerd.daemon.listening import Listener
+from autoscalerd.daemon.planner_thread import PlannerThread
 from autoscalerd.daemon.providers import default_state_dir
 from autoscalerd.daemon.reloading import ConfigSource
-from autoscalerd.fleet.fleet import Services
 from autoscalerd.gcs.client import GcsClient
 from autoscalerd.gcs.credentials import tls_credentials
 from autoscalerd.gcs.protocol import GcsError
-from autoscalerd.model.plan import Plan
-from autoscalerd.model.policy import Policy
 from autoscalerd.model.problems import ConfigError, Problem
-from autoscalerd.model.snapshot import Snapshot
-from autoscalerd.planner import plan
 from autoscalerd.providers import Driver, DriverContext
 from autoscalerd.providers.registry import find_driver
-from autoscalerd.reconciler.loop import Reconciler, Surroundings
-from autoscalerd.reconciler.plan_cache import RunPlanner
-from autoscalerd.runtime.clock import Clock
-from autoscalerd.runtime.history import History
+from autoscalerd.reconciler.loop import Reconciler
+from autoscalerd.runtime import Runtime
 from autoscalerd.runtime.journal import Journal, JournalError, JournalTooNew
 from autoscalerd.setup.factory import NoSetup, create_setup
 from autoscalerd.setup.protocol import Head, WorkerSetup
@@ -73,7 +66,7 @@ async def run_daemon(options: RunOptions) -> None:
     state_dir = options.state_dir or default_state_dir(settings)
     # One that only watches must not take the journal of the one that acts.
     journal = Journal(None if only_watching else state_dir / JOURNAL_FILE)
-    gcs, metrics, clock = GcsClient(address), Metrics(), Clock()
+    gcs, metrics = GcsClient(address), Metrics()
 
     def make_driver(settings: Settings) -> Driver:
         context = DriverContext(
@@ -94,16 +87,14 @@ async def run_daemon(options: RunOptions) -> None:
 
     reconciler: Reconciler = Reconciler(
         settings,
-        Surroundings(
-            gcs=gcs,
-            gcs_address=address,
-            services=Services(clock, Random(), metrics, journal, History(journal, clock, metrics)),
-            make_driver=make_driver,
-            make_setup=make_setup,
-            run_planner=_planner(options.record),
-            dry_run=options.dry_run,
-            metrics_address=lambda: listener.public_address(reconciler.head_ip),
-        ),
+        Runtime(meter=metrics, journal=journal),
+        gcs=gcs,
+        gcs_address=address,
+        make_driver=make_driver,
+        make_setup=make_setup,
+        run_planner=PlannerThread(options.record).plan,
+        dry_run=options.dry_run,
+        metrics_address=lambda: listener.public_address(reconciler.head_ip),
     )
     with closing(journal):
         _refuse_a_later_journal(journal)
@@ -136,20 +127,3 @@ def _refuse_a_later_journal(journal: Journal) -> None:
             journal.note("identity")
         except JournalTooNew as error:
             raise ConfigError([Problem("", str(error))]) from error
-
-
-def _planner(record: Path | None) -> RunPlanner:
-    see: Callable[[Snapshot, Policy, float, Plan], None] | None = None
-    if record:
-        from autoscalerd.daemon.recording import Recorder
-
-        see = Recorder(record).see
-
-    def decide(snapshot: Snapshot, policy: Policy, now: float) -> Plan:
-        result = plan(snapshot, policy, now)
-        if see:
-            see(snapshot, policy, now, result)
-        return result
-
-    # In a thread, so that a long plan holds up no health check.
-    return lambda snapshot, policy, now: asyncio.to_thread(decide, snapshot, policy, now)

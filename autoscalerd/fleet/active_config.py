@@ -1,149 +1,107 @@
-"""The config in force, with what the provider and the set-up have to say about its node types."""
+"""The config in force: settings, driver, offerings and set-up, which change together."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-import structlog
-
-from autoscalerd.config.policy import build_policy
-from autoscalerd.config.settings import NodeTypeSettings, Settings
-from autoscalerd.fleet.provider_client import ProviderClient
-from autoscalerd.model.policy import Policy, TypeFacts
-from autoscalerd.model.problems import ConfigError
-from autoscalerd.model.reasons import Code, Reason
-from autoscalerd.providers import ProviderError
-from autoscalerd.runtime.clock import Clock
+from autoscalerd.config.settings import Settings
+from autoscalerd.fleet.worker import Worker
+from autoscalerd.model import tags as tag
+from autoscalerd.model.offering import Offering, OfferingId
+from autoscalerd.model.policy import NodeType, Policy, TypeFacts
+from autoscalerd.model.reasons import Reason
+from autoscalerd.providers import Driver, LaunchRequest
 from autoscalerd.setup.protocol import Head, WorkerSetup
 
-log = structlog.get_logger()
-
-_RETRY_S = 10.0
-_REFRESH_S = 3600.0  # spot prices move, and tokens and mounted files change
-
-MakeSetup = Callable[[Settings, Head], Awaitable[WorkerSetup]]
+_HASH_PREFIX = 8
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ActiveConfig:
-    settings: Settings
+    written: Settings  # as loaded
+    settings: Settings  # with what the driver adds
+    driver: Driver
+    head: Head
     facts: Mapping[str, TypeFacts]
     undescribed: Mapping[str, Reason]  # types that cannot be launched until a look-up succeeds
+    policy: Policy  # its headroom is that of when it was prepared
     setup: WorkerSetup
-    launch_hashes: Mapping[str, tuple[str, ...]]
-    prices: Mapping[str, float | None]
-    head: Head
+    launch_hashes: Mapping[str, tuple[str, ...]]  # Ray's, with their older spellings
+    config_hashes: Mapping[str, str]  # of what else outdates a node
 
-    @property
-    def limits(self) -> tuple[int, float | None]:
-        """Those that all types share."""
-        return self.settings.max_workers, self.settings.max_price_per_hour
+    @cached_property
+    def node_types(self) -> Mapping[str, NodeType]:
+        return {node_type.name: node_type for node_type in self.policy.node_types}
 
-    def policy(self, wall: float) -> Policy:
-        return build_policy(self.settings, self.facts, wall)
+    @cached_property
+    def offerings(self) -> Mapping[OfferingId, Offering]:
+        """Those that can be launched."""
+        described = (t for t in self.policy.node_types if t.name in self.facts)
+        return {offering.id: offering for t in described for offering in t.offerings}
 
+    def policy_at(self, wall: float) -> Policy:
+        headroom = tuple(h.request for h in self.settings.autoscalerd.headroom if h.applies(wall))
+        is_same = headroom == self.policy.headroom
+        return self.policy if is_same else replace(self.policy, headroom=headroom)
 
-class ConfigPreparer:
-    """Prepares each config beside the loop, which goes on with the last good one meanwhile."""
+    def has_limits_of(self, other: "ActiveConfig") -> bool:
+        """Whether launches that were within the other's limits are within these."""
+        return self is other or self._limits == other._limits
 
-    def __init__(
-        self, settings: Settings, provider: ProviderClient, clock: Clock, make_setup: MakeSetup
-    ):
-        self.current: ActiveConfig | None = None
-        self.problem: Reason | None = None
-        self.wanted = settings
-        self.head: Head | None = None
-        self._provider = provider
-        self._clock = clock
-        self._make_setup = make_setup
-        self._wake = asyncio.Event()
-        self._reloaded = False
-        self._next_look_at = 0.0
-        self._facts_expire_at = 0.0
+    @cached_property
+    def _limits(self) -> object:
+        policy = self.policy
+        has_budget = policy.max_price_per_hour is not None
+        prices = [o.price_per_hour for o in self.offerings.values()] if has_budget else None
+        by_type = {t.name: (t.max_workers, t.max_resources) for t in policy.node_types}
+        return policy.max_workers, policy.max_price_per_hour, by_type, prices
 
-    def reload(self, settings: Settings) -> None:
-        self.wanted, self._reloaded = settings, True
-        self._wake.set()
+    def facts_of(self, offering: Offering) -> TypeFacts:
+        """What set-up is to know of such a machine."""
+        return self.facts[offering.node_type]
 
-    def set_head(self, head: Head) -> None:
-        if head != self.head:
-            self.head, self._reloaded = head, True
-            self._wake.set()
+    def launch_request(
+        self, offering: Offering, count: int, token: str, tags: tag.Tags
+    ) -> LaunchRequest:
+        node_type = self.settings.available_node_types[offering.node_type]
+        return LaunchRequest(
+            token=token,
+            node_type=node_type,
+            count=count,
+            tags=tags,
+            zone=offering.location,
+            user_data=self.setup.user_data(node_type, self.facts_of(offering)),
+        )
 
-    def listed(self) -> None:
-        if self._provider.capabilities.supplies_node_types:
-            self._wake.set()
+    def launch_inputs(self, node_type: str) -> object:
+        """Equal in two configs unless the edit between them may have cured a failing launch."""
+        written = self.settings.available_node_types.get(node_type)
+        return (
+            self.launch_hashes.get(node_type),
+            self.config_hashes.get(node_type),
+            written and written.join_timeout_s,
+            self.settings.provider,
+            self.settings.file_mounts,
+        )
 
-    async def run(self) -> None:
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_RETRY_S):
-                    await self._wake.wait()
-            woken = self._wake.is_set()
-            self._wake.clear()
-            if self.head and (woken or self._clock.now() >= self._next_look_at):
-                await self._try_to_prepare(self.head)
+    def has_other_launch_config(self, worker: Worker) -> bool:
+        """By Ray's hash. On a node that Ray launched, only a change since we adopted it counts."""
+        hashes = self.launch_hashes.get(worker.node_type)
+        launched_under = worker.instance.tags.get(tag.LAUNCH_HASH)
+        if not hashes or worker.owner is None or launched_under is None:
+            return False
+        adopted_under = worker.owner.adopted_under
+        return launched_under not in hashes and hashes[0][:_HASH_PREFIX] != adopted_under
 
-    async def _try_to_prepare(self, head: Head) -> None:
-        try:
-            self.current = await self._prepare(head)
-        except ConfigError as error:
-            self.problem = Reason(Code.CONFIG_REJECTED, str(error))
-        except ProviderError as error:
-            rejected = isinstance(error.__cause__, ConfigError)
-            code = Code.CONFIG_REJECTED if rejected else Code.CLOUD_UNREADABLE
-            self.problem = Reason(code, str(error))
-        except Exception as error:  # no edit may end the daemon
-            log.exception("the config could not be prepared")
-            detail = f"the config cannot be prepared: {type(error).__name__}"
-            self.problem = Reason(Code.CONFIG_REJECTED, detail)
-        else:
-            self.problem = None
-        complete = not self.problem and self.current and not self.current.undescribed
-        self._next_look_at = self._facts_expire_at if complete else 0.0
+    def is_outdated(self, worker: Worker) -> bool:
+        launched_under = worker.owner.config_hash if worker.owner else ""
+        current = self.config_hashes.get(worker.node_type, launched_under)
+        return launched_under not in ("", current) or self.has_other_launch_config(worker)
 
-    async def _prepare(self, head: Head) -> ActiveConfig:
-        last = self.current
-        reloaded, self._reloaded = self._reloaded, False
-        wanted = await self._provider.read("settings", lambda d: d.adjust_settings(self.wanted))
-        due = self._clock.now() >= self._next_look_at
-        if last and wanted == last.settings and not reloaded and not due:
-            return last
-        facts, undescribed = await self._describe_all(wanted)
-        policy = build_policy(wanted, facts, self._clock.wall())
-        setup = await self._make_setup(wanted, head)
-        types = wanted.available_node_types
-        hashes = {name: setup.launch_hashes(types[name], facts[name]) for name in facts}
-        prices = {t.name: t.price_per_hour for t in policy.node_types}
-        return ActiveConfig(wanted, facts, undescribed, setup, hashes, prices, head)
+    def may_reuse(self, worker: Worker) -> bool:
+        hashes = self.launch_hashes.get(worker.node_type, ())
+        return worker.instance.tags.get(tag.LAUNCH_HASH) in hashes and not self.is_outdated(worker)
 
-    async def _describe_all(
-        self, settings: Settings
-    ) -> tuple[dict[str, TypeFacts], dict[str, Reason]]:
-        expired = self._clock.now() >= self._facts_expire_at
-        facts: dict[str, TypeFacts] = {}
-        undescribed: dict[str, Reason] = {}
-        for name, node_type in settings.available_node_types.items():
-            known = self._known_facts(settings, node_type)
-            try:
-                facts[name] = known if known and not expired else await self._describe(node_type)
-            except ProviderError as error:
-                log.warning("cannot look up a node type", node_type=name, error=str(error))
-                if known:
-                    facts[name] = known
-                else:
-                    undescribed[name] = error.reason
-        if expired:
-            self._facts_expire_at = self._clock.now() + _REFRESH_S
-        return facts, undescribed
-
-    async def _describe(self, node_type: NodeTypeSettings) -> TypeFacts:
-        return await self._provider.read("describe", lambda driver: driver.describe(node_type))
-
-    def _known_facts(self, settings: Settings, node_type: NodeTypeSettings) -> TypeFacts | None:
-        last = self.current
-        if last is None or last.settings.provider != settings.provider:
-            return None
-        unchanged = last.settings.available_node_types.get(node_type.name) == node_type
-        return last.facts.get(node_type.name) if unchanged else None
+    def owner_on_adoption(self, node_type: str) -> tag.Owner:
+        hashes = self.launch_hashes.get(node_type)
+        return tag.Owner("", adopted_under=hashes[0][:_HASH_PREFIX] if hashes else "")

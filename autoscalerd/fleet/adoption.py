@@ -1,126 +1,186 @@
-"""Decides whose a listed instance is, and where in its life one of ours has got to."""
+"""Decides whose a listed instance is. Clusters share names, so a name is never enough."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 
-from autoscalerd.fleet.lifecycle import Worker
+from autoscalerd.fleet.listing import MISSES_TO_BELIEVE, Listing
+from autoscalerd.fleet.node_record import NodeRecord, rebuild_offering
 from autoscalerd.fleet.ray_index import RayIndex
 from autoscalerd.fleet.store import WorkerStore
+from autoscalerd.fleet.worker import (
+    Calls,
+    Starting,
+    State,
+    Stopped,
+    Stopping,
+    Terminating,
+    Worker,
+)
 from autoscalerd.model import tags as tag
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import EventKind, Stage
-from autoscalerd.providers import Capabilities, Instance, InstanceState
-from autoscalerd.runtime.clock import Clock
-from autoscalerd.runtime.journal import Journal, JournalError
+from autoscalerd.providers import Instance, InstanceState
+from autoscalerd.runtime import Runtime
+from autoscalerd.runtime.journal import Intent, JournalError
 
 FOUND = Reason(Code.ADOPTED, "it was already there when this daemon looked")
+# A `ray start` that was begun earlier gets this long to finish, since setting the node up again
+# would restart Ray under whatever it had taken on.
+RESUME_DELAY_S = 30.0
+_ENDING = Reason(Code.GONE, "it was already on its way out")
+
+
+class _Evidence(Enum):
+    NONE = auto()
+    PROOF = auto()  # our tag, or a raylet in our GCS that names the instance
+    ADDRESS = auto()  # a raylet in our GCS has its address, which another network may have too
+    ONLY_HEAD = auto()  # it is stopped, and no list has shown another head of this name
 
 
 class Adopter:
-    def __init__(self, store: WorkerStore, journal: Journal, clock: Clock) -> None:
-        self.foreign: dict[str, Instance] = {}  # workers with our name, of another Ray cluster
-        self.replaced_ids: Collection[str] = ()  # Ray clusters that we saw replaced at our address
+    def __init__(self, store: WorkerStore, replaced_ids: Collection[str], runtime: Runtime) -> None:
+        """`replaced_ids` are the Ray clusters that we saw replaced at our address."""
+        self.foreign: dict[
+            str, Instance
+        ] = {}  # workers with our name that are not shown to be ours
+        self.is_reviewing = False
         self._store = store
-        self._journal = journal
-        self._clock = clock
+        self._our_ids = {store.cluster_id, *replaced_ids}
+        self._journal = runtime.journal
+        self._clock = runtime.clock
+        self._lists_in_favour: Counter[str] = Counter()  # in a row, by instance
 
-    def adopt(
-        self, instances: Iterable[Instance], ray: RayIndex, capabilities: Capabilities
-    ) -> None:
-        name = self._store.config.settings.cluster_name
-        named = [
+    def problems(self) -> Iterator[Reason]:
+        """Stopped instances cost little, and Ray's own cache leaves many."""
+        if count := sum(i.state is not InstanceState.STOPPED for i in self.foreign.values()):
+            yield Reason(
+                Code.FOREIGN_WORKERS,
+                f"{count} workers have this cluster's name, and nothing shows that they serve this"
+                " Ray cluster. They are left alone; `autoscalerd teardown` can remove them.",
+            )
+
+    def adopt(self, listing: Listing, unseen: Sequence[Instance], ray: RayIndex) -> None:
+        capabilities = self._store.config.driver.capabilities
+        name, workers = self._store.config.settings.cluster_name, self._store.workers
+        undecided = [
             instance
-            for instance in instances
-            if instance.id not in self._store.workers
+            for instance in (*listing.instances.values(), *unseen)
+            if ((known := workers.get(instance.id)) is None or _is_under_review(known))
             and (capabilities.exclusive or instance.tags.get(tag.CLUSTER_NAME) == name)
+            and instance.tags.get(tag.NODE_KIND) == tag.KIND_WORKER
+            and not _is_head(
+                instance, ray, tag.OWNER not in instance.tags and not capabilities.starts_ray
+            )
         ]
-        heads = [i for i in named if i.tags.get(tag.NODE_KIND) == tag.KIND_HEAD]
-        # Ray's tags say nothing of which head a worker serves, unless there is only one.
-        name_is_ours = len(heads) == 1 and _is_head(heads[0], ray)
-        self.foreign = {}
-        for instance in named:
-            if instance.tags.get(tag.NODE_KIND) != tag.KIND_WORKER:
+        self.foreign, earlier, self._lists_in_favour = {}, self._lists_in_favour, Counter()
+        self.is_reviewing = False
+        addresses = _unambiguous_addresses(listing, ray) if undecided else set()
+        is_only_head = len(listing.heads) == 1 and _is_head(listing.heads[0], ray, True)
+        for instance in undecided:
+            evidence = (
+                _Evidence.PROOF
+                if capabilities.exclusive
+                else self._judge(instance, ray, addresses, is_only_head)
+            )
+            worker = workers.get(instance.id)
+            if evidence is _Evidence.NONE:
+                if worker:
+                    self._store.forget(worker)
+                if instance.state is not InstanceState.TERMINATING:
+                    self.foreign[instance.id] = instance
                 continue
-            owner = tag.Owner.read(instance.tags)
-            if _is_head(instance, ray, by_address=owner is None and not capabilities.starts_ray):
-                continue
-            if capabilities.exclusive or self._is_ours(instance, owner, ray, name_is_ours):
-                self._add(instance, owner, ray, capabilities)
-            elif instance.state is not InstanceState.TERMINATING:
-                self.foreign[instance.id] = instance
+            lists = self._lists_in_favour[instance.id] = earlier[instance.id] + 1
+            is_sure = evidence is _Evidence.PROOF or listing.is_exact or lists >= MISSES_TO_BELIEVE
+            self.is_reviewing |= not is_sure
+            if worker is None:
+                self._add(instance, ray, provisional=not is_sure)
+            elif is_sure and worker.provisional:
+                self._store.confirm(worker)
 
-    def _is_ours(
-        self, instance: Instance, owner: tag.Owner | None, ray: RayIndex, name_is_ours: bool
-    ) -> bool:
+    def _judge(
+        self, instance: Instance, ray: RayIndex, addresses: Collection[str], is_only_head: bool
+    ) -> _Evidence:
         if ray.by_instance_id(instance.id):
-            return True
-        if owner:
-            known = owner.cluster_id == self._store.cluster_id
-            return known or owner.cluster_id in self.replaced_ids
-        nameless = any(not n.instance_id for n in ray.by_address(instance.private_ip, ()))
-        return name_is_ours or (nameless and instance.state is InstanceState.RUNNING)
+            return _Evidence.PROOF
+        if owner := tag.Owner.read(instance.tags):
+            return _Evidence.PROOF if owner.cluster_id in self._our_ids else _Evidence.NONE
+        if ray.dead_raylets(instance.id):
+            return _Evidence.PROOF
+        if instance.state is InstanceState.RUNNING and instance.private_ip in addresses:
+            return _Evidence.ADDRESS
+        is_stopped = instance.state is InstanceState.STOPPED
+        return _Evidence.ONLY_HEAD if is_stopped and is_only_head else _Evidence.NONE
 
-    def _add(
-        self, instance: Instance, owner: tag.Owner | None, ray: RayIndex, capabilities: Capabilities
-    ) -> None:
-        now = self._clock.now()
-        status = instance.tags.get(tag.NODE_STATUS)
-        we_stopped_it = owner is not None and owner.stopped_at is not None
-        worker = Worker(
-            instance=instance,
-            node_type=instance.tags.get(tag.NODE_TYPE, ""),
-            owner=owner,
-            stage=_stage_of(
-                instance, never_ran=bool(owner) and not we_stopped_it and not _ran(status)
-            ),
-            since=now - self._age_s(instance),
-            started_at=now,
-            written_at=now,
-            bought=self._reason_for(instance),
-            billed_since=instance.launched_at or self._clock.wall(),
-            was_set_up=we_stopped_it or _ran(status),
-        )
-        # Dead raylets may be from before its last stop. Otherwise they show that it has died.
-        if worker.stage is not Stage.BOOTING or (we_stopped_it and not _ran(status)):
-            worker.past_raylets = ray.dead_raylets(instance.id)
-        # A pod is first listed under its own name, in place of the stand-in that we launched.
-        worker.adopted = not (capabilities.supplies_node_types and self._store.acting)
-        self._store.add(worker)
-        is_expected = worker.bought is not FOUND or capabilities.supplies_node_types
-        if worker.stage is not Stage.TERMINATING and not is_expected:
-            self._store.record(EventKind.ADOPT, worker.bought, worker.node_type, worker.id)
-
-    def _age_s(self, instance: Instance) -> float:
-        """The cloud says when an instance started, but not when it began to stop."""
+    def _add(self, instance: Instance, ray: RayIndex, *, provisional: bool) -> None:
+        store, now, wall = self._store, self._clock.now(), self._clock.wall()
+        owner, intent = tag.Owner.read(instance.tags), self._intent_of(instance)
+        node_type = store.config.node_types.get(instance.tags.get(tag.NODE_TYPE, ""))
+        offering = (intent and intent.offering) or rebuild_offering(instance, node_type)
+        started_at = instance.launched_at or wall
         is_up = instance.state in (InstanceState.PENDING, InstanceState.RUNNING)
-        if not is_up or instance.launched_at is None:
-            return 0.0
-        return max(0.0, self._clock.wall() - instance.launched_at)
+        since = now - max(0.0, wall - started_at) if is_up else now
+        we_stopped_it = owner is not None and owner.stopped_at is not None
+        has_run = instance.tags.get(tag.NODE_STATUS) == tag.STATUS_UP_TO_DATE
+        # A pod is first listed under its own name, in place of the stand-in that we launched.
+        is_pod = store.config.driver.capabilities.supplies_node_types
+        starting = Starting(
+            now,
+            found=not (is_pod and store.is_recording),
+            # Dead raylets may be from before its last stop. Otherwise they show that it has died.
+            past_raylets=ray.dead_raylets(instance.id)
+            if we_stopped_it and not has_run
+            else frozenset(),
+            set_up_after=now + RESUME_DELAY_S,
+        )
+        worker = Worker(
+            id=instance.id,
+            record=NodeRecord(offering, intent.reason if intent else FOUND, started_at),
+            instance=instance,
+            owner=owner,
+            state=_state_of(
+                instance, starting, is_new=bool(owner) and not we_stopped_it and not has_run
+            ),
+            since=since,
+            calls=Calls(ended_at=now),
+            joined_at=since if we_stopped_it or has_run else None,
+            provisional=provisional,
+        )
+        store.add(worker)
+        if worker.stage is not Stage.TERMINATING and not intent and not is_pod:
+            store.record(EventKind.ADOPT, FOUND, worker)
 
-    def _reason_for(self, instance: Instance) -> Reason:
+    def _intent_of(self, instance: Instance) -> Intent | None:
         with suppress(JournalError):
-            if intent := self._journal.find_intent(instance.tags.get(tag.LAUNCH_TOKEN, "")):
-                return intent.reason
-        return FOUND
+            return self._journal.find_intent(instance.tags.get(tag.LAUNCH_TOKEN, ""))
+        return None
 
 
-def _ran(status: str | None) -> bool:
-    return status == tag.STATUS_UP_TO_DATE
+def _is_under_review(worker: Worker) -> bool:
+    return worker.provisional or (worker.owner is None and worker.stage is Stage.STOPPED)
 
 
-def _stage_of(instance: Instance, *, never_ran: bool) -> Stage:
+def _unambiguous_addresses(listing: Listing, ray: RayIndex) -> set[str]:
+    """Those of raylets that name no instance, where just one running instance has the address."""
+    known = (*listing.instances.values(), *(a.instance for a in listing.missing.values()))
+    holders = Counter(i.private_ip for i in known if i.state is InstanceState.RUNNING)
+    return {node.ip for node in ray.by_instance_id("") if holders[node.ip] == 1}
+
+
+def _state_of(instance: Instance, starting: Starting, *, is_new: bool) -> State:
     match instance.state:
         case InstanceState.TERMINATING:
-            return Stage.TERMINATING
+            return Terminating(_ENDING)
         # Some clouds list an instance as stopped between creating and starting it.
-        case InstanceState.STOPPING if not never_ran:
-            return Stage.STOPPING
-        case InstanceState.STOPPED if not never_ran:
-            return Stage.STOPPED
-    return Stage.BOOTING
+        case InstanceState.STOPPING if not is_new:
+            return Stopping(_ENDING, found=True)
+        case InstanceState.STOPPED if not is_new:
+            return Stopped()
+    return starting
 
 
-def _is_head(instance: Instance, ray: RayIndex, *, by_address: bool = True) -> bool:
+def _is_head(instance: Instance, ray: RayIndex, by_address: bool) -> bool:
     head = ray.head
     if head is None:
         return False

@@ -1,85 +1,198 @@
-"""When to try again after a failure."""
+"""Keeps launches away from offerings that have failed, for longer each time.
 
-from dataclasses import dataclass
-from random import Random
+A failure blocks its offering for a short while. It is then avoided for much longer, but only as
+long as its type has another offering and no work waits for want of it.
+"""
 
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from autoscalerd.model.offering import Market, Offering, OfferingId
+from autoscalerd.model.policy import NodeType
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Backoff
-from autoscalerd.runtime.clock import Clock
+from autoscalerd.runtime import Runtime
+from autoscalerd.runtime.retry import jittered_delay
 
-_FIRST_DELAY_S = {Code.OVER_QUOTA: 60.0, Code.MISCONFIGURED: 30.0, Code.UNSCHEDULABLE: 120.0}
-_USUAL_FIRST_DELAY_S = 15.0
-_LONGEST_DELAY_S = 600.0
-
-
-def jittered_delay(rng: Random, failures: int, first_s: float, longest_s: float) -> float:
-    """Doubles with each failure, and varies so that callers do not retry in step."""
-    return min(longest_s, first_s * 2.0 ** min(failures - 1, 30)) * rng.uniform(0.7, 1.0)
+# Quotas and settings are mended by people, whereas capacity often returns within seconds.
+_FIRST_BLOCK_S = {Code.OVER_QUOTA: 60.0, Code.MISCONFIGURED: 30.0, Code.UNSCHEDULABLE: 120.0}
+_USUAL_FIRST_BLOCK_S = 15.0
+_LONGEST_BLOCK_S = 600.0
+# Trying again costs one call after a refusal, and a machine and a long wait after anything else.
+_AVOID_AFTER_REFUSAL_S = (180.0, 1800.0)
+_AVOID_AFTER_LOSS_S = (1800.0, 6 * 3600.0)
+_INTERRUPTIONS_FORGOTTEN_S = 24 * 3600.0
+# So many instance types failing in a row speak for their location, which may offer thousands.
+_SOLD_OUT_TO_BLAME_LOCATION = 4
+_FAULTS_TO_BLAME_LOCATION = 2
+_ANY_INSTANCE_TYPE = "*"
 
 
 @dataclass(frozen=True, slots=True)
 class _Failure:
-    failures: int
-    until: float
-    backoff: Backoff
+    count: int
+    cause: Reason
+    at: float
+    blocked_until: float
+    avoided_until: float
+    ends_on: str  # the success that clears it: a launch, a join, or none
+
+
+@dataclass(frozen=True, slots=True)
+class InForce:
+    by_offering: dict[OfferingId, Backoff]
+    by_type: dict[str, Backoff]  # types with no offering left
+    until: float  # nothing changes before then, but for new failures and successes
 
 
 class Backoffs:
-    """Keeps launches away from the types, and zones of a type, that have just failed."""
+    def __init__(self, runtime: Runtime) -> None:
+        self._clock = runtime.clock
+        self._rng = runtime.rng
+        self._failures: dict[OfferingId, _Failure] = {}
+        self._failed_in_a_row: dict[OfferingId, set[str]] = {}  # instance types, by location
+        self._boots_failed: Counter[OfferingId] = Counter()
+        self._spot_failing_since: dict[str, float] = {}
+        self._cached: tuple[object, InForce] | None = None
 
-    def __init__(self, clock: Clock, rng: Random) -> None:
-        self._clock = clock
-        self._rng = rng
-        self._penalties: dict[tuple[str, str | None], _Failure] = {}  # no zone: the whole type
-        self._boots_failed: dict[str, int] = {}  # in a row, by type
+    def launch_failed(self, offering: Offering, cause: Reason) -> None:
+        self._fail(offering, cause, "launch")
 
-    def launch_failed(self, node_type: str, zone: str | None, cause: Reason) -> None:
-        last = self._penalties.get((node_type, zone))
-        if last and last.until > self._clock.now():
+    def boot_failed(self, offering: Offering, cause: Reason) -> None:
+        """One bad machine may be bad luck, so it blocks nothing unless the cloud gave a cause."""
+        self._boots_failed[offering.id] += 1
+        is_luck = cause.code in (
+            Code.JOIN_TIMEOUT,
+            Code.SETUP_FAILED,
+            Code.NODE_DIED,
+            Code.VANISHED,
+        )
+        self._fail(
+            offering, cause, "join", blocks=not is_luck or self._boots_failed[offering.id] > 1
+        )
+
+    def interrupted(self, offering: Offering, cause: Reason) -> None:
+        last = self._failures.get(offering.id)
+        if last and self._clock.now() - last.at > _INTERRUPTIONS_FORGOTTEN_S:
+            del self._failures[offering.id]
+        self._record(offering.id, cause, "none", blocks=False)
+
+    def launched(self, offering: Offering) -> None:
+        self._succeed(offering, ("launch",))
+        if offering.market is Market.SPOT:
+            self._spot_failing_since.pop(offering.node_type, None)
+
+    def joined(self, offering: Offering) -> None:
+        self._boots_failed.pop(offering.id, None)
+        self._succeed(offering, ("launch", "join"))
+
+    def stop_avoiding(self, node_types: Collection[str]) -> None:
+        """Work waits for these types, so an offering that failed earlier is better than none."""
+        for key, failure in self._failures.items():
+            if key.node_type in node_types and failure.avoided_until > failure.blocked_until:
+                self._failures[key] = replace(failure, avoided_until=failure.blocked_until)
+                self._cached = None
+
+    def forget(self, node_type: str) -> None:
+        self._failures = {k: f for k, f in self._failures.items() if k.node_type != node_type}
+        for by_offering in (self._boots_failed, self._failed_in_a_row):
+            for key in [key for key in by_offering if key.node_type == node_type]:
+                del by_offering[key]
+        self._spot_failing_since.pop(node_type, None)
+        self._cached = None
+
+    def is_blocked(self, offering: Offering) -> bool:
+        now = self._clock.now()
+        return any(failure.blocked_until > now for failure in self._failures_of(offering))
+
+    def is_suspect(self, offering: Offering) -> bool:
+        """Whether its last launch failed, so that one call should try it before many do."""
+        return any(failure.ends_on == "launch" for failure in self._failures_of(offering))
+
+    def spot_failing_s(self) -> dict[str, float]:
+        now = self._clock.now()
+        failing = {
+            key.node_type
+            for key, failure in (self._failures.items() if self._spot_failing_since else ())
+            if key.market is Market.SPOT and failure.avoided_until > now
+        }
+        since = self._spot_failing_since = {
+            name: at for name, at in self._spot_failing_since.items() if name in failing
+        }
+        return {name: now - at for name, at in since.items()}
+
+    def in_force(self, node_types: Collection[NodeType]) -> InForce:
+        cached, now = self._cached, self._clock.now()
+        if cached and cached[0] is node_types and now < cached[1].until:
+            return cached[1]
+        ends = [t for f in self._failures.values() for t in (f.blocked_until, f.avoided_until)]
+        in_force = InForce({}, {}, min((end for end in ends if end > now), default=float("inf")))
+        failing = {key.node_type for key in self._failures}
+        for node_type in node_types:
+            if node_type.name in failing:
+                self._add_type(in_force, node_type, now)
+        self._cached = node_types, in_force
+        return in_force
+
+    def _add_type(self, in_force: InForce, node_type: NodeType, now: float) -> None:
+        blocked, avoided = {}, {}
+        to_wall = self._clock.to_wall(0.0)
+        for offering in node_type.offerings:
+            for failure in self._failures_of(offering):
+                if failure.blocked_until > now:
+                    blocked[offering.id] = Backoff(failure.blocked_until + to_wall, failure.cause)
+                if failure.avoided_until > now:
+                    avoided[offering.id] = Backoff(failure.avoided_until + to_wall, failure.cause)
+        has_another = len(avoided) < len(node_type.offerings)
+        in_force.by_offering.update(avoided if has_another else blocked)
+        if len(blocked) == len(node_type.offerings):
+            in_force.by_type[node_type.name] = min(blocked.values(), key=lambda b: b.until)
+
+    def _failures_of(self, offering: Offering) -> list[_Failure]:
+        keys = (_location(offering), offering.id) if self._failures else ()
+        return [self._failures[key] for key in keys if key in self._failures]
+
+    def _fail(self, offering: Offering, cause: Reason, ends_on: str, blocks: bool = True) -> None:
+        self._record(offering.id, cause, ends_on, blocks)
+        if offering.market is Market.SPOT:
+            self._spot_failing_since.setdefault(offering.node_type, self._clock.now())
+        failed = self._failed_in_a_row.setdefault(_location(offering), set())
+        failed.add(offering.instance_type)
+        is_sold_out = cause.code is Code.NO_CAPACITY
+        if len(failed) >= (
+            _SOLD_OUT_TO_BLAME_LOCATION if is_sold_out else _FAULTS_TO_BLAME_LOCATION
+        ):
+            self._record(_location(offering), cause, ends_on, blocks)
+
+    def _record(self, key: OfferingId, cause: Reason, ends_on: str, blocks: bool) -> None:
+        now, last = self._clock.now(), self._failures.get(key)
+        if last and last.blocked_until > now:
             return  # calls that were in flight together are one failure
-        failures = last.failures + 1 if last else 1
-        first_s = _FIRST_DELAY_S.get(cause.code, _USUAL_FIRST_DELAY_S)
-        until = self._clock.now() + jittered_delay(self._rng, failures, first_s, _LONGEST_DELAY_S)
-        backoff = Backoff(self._clock.to_wall(until), cause)
-        self._penalties[node_type, zone] = _Failure(failures, until, backoff)
+        is_same_wave = last is not None and now - last.at < _USUAL_FIRST_BLOCK_S / 2
+        count = (last.count if last else 0) + (not is_same_wave)
+        first_s = _FIRST_BLOCK_S.get(cause.code, _USUAL_FIRST_BLOCK_S)
+        block_s = jittered_delay(self._rng, count, first_s, _LONGEST_BLOCK_S) if blocks else 0.0
+        avoid = _AVOID_AFTER_REFUSAL_S if ends_on == "launch" else _AVOID_AFTER_LOSS_S
+        avoid_s = max(block_s, jittered_delay(self._rng, count, *avoid))
+        self._failures[key] = _Failure(count, cause, now, now + block_s, now + avoid_s, ends_on)
+        self._cached = None
 
-    def launch_succeeded(self, node_type: str, zone: str) -> None:
-        if not self._active(node_type, zone):
-            self._penalties.pop((node_type, zone), None)
+    def _succeed(self, offering: Offering, successes: tuple[str, ...]) -> None:
+        for key in (offering.id, _location(offering)):
+            failure = self._failures.get(key)
+            if (
+                failure
+                and failure.ends_on in successes
+                and failure.blocked_until <= self._clock.now()
+            ):
+                del self._failures[key]
+                self._cached = None
+        if "join" in successes or not any(
+            _location(offering)[2:] == k[2:] for k in self._boots_failed
+        ):
+            self._failed_in_a_row.pop(_location(offering), None)
 
-    def boot_failed(self, node_type: str, cause: Reason) -> None:
-        """One bad machine is bad luck; two in a row, or nowhere to run, speak for the type."""
-        self._boots_failed[node_type] = self._boots_failed.get(node_type, 0) + 1
-        if self._boots_failed[node_type] > 1 or cause.code is Code.UNSCHEDULABLE:
-            self.launch_failed(node_type, None, cause)
 
-    def joined(self, node_type: str) -> None:
-        self._boots_failed.pop(node_type, None)
-        if not self._active(node_type, None):
-            self._penalties.pop((node_type, None), None)
-
-    def clear(self) -> None:
-        self._penalties.clear()
-        self._boots_failed.clear()
-
-    def open_zone(self, node_type: str, zones: tuple[str, ...]) -> str | None:
-        if self._active(node_type, None):
-            return None
-        return next((zone for zone in zones if not self._active(node_type, zone)), None)
-
-    def is_suspect(self, node_type: str, zone: str) -> bool:
-        """Whether its last launch failed, so that one call should probe it before many do."""
-        return (node_type, zone) in self._penalties
-
-    def of_type(self, node_type: str, zones: tuple[str, ...]) -> Backoff | None:
-        """Set only while the type cannot be launched anywhere."""
-        if whole := self._active(node_type, None):
-            return whole.backoff
-        penalties = [penalty for zone in zones if (penalty := self._active(node_type, zone))]
-        if len(penalties) < len(zones):
-            return None
-        return min(penalties, key=lambda penalty: penalty.until).backoff
-
-    def _active(self, node_type: str, zone: str | None) -> _Failure | None:
-        penalty = self._penalties.get((node_type, zone))
-        return penalty if penalty and penalty.until > self._clock.now() else None
+def _location(offering: Offering) -> OfferingId:
+    return OfferingId(offering.node_type, _ANY_INSTANCE_TYPE, offering.location, offering.market)

@@ -1,7 +1,7 @@
 """Paces the removal of lost workers. Many at once suggest that our view is what is wrong."""
 
-from autoscalerd.fleet.lifecycle import Worker
 from autoscalerd.fleet.store import WorkerStore
+from autoscalerd.fleet.worker import Lost, Releasing
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import Stage
 from autoscalerd.runtime.clock import Clock
@@ -21,24 +21,25 @@ class GarbageCollector:
         self._clock = clock
         self._paused_at: float | None = None
         self._period_ends_at = 0.0
-        self._allowance = 0
+        self._left_in_period = 0
 
     def release_lost(self) -> None:
         now, suspects = self._clock.now(), []
-        for worker in self._store.at(Stage.LOST):
-            if not (worker.leaving and worker.leaving.code is Code.HEAD_REPLACED):
-                suspects.append(worker)
-            elif _is_past_grace(worker, now):
-                self._store.move(worker, Stage.RELEASING)
+        for worker, lost in self._store.in_state(Lost):
+            if lost.reason.code is not Code.HEAD_REPLACED:
+                suspects.append((worker, lost))
+            elif lost.grace_ends_at <= now:
+                self._store.move(worker, Releasing(lost.reason))
         fleet_size = len(suspects) + self._store.count(Stage.RUNNING)
         if self._is_paused(len(suspects), fleet_size):
             return
         if now >= self._period_ends_at:
             self._period_ends_at = now + _PACE_PERIOD_S
-            self._allowance = max(_FEWEST_PER_PERIOD, int(fleet_size * _SHARE_PER_PERIOD))
-        for worker in [w for w in suspects if _is_past_grace(w, now)][: self._allowance]:
-            self._allowance -= 1
-            self._store.move(worker, Stage.RELEASING)
+            self._left_in_period = max(_FEWEST_PER_PERIOD, int(fleet_size * _SHARE_PER_PERIOD))
+        for worker, lost in suspects:
+            if self._left_in_period and lost.grace_ends_at <= now:
+                self._left_in_period -= 1
+                self._store.move(worker, Releasing(lost.reason))
 
     def _is_paused(self, lost: int, fleet_size: int) -> bool:
         """The pause ends by itself: with nobody watching, one without end would be a leak."""
@@ -53,7 +54,3 @@ class GarbageCollector:
                 f" {PAUSE_S / 60:g} minutes, in case they come back, and is then paced.",
             )
         return self._clock.now() - self._paused_at < PAUSE_S
-
-
-def _is_past_grace(worker: Worker, now: float) -> bool:
-    return worker.deadline is None or worker.deadline <= now

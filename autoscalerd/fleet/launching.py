@@ -1,32 +1,32 @@
-"""Turns wanted nodes into launch calls, each of which can be repeated."""
+"""Turns requested nodes into launch calls, each of which can be repeated."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from random import Random
 
-from autoscalerd.fleet.backoff import jittered_delay
-from autoscalerd.fleet.lifecycle import Worker
+from autoscalerd.fleet.adoption import RESUME_DELAY_S
+from autoscalerd.fleet.failures import Failures
 from autoscalerd.fleet.listing import Listing
+from autoscalerd.fleet.node_record import NodeRecord, rebuild_offering
 from autoscalerd.fleet.provider_client import ProviderClient
-from autoscalerd.fleet.ray_index import RayIndex
 from autoscalerd.fleet.store import WorkerStore
+from autoscalerd.fleet.worker import Calls, Starting, Worker
 from autoscalerd.model import tags as tag
-from autoscalerd.model.cluster import ClusterState
+from autoscalerd.model.offering import Offering, OfferingId
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import EventKind, Stage
 from autoscalerd.providers import (
     Instance,
     InstanceState,
     LaunchRequest,
-    NoCapacity,
     OverQuota,
     ProviderError,
     Throttled,
 )
-from autoscalerd.runtime.clock import Clock
-from autoscalerd.runtime.journal import Intent, Journal, JournalError
+from autoscalerd.runtime import Runtime
+from autoscalerd.runtime.journal import Intent, JournalError
+from autoscalerd.runtime.retry import jittered_delay
 
 _MOST_REPEATS = 5
 
@@ -36,10 +36,14 @@ class RequestedNode:
     """One host that has no instance yet."""
 
     id: str
-    node_type: str
+    offering: Offering
     reason: Reason
     since: float  # Unix seconds
     detail: str = ""
+
+    @property
+    def node_type(self) -> str:
+        return self.offering.node_type
 
 
 @dataclass(slots=True)
@@ -47,292 +51,286 @@ class _Call:
     """One launch call, from its journal entry until lists are sure to show what it made."""
 
     intent: Intent
+    offering: Offering
     hosts: list[RequestedNode]
     request: LaunchRequest | None  # None once it is not to be repeated
     touched_at: float  # the last moment at which it may have created something
     in_doubt: bool = False  # an earlier attempt's outcome is unknown
     may_requeue: bool = True
-    busy: bool = False
+    in_flight: bool = False
     failures: int = 0
     retry_at: float = 0.0
     detail: str = ""
-
-
-def new_token(rng: Random) -> str:
-    return f"{rng.getrandbits(128):032x}"
 
 
 class Launcher:
     def __init__(
         self,
         store: WorkerStore,
+        failures: Failures,
         provider: ProviderClient,
-        journal: Journal,
-        clock: Clock,
-        rng: Random,
+        runtime: Runtime,
+        dead_raylets: Callable[[str], frozenset[bytes]],
+        on_over_quota: Callable[[str], None],
     ) -> None:
-        self.ray = RayIndex(ClusterState())
         self._store = store
+        self._failures = failures
         self._provider = provider
-        self._journal = journal
-        self._clock = clock
-        self._rng = rng
-        self._queues: dict[
-            str, deque[RequestedNode]
-        ] = {}  # by type; the cloud has not heard of these
-        self._orders: dict[str, _Call] = {}
+        self._runtime = runtime
+        self._clock = runtime.clock
+        self._dead_raylets = dead_raylets
+        self._on_over_quota = on_over_quota
+        self._queues: dict[OfferingId, deque[RequestedNode]] = {}  # not yet sent to the cloud
+        self._sizes: dict[OfferingId, int] = {}  # smaller calls, while a quota refuses larger ones
+        self._calls: dict[str, _Call] = {}
         self._serial = 0
 
     @property
     def is_quiet(self) -> bool:
-        return not self._orders and not any(self._queues.values())
+        return not self._calls and not any(self._queues.values())
 
     def requested(self) -> Iterator[RequestedNode]:
         for queue in self._queues.values():
             yield from queue
-        if unanswered := [order for order in self._orders.values() if order.hosts]:
+        if unanswered := [call for call in self._calls.values() if call.hosts]:
             # A list may show a call's instances before the call returns.
             workers = self._store.workers.values()
             seen = Counter(worker.instance.tags.get(tag.LAUNCH_TOKEN) for worker in workers)
-            for order in unanswered:
-                hosts = order.hosts[seen[order.intent.token] :]
-                yield from (replace(h, detail=order.detail) if order.detail else h for h in hosts)
+            for call in unanswered:
+                hosts = call.hosts[seen[call.intent.token] :]
+                yield from (replace(h, detail=call.detail) if call.detail else h for h in hosts)
 
-    def enqueue(self, node_type: str, count: int, reason: Reason) -> None:
-        queue = self._queues.setdefault(node_type, deque())
-        queue.extend(self._new_hosts(node_type, count, reason, self._clock.wall()))
-        self._store.revision += 1
+    def enqueue(self, offering: Offering, count: int, reason: Reason) -> None:
+        hosts = self._new_hosts(offering, count, reason, self._clock.wall())
+        self._queues.setdefault(offering.id, deque()).extend(hosts)
 
-    def cancel(self, ids: set[str]) -> Counter[str]:
-        """Withdraw what is still queued, counted by type. Calls in doubt are not repeated."""
-        withdrawn: Counter[str] = Counter()
-        for name, queue in self._queues.items():
-            self._queues[name] = deque(host for host in queue if host.id not in ids)
-            withdrawn[name] = len(queue) - len(self._queues[name])
-        for order in self._orders.values():
-            if any(host.id in ids for host in order.hosts):
-                order.request = None
-        self._store.revision += withdrawn.total()
-        return +withdrawn
+    def cancel(self, ids: set[str]) -> list[RequestedNode]:
+        """Returns those that were still queued. Calls in doubt are not repeated."""
+        withdrawn = [host for queue in self._queues.values() for host in queue if host.id in ids]
+        for key, queue in self._queues.items():
+            self._queues[key] = deque(host for host in queue if host.id not in ids)
+        for call in self._calls.values():
+            if any(host.id in ids for host in call.hosts):
+                call.request = None
+        return withdrawn
 
     def drop_queued(self) -> None:
         """Calls in flight are not queued again either, if the cloud turns them away."""
         self._queues.clear()
-        for order in self._orders.values():
-            order.may_requeue = False
+        for call in self._calls.values():
+            call.may_requeue = False
 
     def abandon(self) -> None:
         self._queues.clear()
-        for order in self._orders.values():
-            order.request = None
+        for call in self._calls.values():
+            call.request = None
 
     def restore(self, intent: Intent) -> None:
         """Take up a launch that an earlier run began."""
-        order = _Call(intent, [], None, self._clock.now(), in_doubt=True)
+        unseen = Instance(id="", state=InstanceState.PENDING, tags=intent.tags, zone=intent.zone)
+        node_type = self._store.config.node_types.get(intent.node_type)
+        offering = intent.offering or replace(
+            rebuild_offering(unseen, node_type), location=intent.zone
+        )
+        call = _Call(intent, offering, [], None, self._clock.now(), in_doubt=True)
         if intent.instance_ids:
-            pending = InstanceState.PENDING
             unlisted = [i for i in intent.instance_ids if i not in self._store.workers]
-            self._add_workers(
-                intent, [Instance(id=i, state=pending, tags=intent.tags) for i in unlisted]
-            )
-            for instance_id in unlisted:
-                self._store.workers[instance_id].adopted = True
+            self._add_workers(call, [replace(unseen, id=i) for i in unlisted], found=True)
         else:
-            order.hosts = self._new_hosts(
-                intent.node_type, intent.count, intent.reason, intent.created_at
-            )
-            order.request = self._request_if_unchanged(intent)
-        self._orders.setdefault(intent.token, order)
+            call.hosts = self._new_hosts(offering, intent.count, intent.reason, intent.created_at)
+            call.request = self._request_if_unchanged(call)
+        self._calls.setdefault(intent.token, call)
 
     def settle(self, listing: Listing) -> None:
         done = [
             token
-            for token, order in self._orders.items()
-            if not order.request and not order.busy and order.touched_at <= listing.covers
+            for token, call in self._calls.items()
+            if not call.request and not call.in_flight and call.touched_at <= listing.covers
         ]
         if done:
-            with suppress(JournalError):  # a restart would only wait for them again
-                self._journal.settle_intents(done)
-            for token in done:
-                del self._orders[token]
-            self._store.revision += 1
+            self._finish(done)
 
     def pump(self) -> None:
         """Start as many calls as the API has room for."""
         now = self._clock.now()
-        for order in self._orders.values():
-            due = order.request and not order.busy and order.retry_at <= now
-            if due and order.request and self._provider.free_slots("launch"):
-                order.request = self._request_if_unchanged(order.intent) and order.request
-                self._send(order)
-        orders = self._next_calls(self._provider.free_slots("launch"))
-        if not orders:
+        for call in self._calls.values():
+            is_due = call.request and not call.in_flight and call.retry_at <= now
+            if is_due and self._provider.free_slots("launch"):
+                call.request = self._request_if_unchanged(call) and call.request
+                self._send(call)
+        if not (calls := self._next_calls(self._provider.free_slots("launch"))):
             return
         try:
-            self._journal.write_intents([order.intent for order in orders])
+            self._runtime.journal.write_intents([call.intent for call in calls])
         except JournalError:
             self._queues.clear()  # a launch that is not on record could be repeated after a crash
-            self._store.revision += 1
             return
-        for order in orders:
-            self._orders[order.intent.token] = order
-            self._send(order)
+        for call in calls:
+            self._calls[call.intent.token] = call
+            self._send(call)
 
     def _new_hosts(
-        self, node_type: str, count: int, reason: Reason, since: float
+        self, offering: Offering, count: int, reason: Reason, since: float
     ) -> list[RequestedNode]:
         first, self._serial = self._serial, self._serial + count
-        return [
-            RequestedNode(f"requested-{n}", node_type, reason, since)
-            for n in range(first, self._serial)
-        ]
+        numbers = range(first, self._serial)
+        return [RequestedNode(f"requested-{n}", offering, reason, since) for n in numbers]
 
     def _next_calls(self, slots: int) -> list[_Call]:
-        """Types take turns, so that a long queue of one holds up no other."""
-        orders: list[_Call] = []
-        calling = {order.intent.node_type for order in self._orders.values() if order.busy}
-        turns = deque(name for name, queue in self._queues.items() if queue)
-        while turns and len(orders) < slots:
-            name = turns.popleft()
-            facts = self._store.config.facts.get(name)
-            zone = self._store.backoffs.open_zone(name, facts.zones) if facts else None
-            if facts is None or zone is None:
-                self._queues[name].clear()  # the next plan finds another type
-                self._store.revision += 1
-            elif name not in calling or not self._store.backoffs.is_suspect(name, zone):
-                size = max(1, self._provider.capabilities.launch_batch // facts.hosts) * facts.hosts
-                orders.append(self._next_call(name, zone, size))
-                calling.add(name)
-                self._queues[name] = self._queues.pop(name)
-                if self._queues[name]:
-                    turns.append(name)
-        return orders
+        """Offerings take turns, so that a long queue of one holds up no other."""
+        calls: list[_Call] = []
+        calling = {call.offering.id for call in self._calls.values() if call.in_flight}
+        self._queues = {key: queue for key, queue in self._queues.items() if queue}
+        self._sizes = {k: n for k, n in self._sizes.items() if k in self._queues or k in calling}
+        turns, backoffs = deque(self._queues), self._failures.backoffs
+        while turns and len(calls) < slots:
+            offering = self._store.config.offerings.get(key := turns.popleft())
+            if offering is None or backoffs.is_blocked(offering):
+                del self._queues[key]  # the next plan finds another
+            elif key not in calling or not (key in self._sizes or backoffs.is_suspect(offering)):
+                calls.append(self._next_call(offering))
+                calling.add(key)
+                self._queues[key] = self._queues.pop(key)
+                if self._queues[key]:
+                    turns.append(key)
+        return calls
 
-    def _next_call(self, name: str, zone: str, size: int) -> _Call:
-        queue, config, token = self._queues[name], self._store.config, new_token(self._rng)
-        hosts = [queue.popleft() for _ in range(min(size, len(queue)))]
-        cluster = (config.settings.cluster_name, self._store.cluster_id)
+    def _next_call(self, offering: Offering) -> _Call:
+        config, name, token = self._store.config, offering.node_type, self._runtime.new_token()
+        queue, replica = self._queues[offering.id], config.node_types[name].hosts
+        most = self._sizes.get(offering.id, self._provider.capabilities.launch_batch)
+        size = min(len(queue), max(1, most // replica) * replica)
+        hosts = [queue.popleft() for _ in range(size)]
+        cluster = config.settings.cluster_name, self._store.cluster_id
+        owner = tag.Owner(
+            self._store.cluster_id,
+            config_hash=config.config_hashes[name],
+            price_per_hour=offering.price_per_hour,
+        )
+        tags = tag.birth_tags(*cluster, name, config.launch_hashes[name][0], token)
         intent = Intent(
             token=token,
             node_type=name,
-            count=len(hosts),
+            count=size,
             reason=hosts[0].reason,
             created_at=self._clock.wall(),
-            zone=zone,
-            tags=tag.birth_tags(*cluster, name, config.launch_hashes[name][0], token),
+            zone=offering.location,
+            tags=tags | {tag.OWNER: str(owner)},
+            offering=offering,
         )
-        return _Call(intent, hosts, self._request(intent), self._clock.now())
+        request = config.launch_request(offering, size, token, intent.tags)
+        return _Call(intent, offering, hosts, request, self._clock.now())
 
-    def _request(self, intent: Intent) -> LaunchRequest:
-        config = self._store.config
-        node_type = config.settings.available_node_types[intent.node_type]
-        return LaunchRequest(
-            token=intent.token,
-            node_type=node_type,
-            count=intent.count,
-            tags=intent.tags,
-            zone=intent.zone,
-            user_data=config.setup.user_data(node_type, config.facts[intent.node_type]),
-        )
-
-    def _request_if_unchanged(self, intent: Intent) -> LaunchRequest | None:
+    def _request_if_unchanged(self, call: _Call) -> LaunchRequest | None:
         """A token may be repeated only with the same parameters, and only for the same head."""
+        config, intent = self._store.config, call.intent
         owner = tag.Owner.read(intent.tags)
-        hashes = self._store.config.launch_hashes.get(intent.node_type, ())
-        repeatable = (
+        if (
             self._provider.capabilities.repeatable_launch
-            and intent.tags[tag.LAUNCH_HASH] in hashes
-            and owner == tag.Owner(self._store.cluster_id)
-        )
-        return self._request(intent) if repeatable else None
+            and call.offering.id in config.offerings
+            and intent.tags.get(tag.LAUNCH_HASH) in config.launch_hashes[intent.node_type]
+            and owner is not None
+            and owner.cluster_id == self._store.cluster_id
+            and owner.config_hash in ("", config.config_hashes[intent.node_type])
+        ):
+            return config.launch_request(call.offering, intent.count, intent.token, intent.tags)
+        return None
 
-    def _send(self, order: _Call) -> None:
-        if order.request:
-            order.busy = True
-            self._provider.begin("launch", self._call(order, order.request), then=self.pump)
+    def _send(self, call: _Call) -> None:
+        if call.request:
+            call.in_flight = True
+            self._provider.begin("launch", self._launch(call, call.request), then=self.pump)
 
-    async def _call(self, order: _Call, request: LaunchRequest) -> None:
+    async def _launch(self, call: _Call, request: LaunchRequest) -> None:
         try:
             instances = await self._provider.write("launch", lambda driver: driver.launch(request))
         except ProviderError as error:
-            self._failed(order, error)
+            self._failed(call, error)
         else:
-            self._answered(order, instances)
+            self._answered(call, instances)
         finally:
-            order.busy = False
-            self._store.revision += 1
+            call.in_flight = False
 
-    def _answered(self, order: _Call, instances: Sequence[Instance]) -> None:
-        intent = order.intent = replace(order.intent, instance_ids=tuple(i.id for i in instances))
-        reasons = Counter(host.reason for host in order.hosts[: len(instances)])
-        self._add_workers(intent, instances, order.hosts)
-        order.hosts, order.request, order.touched_at = [], None, self._clock.now()
+    def _answered(self, call: _Call, instances: Sequence[Instance]) -> None:
+        intent = call.intent = replace(call.intent, instance_ids=tuple(i.id for i in instances))
+        reasons = Counter(host.reason for host in call.hosts[: len(instances)])
+        self._add_workers(call, instances)
+        call.hosts, call.request, call.touched_at = [], None, self._clock.now()
         with suppress(JournalError):  # the token is on record, and that is enough
-            self._journal.write_intents([intent])
+            self._runtime.journal.write_intents([intent])
         for reason, count in reasons.items():
-            self._store.record(EventKind.LAUNCH, reason, intent.node_type, count=count)
-        if missing := max(0, intent.count - len(instances)):
-            detail = f"the cloud had only {len(instances)} of {intent.count}"
-            self._back_off(intent, Reason(Code.NO_CAPACITY, detail), intent.zone, missing)
+            self._store.record(EventKind.LAUNCH, reason, call.offering, count)
+        if (missing := intent.count - len(instances)) > 0:
+            cause = Reason(
+                Code.NO_CAPACITY, f"the cloud had only {len(instances)} of {intent.count}"
+            )
+            self._failures.launch_failed(call.offering, cause, missing, intent.created_at)
         else:
-            self._store.backoffs.launch_succeeded(intent.node_type, intent.zone)
+            self._failures.backoffs.launched(call.offering)
 
-    def _add_workers(
-        self, intent: Intent, instances: Sequence[Instance], hosts: Sequence[RequestedNode] = ()
-    ) -> None:
-        now = self._clock.now()
+    def _add_workers(self, call: _Call, instances: Sequence[Instance], found: bool = False) -> None:
+        intent, now = call.intent, self._clock.now()
         for index, instance in enumerate(instances):
-            bought = hosts[index].reason if index < len(hosts) else intent.reason
+            reason = call.hosts[index].reason if index < len(call.hosts) else intent.reason
+            record = NodeRecord(call.offering, reason, self._clock.wall())
             known = self._store.workers.get(instance.id)
             # Some providers give an id to another launch once its machine has been released.
             if known and (
                 known.stage is not Stage.TERMINATING
                 or known.instance.tags.get(tag.LAUNCH_TOKEN) == intent.token
             ):
-                known.bought = bought
+                self._store.set_record(known, replace(known.record, reason=reason))
                 continue
+            set_up_after = now + RESUME_DELAY_S if found else 0.0
             worker = Worker(
+                id=instance.id,
+                record=record,
                 instance=replace(instance, tags={**intent.tags, **instance.tags}),
-                node_type=intent.node_type,
                 owner=tag.Owner.read(intent.tags),
-                stage=Stage.BOOTING,
+                state=Starting(
+                    now, found, self._dead_raylets(instance.id), set_up_after=set_up_after
+                ),
                 since=now,
-                started_at=now,
-                written_at=now,
-                bought=bought,
-                billed_since=self._clock.wall(),
-                past_raylets=self.ray.dead_raylets(instance.id),
+                calls=Calls(ended_at=now),
             )
             self._store.add(worker)
 
-    def _failed(self, order: _Call, error: ProviderError) -> None:
-        intent, order.detail = order.intent, str(error)
+    def _failed(self, call: _Call, error: ProviderError) -> None:
+        intent, key, call.detail = call.intent, call.offering.id, str(error)
         if error.code is Code.OUTCOME_UNKNOWN:
-            self._doubt(order, error)
+            self._doubt(call, error)
             return
-        if not isinstance(error, Throttled):
-            zone = intent.zone if isinstance(error, NoCapacity | OverQuota) else None
-            self._back_off(intent, error.reason, zone, intent.count)
-            order.request = None
-        # A refusal says nothing of an earlier attempt, so such an order waits for the lists.
-        if not order.in_doubt:
-            if order.request and order.may_requeue:
-                self._queues.setdefault(intent.node_type, deque()).extendleft(order.hosts[::-1])
-            del self._orders[intent.token]
-            with suppress(JournalError):
-                self._journal.settle_intents([intent.token])
+        node_type = self._store.config.node_types.get(intent.node_type)
+        if isinstance(error, OverQuota) and node_type and intent.count > node_type.hosts:
+            # Some clouds refuse the whole call, though the quota has room for part of it.
+            self._sizes[key] = min(intent.count // 2, self._sizes.get(key, intent.count))
+            call.request = None if call.in_doubt else call.request
+        elif not isinstance(error, Throttled):
+            self._failures.launch_failed(
+                call.offering, error.reason, intent.count, intent.created_at
+            )
+            call.request = None
+            if isinstance(error, OverQuota):
+                self._on_over_quota(intent.node_type)
+        # A refusal says nothing of an earlier attempt, so a call in doubt waits for the lists.
+        if not call.in_doubt:
+            if call.request and call.may_requeue:
+                self._queues.setdefault(key, deque()).extendleft(call.hosts[::-1])
+            self._finish([intent.token])
 
-    def _doubt(self, order: _Call, error: ProviderError) -> None:
-        now = self._clock.now()
-        order.in_doubt, order.touched_at = True, now
-        order.failures += 1
-        order.retry_at = now + jittered_delay(self._rng, order.failures, 1.0, 30.0)
-        if order.failures >= _MOST_REPEATS or not self._provider.capabilities.repeatable_launch:
-            order.request = None
-            self._back_off(order.intent, error.reason, order.intent.zone, order.intent.count)
+    def _doubt(self, call: _Call, error: ProviderError) -> None:
+        intent, now = call.intent, self._clock.now()
+        call.in_doubt, call.touched_at = True, now
+        call.failures += 1
+        call.retry_at = now + jittered_delay(self._runtime.rng, call.failures, 1.0, 30.0)
+        if call.failures >= _MOST_REPEATS or not self._provider.capabilities.repeatable_launch:
+            call.request = None
+            self._failures.launch_failed(
+                call.offering, error.reason, intent.count, intent.created_at
+            )
 
-    def _back_off(self, intent: Intent, cause: Reason, zone: str | None, count: int) -> None:
-        if zone:
-            cause = Reason(cause.code, f"{cause.detail} (in {zone})")
-        self._store.backoffs.launch_failed(intent.node_type, zone, cause)
-        self._store.record_failure(cause, intent.node_type, intent.created_at, count=count)
+    def _finish(self, tokens: list[str]) -> None:
+        with suppress(JournalError):  # a restart would only wait for them again
+            self._runtime.journal.settle_intents(tokens)
+        for token in tokens:
+            del self._calls[token]

@@ -1,15 +1,15 @@
 """Keeps a recent list of the cloud's instances, at a rate of its own."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from random import Random
 
-from autoscalerd.fleet.backoff import jittered_delay
 from autoscalerd.fleet.provider_client import ProviderClient
+from autoscalerd.model import tags as tag
 from autoscalerd.providers import Instance, InstanceState, ProviderError, Throttled
-from autoscalerd.runtime.clock import Clock
+from autoscalerd.runtime import Runtime
+from autoscalerd.runtime.retry import jittered_delay
 
 _QUIET_SLOWDOWN = 4
 _LONGEST_QUIET_INTERVAL_S = 30.0  # well inside the shortest spot notice
@@ -31,6 +31,7 @@ class Listing:
     finished_at: float
     covers: float  # every write that ended before this moment shows in it
     missing: Mapping[str, Absence]  # shown earlier, and not left out for long enough to be gone
+    heads: Sequence[Instance]  # of this name, from this list and every earlier one
 
     @property
     def is_exact(self) -> bool:
@@ -44,14 +45,21 @@ class Listing:
 
 
 class Lister:
-    def __init__(self, provider: ProviderClient, clock: Clock, rng: Random) -> None:
+    def __init__(
+        self,
+        provider: ProviderClient,
+        runtime: Runtime,
+        interval_s: Callable[[], float | None],
+        on_listing: Callable[[], None],
+    ) -> None:
+        """`interval_s` overrides the driver's."""
         self.latest: Listing | None = None
         self.failure: ProviderError | None = None  # of the latest attempt
-        self.interval_s: float | None = None  # overrides the driver's
-        self.on_listing: Callable[[], None] = lambda: None
+        self._interval_s = interval_s
+        self._on_listing = on_listing
         self._provider = provider
-        self._clock = clock
-        self._rng = rng
+        self._clock = runtime.clock
+        self._rng = runtime.rng
         self._changing = asyncio.Event()
 
     def set_changing(self, changing: bool) -> None:
@@ -93,9 +101,15 @@ class Lister:
         covers = started - self._provider.capabilities.listing_lag_s
         listed = {instance.id: instance for instance in instances}
         missing = self._lately_missing(listed, started, covers)
-        self.latest = Listing(listed, started, self._clock.now(), covers, missing)
+        earlier = self.latest.heads if self.latest else ()
+        heads = {
+            i.id: i for i in (*earlier, *instances) if i.tags.get(tag.NODE_KIND) == tag.KIND_HEAD
+        }
+        self.latest = Listing(
+            listed, started, self._clock.now(), covers, missing, [*heads.values()]
+        )
         self.failure = None
-        self.on_listing()
+        self._on_listing()
 
     def _lately_missing(
         self, listed: Mapping[str, Instance], started: float, covers: float
@@ -115,7 +129,7 @@ class Lister:
 
     def _intervals(self) -> tuple[float, float]:
         capabilities = self._provider.capabilities
-        busy_s = self.interval_s or capabilities.list_interval_s
+        busy_s = self._interval_s() or capabilities.list_interval_s
         if capabilities.supplies_node_types:
             return busy_s, busy_s
         return busy_s, max(busy_s, min(busy_s * _QUIET_SLOWDOWN, _LONGEST_QUIET_INTERVAL_S))

@@ -4,25 +4,23 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from random import Random
 from typing import Any, TypeVar
 
 import structlog
 
-from autoscalerd.fleet.backoff import jittered_delay
 from autoscalerd.model.problems import ConfigError
 from autoscalerd.providers import (
     Capabilities,
     Driver,
     Failures,
+    Gone,
     Misconfigured,
     OutcomeUnknown,
     ProviderError,
     Throttled,
 )
-from autoscalerd.runtime.clock import Clock
-from autoscalerd.runtime.tasks import Tasks
-from autoscalerd.telemetry.meter import Meter
+from autoscalerd.runtime import Runtime
+from autoscalerd.runtime.retry import jittered_delay
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -33,6 +31,9 @@ _LONGEST_THROTTLE_S = 30.0
 
 class NotPermitted(Throttled):
     """The call was not made, because we are not the one that may act."""
+
+    def __init__(self) -> None:
+        super().__init__("this daemon may not act now")
 
 
 @dataclass(slots=True)
@@ -46,26 +47,28 @@ class _Operation:
 
 class ProviderClient:
     def __init__(
-        self, driver: Driver, clock: Clock, rng: Random, meter: Meter, tasks: Tasks
+        self,
+        driver: Callable[[], Driver],
+        runtime: Runtime,
+        may_write: Callable[[], bool] = lambda: False,
     ) -> None:
-        self.driver = driver
-        self.may_write: Callable[[], bool] = lambda: False
-        self._clock = clock
-        self._rng = rng
-        self._meter = meter
-        self._tasks = tasks
-        self._lanes: defaultdict[str, _Operation] = defaultdict(_Operation)
+        """`driver` gives the one in force, which changes with the config."""
+        self._driver = driver
+        self._may_write = may_write
+        self._runtime = runtime
+        self._clock = runtime.clock
+        self._operations: defaultdict[str, _Operation] = defaultdict(_Operation)
 
     @property
     def capabilities(self) -> Capabilities:
-        return self.driver.capabilities
+        return self._driver().capabilities
 
     def free_slots(self, operation: str) -> int:
         """How many such writes may start now. They never queue, so none acts on an old view."""
-        lane = self._lanes[operation]
-        if lane.closed_until > self._clock.now() or not self.may_write():
+        state = self._operations[operation]
+        if state.closed_until > self._clock.now() or not self._may_write():
             return 0
-        return max(0, (1 if lane.throttles else self.capabilities.concurrent_writes) - lane.busy)
+        return max(0, (1 if state.throttles else self.capabilities.concurrent_writes) - state.busy)
 
     def begin(
         self,
@@ -74,20 +77,44 @@ class ProviderClient:
         then: Callable[[], None] = lambda: None,
     ) -> None:
         """Run `work` in one of the operation's slots, and call `then` once the slot is free."""
-        lane = self._lanes[operation]
-        lane.busy += 1
+        state = self._operations[operation]
+        state.busy += 1
 
         def release(task: asyncio.Task[None]) -> None:
-            lane.busy -= 1
+            state.busy -= 1
             if not task.cancelled():
                 then()
 
-        self._tasks.spawn(operation, work).add_done_callback(release)
+        self._runtime.tasks.spawn(operation, work).add_done_callback(release)
 
     async def read(
         self, operation: str, call: Callable[[Driver], Awaitable[T]], timeout_s: float | None = None
     ) -> T:
         """Raises only ProviderError."""
+        return await self._call(operation, call, lambda result: None, timeout_s)
+
+    async def write(self, operation: str, call: Callable[[Driver], Awaitable[T]]) -> T:
+        if not self._may_write():
+            raise NotPermitted
+        return await self.read(operation, call)
+
+    async def write_batch(
+        self, operation: str, ids: Sequence[str], call: Callable[[Driver], Awaitable[Failures]]
+    ) -> Failures:
+        try:
+            if not self._may_write():
+                raise NotPermitted
+            return await self._call(operation, call, _worst_failure)
+        except ProviderError as error:
+            return dict.fromkeys(ids, error)
+
+    async def _call(
+        self,
+        operation: str,
+        call: Callable[[Driver], Awaitable[T]],
+        error_in: Callable[[T], ProviderError | None],
+        timeout_s: float | None = None,
+    ) -> T:
         started = self._clock.now()
         try:
             result = await self._translate_errors(
@@ -96,35 +123,15 @@ class ProviderClient:
         except ProviderError as error:
             self._finished(operation, started, error)
             raise
-        self._finished(operation, started, None)
+        self._finished(operation, started, error_in(result))
         return result
-
-    async def write(self, operation: str, call: Callable[[Driver], Awaitable[T]]) -> T:
-        if not self.may_write():
-            raise NotPermitted("this daemon may not act now")
-        return await self.read(operation, call)
-
-    async def write_batch(
-        self, operation: str, ids: Sequence[str], call: Callable[[Driver], Awaitable[Failures]]
-    ) -> Failures:
-        try:
-            failures = await self.write(operation, call)
-        except ProviderError as error:
-            return dict.fromkeys(ids, error)
-        if throttled := next((e for e in failures.values() if isinstance(e, Throttled)), None):
-            self._slow_down(operation, throttled)
-        return failures
-
-    def replace_driver(self, driver: Driver) -> None:
-        old, self.driver = self.driver, driver
-        self._tasks.spawn("close the last driver", _close_after_its_calls(old))
 
     async def _translate_errors(
         self, operation: str, call: Callable[[Driver], Awaitable[T]], timeout_s: float
     ) -> T:
         try:
             async with asyncio.timeout(timeout_s):
-                return await call(self.driver)
+                return await call(self._driver())
         except ProviderError:
             raise
         except ConfigError as error:
@@ -137,25 +144,24 @@ class ProviderClient:
 
     def _finished(self, operation: str, started: float, error: ProviderError | None) -> None:
         seconds = self._clock.now() - started
-        self._meter.provider_called(operation, seconds, error.code.value if error else None)
-        lane = self._lanes[operation]
+        self._runtime.meter.provider_called(operation, seconds, error.code.value if error else None)
+        state = self._operations[operation]
         if isinstance(error, Throttled):
             self._slow_down(operation, error)
-        elif lane.closed_until <= self._clock.now():
-            lane.throttles = 0
+        elif state.closed_until <= self._clock.now():
+            state.throttles = 0
 
     def _slow_down(self, operation: str, error: Throttled) -> None:
-        lane, now = self._lanes[operation], self._clock.now()
-        if lane.closed_until <= now:
-            lane.throttles += 1
+        state, now = self._operations[operation], self._clock.now()
+        if state.closed_until <= now:
+            state.throttles += 1
             delay = jittered_delay(
-                self._rng, lane.throttles, _FIRST_THROTTLE_S, _LONGEST_THROTTLE_S
+                self._runtime.rng, state.throttles, _FIRST_THROTTLE_S, _LONGEST_THROTTLE_S
             )
-            lane.closed_until = now + max(delay, error.retry_after_s)
+            state.closed_until = now + max(delay, error.retry_after_s)
 
 
-async def _close_after_its_calls(driver: Driver) -> None:
-    try:
-        await asyncio.sleep(driver.capabilities.call_timeout_s)
-    finally:
-        await driver.close()
+def _worst_failure(failures: Failures) -> ProviderError | None:
+    """Throttling comes first, since it slows later calls. A missing instance is no failure."""
+    errors = (error for error in failures.values() if not isinstance(error, Gone))
+    return max(errors, key=lambda error: isinstance(error, Throttled), default=None)

@@ -1,58 +1,85 @@
-"""The workers that we know of, and what every part of the fleet shares."""
+"""The workers that we know of. Its methods are the only writers of a worker."""
 
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from random import Random
+from typing import Any, TypeVar
 
 from autoscalerd.fleet.active_config import ActiveConfig
-from autoscalerd.fleet.backoff import Backoffs, jittered_delay
-from autoscalerd.fleet.lifecycle import MOVES, Worker
+from autoscalerd.fleet.node_record import NodeRecord
+from autoscalerd.fleet.worker import (
+    TRANSITIONS,
+    Calls,
+    IllegalTransition,
+    Running,
+    State,
+    Unlisted,
+    Worker,
+)
 from autoscalerd.model import tags as tag
-from autoscalerd.model.cluster import FailedLaunch
-from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.model.cluster import RayNode
+from autoscalerd.model.offering import Offering
+from autoscalerd.model.reasons import Reason
 from autoscalerd.model.status import EventKind, Stage
-from autoscalerd.providers import ProviderError, Throttled
-from autoscalerd.runtime.clock import Clock
-from autoscalerd.runtime.history import History
+from autoscalerd.providers import Instance, ProviderError, Throttled
+from autoscalerd.runtime import Runtime
+from autoscalerd.runtime.retry import jittered_delay
 
-_KEPT_FAILURES = 20
-_FAILURES_SHOWN_FOR_S = 1800.0
-_HASH_PREFIX = 8
+S = TypeVar("S", bound=State)
 
 
 class WorkerStore:
-    def __init__(self, config: ActiveConfig, history: History, clock: Clock, rng: Random) -> None:
+    def __init__(self, config: ActiveConfig, cluster_id: str, runtime: Runtime) -> None:
         self.config = config
-        self.cluster_id = ""
-        self.acting = False  # when we only watch, what happens is not our decision to record
-        self.revision = 0  # rises whenever a worker comes, goes or moves
-        self.backoffs = Backoffs(clock, rng)
+        self.cluster_id = cluster_id
         self.workers: dict[str, Worker] = {}
-        self._history = history
-        self._clock = clock
-        self._rng = rng
-        self._by_stage: dict[Stage, dict[str, Worker]] = {stage: {} for stage in MOVES}
+        self.revision = 0  # rises with every change that did not come from the GCS
+        self.is_recording = False  # when we only watch, what happens is not our decision
+        self._runtime = runtime
+        self._clock = runtime.clock
+        self._by_stage: dict[Stage, dict[str, Worker]] = {stage: {} for stage in TRANSITIONS}
         self._by_replica: dict[str, dict[str, Worker]] = {}
-        self._failures: deque[FailedLaunch] = deque(maxlen=_KEPT_FAILURES)
 
     def at(self, *stages: Stage) -> list[Worker]:
         return [worker for stage in stages for worker in self._by_stage[stage].values()]
 
+    def in_state(self, kind: type[S]) -> list[tuple[Worker, S]]:
+        by_stage = (workers.values() for workers in self._by_stage.values() if workers)
+        of_kind = (ws for ws in by_stage if isinstance(next(iter(ws)).state, kind))
+        return [(w, w.state) for ws in of_kind for w in ws if isinstance(w.state, kind)]
+
     def count(self, *stages: Stage) -> int:
         return sum(len(self._by_stage[stage]) for stage in stages)
 
-    def has(self, worker: Worker) -> bool:
-        """False once it is forgotten, which can happen while a call for it is in flight."""
-        return self.workers.get(worker.id) is worker
+    def state_of(self, worker: Worker) -> State | None:
+        """None once it is forgotten, which can happen while a call for it is in flight."""
+        return worker.state if self.workers.get(worker.id) is worker else None
 
     def replica_of(self, worker: Worker) -> list[Worker]:
-        """All hosts of its unit of purchase, itself included."""
+        """The hosts that are launched and removed with it, itself included."""
         hosts = self._by_replica.get(worker.instance.replica)
         return list(hosts.values()) if hosts else [worker]
 
     def replicas(self) -> Iterator[list[Worker]]:
         return (list(hosts.values()) for hosts in self._by_replica.values())
+
+    def record(
+        self, kind: EventKind, reason: Reason, subject: Worker | Offering, count: int = 1
+    ) -> None:
+        if not self.is_recording:
+            return
+        offering, instance_id = (
+            (subject.record.offering, subject.id) if isinstance(subject, Worker) else (subject, "")
+        )
+        price = offering.price_per_hour
+        self._runtime.history.record(
+            kind, reason, offering.node_type, instance_id, count=count, price_each=price
+        )
+
+    def configure(self, config: ActiveConfig) -> None:
+        self.config = config
+        self.revision += 1
+        for worker in self.workers.values():
+            self._reprice(worker)
 
     def add(self, worker: Worker) -> None:
         if earlier := self.workers.get(worker.id):
@@ -60,6 +87,7 @@ class WorkerStore:
         self.workers[worker.id] = self._by_stage[worker.stage][worker.id] = worker
         if worker.instance.replica:
             self._by_replica.setdefault(worker.instance.replica, {})[worker.id] = worker
+        self._reprice(worker)
         self.revision += 1
 
     def forget(self, worker: Worker) -> None:
@@ -70,73 +98,81 @@ class WorkerStore:
                 del self._by_replica[worker.instance.replica]
         self.revision += 1
 
-    def move(self, worker: Worker, stage: Stage, leaving: Reason | None = None) -> None:
-        before = worker.stage
-        worker.move(stage, self._clock.now())
-        self._by_stage[stage][worker.id] = self._by_stage[before].pop(worker.id)
-        worker.leaving = None if stage is Stage.RUNNING else leaving or worker.leaving
-        self.revision += 1
+    def move(self, worker: Worker, state: State) -> None:
+        """Within one stage, the worker keeps its age and its failed calls."""
+        if state.stage is not worker.stage:
+            if state.stage not in TRANSITIONS[worker.stage]:
+                raise IllegalTransition(
+                    f"{worker.id} cannot go from {worker.stage} to {state.stage}"
+                )
+            self._by_stage[state.stage][worker.id] = self._by_stage[worker.stage].pop(worker.id)
+            calls = Calls(worker.calls.in_flight, worker.calls.ended_at)
+            self._change(worker, since=self._clock.now(), calls=calls)
+        self._change(worker, state=state)
+
+    def join(self, worker: Worker, joined_at: float) -> None:
+        self.move(worker, Running())
+        self._change(worker, since=joined_at, joined_at=joined_at)
+
+    def resume(self, worker: Worker, retry_at: float = 0.0) -> None:
+        """Back to running after a drain that did not happen, with its age kept."""
+        self.join(worker, worker.since if worker.joined_at is None else worker.joined_at)
+        self._change(worker, calls=replace(worker.calls, retry_at=retry_at))
+
+    def set_record(self, worker: Worker, record: NodeRecord) -> None:
+        self._change(worker, record=record)
+
+    def confirm(self, worker: Worker) -> None:
+        self._change(worker, provisional=False)
+
+    def claim(self, worker: Worker, stopped_at: int | None) -> tag.Tags:
+        """Returns our tag as it should read from now on, for the caller to write."""
+        owner = replace(
+            worker.owner or self.config.owner_on_adoption(worker.node_type),
+            cluster_id=self.cluster_id,
+            stopped_at=stopped_at,
+            price_per_hour=worker.record.offering.price_per_hour,
+        )
+        if not owner.config_hash:  # so that edits from now on outdate it
+            owner = replace(owner, config_hash=self.config.config_hashes.get(worker.node_type, ""))
+        self._change(worker, owner=owner)
+        return {tag.OWNER: str(owner)}
+
+    def see_owner(self, worker: Worker, owner: tag.Owner) -> None:
+        self._change(worker, owner=owner)
+
+    def see_listed(self, worker: Worker, instance: Instance) -> None:
+        if worker.unlisted or instance != worker.instance:
+            self._change(worker, instance=instance, unlisted=None)
+
+    def see_unlisted(self, worker: Worker, unlisted: Unlisted) -> None:
+        self._change(worker, unlisted=unlisted)
+
+    def see_raylet(self, worker: Worker, raylet: RayNode | None, shares_machine: bool) -> None:
+        object.__setattr__(worker, "raylet", raylet)
+        if shares_machine != worker.shares_machine:
+            self._change(worker, shares_machine=shares_machine)
+
+    def begin_call(self, worker: Worker) -> None:
+        self._change(worker, calls=replace(worker.calls, in_flight=True))
+
+    def end_call(self, worker: Worker, *, wrote: bool = True) -> None:
+        """`wrote` says that it may have changed what the cloud lists."""
+        ended_at = self._clock.now() if wrote else worker.calls.ended_at
+        self._change(worker, calls=replace(worker.calls, in_flight=False, ended_at=ended_at))
 
     def retry_later(self, worker: Worker, error: ProviderError) -> None:
-        worker.detail = str(error)
-        worker.failures += not isinstance(error, Throttled)
-        delay = jittered_delay(self._rng, max(1, worker.failures), 2.0, 60.0)
-        worker.retry_at = self._clock.now() + delay
+        failures = worker.calls.failures + (not isinstance(error, Throttled))
+        retry_at = self._clock.now() + jittered_delay(self._runtime.rng, max(1, failures), 2, 60)
+        calls = replace(worker.calls, failures=failures, retry_at=retry_at, error=str(error))
+        self._change(worker, calls=calls)
 
-    def record(
-        self, kind: EventKind, reason: Reason, node_type: str, instance_id: str = "", count: int = 1
-    ) -> None:
-        if self.acting:
-            price = self.config.prices.get(node_type)
-            self._history.record(
-                kind, reason, node_type, instance_id, count=count, price_each=price
-            )
+    def _reprice(self, worker: Worker) -> None:
+        current = self.config.offerings.get(worker.record.offering.id)
+        if current and not self.config.has_other_launch_config(worker):
+            self.set_record(worker, worker.record.under(current, self._clock.wall()))
 
-    def record_failure(
-        self,
-        reason: Reason,
-        node_type: str,
-        started_at: float,
-        instance_id: str = "",
-        count: int = 1,
-    ) -> None:
-        """A launch that gave no node. `started_at` is in Unix seconds."""
-        if not self.acting:
-            return
-        self.record(EventKind.LAUNCH_FAILED, reason, node_type, instance_id, count)
-        facts = self.config.facts.get(node_type)
-        instance_type = facts.instance_type if facts else ""
-        now = self._clock.wall()
-        self._failures.append(
-            FailedLaunch(node_type, instance_type, count, reason.detail, started_at, now)
-        )
-
-    def boot_failed(self, worker: Worker, stage: Stage, code: Code, detail: str) -> None:
-        reason = Reason(code, detail)
-        self.move(worker, stage, reason)
-        self.record_failure(reason, worker.node_type, worker.billed_since, worker.id)
-        self.backoffs.boot_failed(worker.node_type, reason)
-
-    def recent_failures(self) -> tuple[FailedLaunch, ...]:
-        oldest = self._clock.wall() - _FAILURES_SHOWN_FOR_S
-        return tuple(failure for failure in self._failures if failure.failed_at >= oldest)
-
-    def current_owner(self, worker: Worker, stopped_at: int | None) -> tag.Owner:
-        """Our tag as it should read from now on."""
-        owner = worker.owner or tag.Owner("", adopted_under=self._hash_prefix(worker.node_type))
-        return replace(owner, cluster_id=self.cluster_id, stopped_at=stopped_at)
-
-    def has_current_hash(self, worker: Worker) -> bool:
-        hashes = self.config.launch_hashes.get(worker.node_type, ())
-        return worker.instance.tags.get(tag.LAUNCH_HASH) in hashes
-
-    def is_outdated(self, worker: Worker) -> bool:
-        """A node that Ray launched is outdated only by a change made since we adopted it."""
-        if worker.owner is None or tag.LAUNCH_HASH not in worker.instance.tags:
-            return False
-        prefix = self._hash_prefix(worker.node_type)
-        return prefix not in ("", worker.owner.adopted_under) and not self.has_current_hash(worker)
-
-    def _hash_prefix(self, node_type: str) -> str:
-        hashes = self.config.launch_hashes.get(node_type)
-        return hashes[0][:_HASH_PREFIX] if hashes else ""
+    def _change(self, worker: Worker, **fields: Any) -> None:
+        for name, value in fields.items():
+            object.__setattr__(worker, name, value)
+        self.revision += 1

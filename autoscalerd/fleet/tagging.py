@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.model.tags import Tags
-from autoscalerd.providers import Instance, ProviderError, Throttled
+from autoscalerd.providers import Instance, ProviderError, ReadOnly, Throttled
 from autoscalerd.runtime.clock import Clock
 
 WINDOW_S = 7.0
@@ -34,6 +34,9 @@ class TagBatcher:
 
     def write(self, instance_id: str, tags: Tags, done: Done, *, urgent: bool = False) -> None:
         """Call `done` with this instance's own result. An urgent write goes in the next flush."""
+        if not self._provider.capabilities.tag_batch:
+            done(ReadOnly("this provider cannot tag an instance"))
+            return
         due = self._clock.now() + (0 if urgent else WINDOW_S)
         write = self._waiting.setdefault(instance_id, _Write(due))
         write.due = min(write.due, due)
@@ -71,7 +74,7 @@ class TagBatcher:
         for change, ids in changes.items():
             if min(self._waiting[instance_id].due for instance_id in ids) > now:
                 continue
-            for start in range(0, len(ids), size)[: self._provider.free_slots("tag")]:
+            for start in range(0, len(ids), max(1, size))[: self._provider.free_slots("tag")]:
                 batch = ids[start : start + size]
                 self._sending.update((key, self._waiting.pop(key)) for key in batch)
                 self._provider.begin("tag", self._send(batch, dict(change)), then=self.flush)

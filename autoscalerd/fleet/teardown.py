@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from operator import methodcaller
 from random import Random
 
-from autoscalerd.fleet.backoff import jittered_delay
 from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.model import tags as tag
 from autoscalerd.model.reasons import Code
 from autoscalerd.providers import Gone, Instance, InstanceState, ProviderError
+from autoscalerd.runtime.retry import jittered_delay
 
 _MOST_ATTEMPTS = 6
 _WORTH_REPEATING = {Code.THROTTLED, Code.OUTCOME_UNKNOWN}

@@ -1,13 +1,21 @@
 """Stops or terminates the workers that Ray no longer has."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
-from autoscalerd.fleet.lifecycle import Worker
 from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.fleet.tagging import TagBatcher
 from autoscalerd.fleet.warm_pool import WarmPool
-from autoscalerd.model import tags as tag
+from autoscalerd.fleet.worker import (
+    Cancelling,
+    Interrupted,
+    Releasing,
+    Stopping,
+    Terminating,
+    Worker,
+)
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import EventKind, Stage
 from autoscalerd.providers import Gone, ProviderError, Throttled
@@ -16,7 +24,8 @@ from autoscalerd.runtime.clock import Clock
 _WORTH_KEEPING = {Code.IDLE, Code.UNNEEDED, Code.OVER_LIMIT, Code.GROUP_DEADLINE}
 _MOST_STOP_ATTEMPTS = 3
 _LONGEST_STOP_WAIT_S = 300.0
-_ON_THE_WAY_OUT = {Stage.RELEASING, Stage.TERMINATING}
+_REFUSED_AFTER_S = 30.0
+_IGNORED_CALLS_TO_REPORT = 2
 
 
 class Terminator:
@@ -34,75 +43,90 @@ class Terminator:
         self._warm_pool = warm_pool
         self._clock = clock
 
+    def problems(self) -> Iterator[Reason]:
+        now = self._clock.now()
+        stuck = [
+            worker
+            for worker in self._store.at(Stage.RELEASING, Stage.TERMINATING)
+            if isinstance(worker.state, Releasing | Terminating)
+            if worker.state.repeats >= _IGNORED_CALLS_TO_REPORT
+            or (worker.calls.error and now - worker.since > _REFUSED_AFTER_S)
+        ]
+        if stuck:
+            cause = stuck[0].calls.error or "the cloud accepts the call, and the instance stays"
+            detail = f"{len(stuck)} workers cannot be terminated and still cost money"
+            yield Reason(Code.TERMINATION_REFUSED, f"{detail}, such as {stuck[0].id}: {cause}")
+
     def release(self) -> None:
         """Call this straight after a read of the GCS, which would have shown a late join."""
-        now = self._clock.now()
-        for worker in self._store.at(Stage.CANCELLING):
-            self._store.move(worker, Stage.RELEASING)
-        for worker in self._store.at(Stage.PREEMPTED):
-            if worker.deadline is not None and worker.deadline <= now:
-                self._store.move(worker, Stage.RELEASING)
-        releasing = self._store.at(Stage.RELEASING)
-        if not releasing:
+        store, now = self._store, self._clock.now()
+        for worker, cancelling in store.in_state(Cancelling):
+            store.move(worker, Releasing(cancelling.reason))
+        for worker, notice in store.in_state(Interrupted):
+            if notice.terminate_at is not None and notice.terminate_at <= now:
+                store.move(worker, Releasing(notice.reason, interrupted=True))
+        if not store.count(Stage.RELEASING):
             return
-        self._choose_how(releasing)
-        due = [worker for worker in releasing if worker.is_due(now)]
+        self._choose_actions()
+        due = [(w, state.action) for w, state in store.in_state(Releasing) if w.is_due(now)]
         capabilities = self._provider.capabilities
-        self._dispatch("stop", [w for w in due if w.to_stop and w.tagged], capabilities.stop_batch)
-        self._dispatch("terminate", [w for w in due if not w.to_stop], capabilities.terminate_batch)
+        sizes = {"stop": capabilities.stop_batch, "terminate": capabilities.terminate_batch}
+        for operation, size in sizes.items():
+            self._dispatch(operation, [w for w, action in due if action == operation], size)
 
-    def _choose_how(self, releasing: list[Worker]) -> None:
-        now, stopped_at = self._clock.now(), int(self._clock.wall())
-        room = self._warm_pool.limit - len(self._warm_pool.stopped_by_us())
-        room -= sum(bool(worker.to_stop) for worker in releasing)
-        for worker in releasing:
-            if worker.to_stop is None:
-                worker.to_stop = room > 0 and self._is_worth_keeping(worker)
-                if worker.to_stop:
-                    room -= 1
-                    self._mark_as_stopped(worker, stopped_at)
-            elif (
-                worker.failures >= _MOST_STOP_ATTEMPTS or now - worker.since > _LONGEST_STOP_WAIT_S
+    def _choose_actions(self) -> None:
+        releasing = self._store.in_state(Releasing)
+        places = self._warm_pool.free_places - sum(
+            s.action in ("tag", "stop") for _, s in releasing
+        )
+        for worker, state in releasing:
+            has_waited_long = self._clock.now() - worker.since > _LONGEST_STOP_WAIT_S
+            if state.action == "decide" and places > 0 and self._is_worth_keeping(worker, state):
+                places -= 1
+                self._mark_as_stopped(worker, state)
+            elif state.action != "terminate" and (
+                state.action == "decide"
+                or has_waited_long
+                or worker.calls.failures >= _MOST_STOP_ATTEMPTS
             ):
-                worker.to_stop = False
+                self._store.move(worker, replace(state, action="terminate"))
 
-    def _is_worth_keeping(self, worker: Worker) -> bool:
+    def _is_worth_keeping(self, worker: Worker, state: Releasing) -> bool:
         return (
-            worker.leaving is not None
-            and worker.leaving.code in _WORTH_KEEPING
-            and worker.was_set_up
+            state.reason.code in _WORTH_KEEPING
+            and worker.joined_at is not None
             and worker.instance.reusable
             and not worker.instance.spot
-            and self._store.has_current_hash(worker)
+            and self._store.config.may_reuse(worker)
         )
 
-    def _mark_as_stopped(self, worker: Worker, stopped_at: int) -> None:
+    def _mark_as_stopped(self, worker: Worker, state: Releasing) -> None:
         """The mark comes first: without it, a stopped instance would never expire."""
-        worker.owner = self._store.current_owner(worker, stopped_at)
-        marked = partial(self._marked, worker)
-        self._tags.write(worker.id, {tag.OWNER: str(worker.owner)}, marked, urgent=True)
+        self._store.move(worker, replace(state, action="tag"))
+        mark = self._store.claim(worker, stopped_at=int(self._clock.wall()))
+        self._tags.write(worker.id, mark, partial(self._marked, worker), urgent=True)
 
     def _marked(self, worker: Worker, error: ProviderError | None) -> None:
-        if worker.stage is Stage.RELEASING and worker.to_stop:
-            worker.tagged = worker.to_stop = error is None
-            self._store.revision += 1
+        if isinstance(state := self._store.state_of(worker), Releasing) and state.action == "tag":
+            self._store.move(worker, replace(state, action="terminate" if error else "stop"))
 
     def _dispatch(self, operation: str, workers: list[Worker], size: int) -> None:
         batches: list[list[Worker]] = []
-        for unit in self._whole_units(workers):
+        for unit in self._whole_replicas(workers):
             if not batches or len(batches[-1]) + len(unit) > size:
                 batches.append([])
             batches[-1] += unit
         for batch in batches[: self._provider.free_slots(operation)]:
             for worker in batch:
-                worker.busy = True
+                self._store.begin_call(worker)
             self._provider.begin(operation, self._call(operation, batch))
 
-    def _whole_units(self, workers: list[Worker]) -> list[list[Worker]]:
+    def _whole_replicas(self, workers: list[Worker]) -> list[list[Worker]]:
         """Removing one host removes its replica, so all of them must be ready to go."""
         units: dict[str, list[Worker]] = {}
         for worker in workers:
-            if all(host.stage in _ON_THE_WAY_OUT for host in self._store.replica_of(worker)):
+            hosts = self._store.replica_of(worker)
+            if all(isinstance(host.state, Releasing | Terminating) for host in hosts):
                 units.setdefault(worker.instance.replica or worker.id, []).append(worker)
         return list(units.values())
 
@@ -112,21 +136,21 @@ class Terminator:
             operation, ids, lambda driver: driver.stop(ids) if stopping else driver.terminate(ids)
         )
         for worker in workers:
-            worker.busy, worker.written_at = False, self._clock.now()
-            if self._store.has(worker) and worker.stage is Stage.RELEASING:
-                self._see_answer(worker, stopping, failures.get(worker.id))
+            self._store.end_call(worker)
+            if isinstance(state := self._store.state_of(worker), Releasing):
+                self._see_answer(worker, state, stopping, failures.get(worker.id))
 
-    def _see_answer(self, worker: Worker, stopping: bool, error: ProviderError | None) -> None:
-        if error is None or isinstance(error, Gone):
-            stopped = stopping and error is None
-            self._store.move(worker, Stage.STOPPING if stopped else Stage.TERMINATING)
-            worker.adopted = False
-            if not stopped:
-                self._tags.discard(worker.id)
-            kind = EventKind.STOP if stopped else EventKind.TERMINATE
-            reason = worker.leaving or Reason(Code.GONE, "it had no raylet")
-            self._store.record(kind, reason, worker.node_type, worker.id)
-            return
-        self._store.retry_later(worker, error)
-        if stopping and not isinstance(error, Throttled) and error.code is not Code.OUTCOME_UNKNOWN:
-            worker.to_stop = False
+    def _see_answer(
+        self, worker: Worker, state: Releasing, stopping: bool, error: ProviderError | None
+    ) -> None:
+        if stopping and error is None:
+            self._store.move(worker, Stopping(state.reason))
+            self._store.record(EventKind.STOP, state.reason, worker)
+        elif error is None or isinstance(error, Gone):
+            self._store.move(worker, Terminating(state.reason, state.interrupted, state.repeats))
+            self._tags.discard(worker.id)
+            self._store.record(EventKind.TERMINATE, state.reason, worker)
+        else:
+            self._store.retry_later(worker, error)
+            if not isinstance(error, Throttled) and error.code is not Code.OUTCOME_UNKNOWN:
+                self._store.move(worker, replace(state, action="terminate"))

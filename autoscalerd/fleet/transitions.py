@@ -1,15 +1,32 @@
 """Moves each worker to where Ray and the cloud say it is."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
-from autoscalerd.fleet.lifecycle import Worker
+from autoscalerd.fleet.adoption import RESUME_DELAY_S
+from autoscalerd.fleet.failures import Failures
 from autoscalerd.fleet.listing import MISSES_TO_BELIEVE, Listing
-from autoscalerd.fleet.ray_index import RayIndex
+from autoscalerd.fleet.node_record import NodeRecord
+from autoscalerd.fleet.ray_index import AddressPairs, RayIndex
 from autoscalerd.fleet.store import WorkerStore
+from autoscalerd.fleet.worker import (
+    Cancelling,
+    Draining,
+    Interrupted,
+    Lost,
+    Releasing,
+    Running,
+    Starting,
+    Stopped,
+    Stopping,
+    Terminating,
+    Unlisted,
+    Worker,
+)
 from autoscalerd.model import tags as tag
 from autoscalerd.model.cluster import RayNode, RayStatus
 from autoscalerd.model.reasons import Code, Reason
-from autoscalerd.model.status import ON_THE_WAY, EventKind, Stage
+from autoscalerd.model.status import EventKind, Stage
 from autoscalerd.providers import InstanceState
 from autoscalerd.runtime.clock import Clock
 
@@ -18,10 +35,10 @@ ABSENCE_GRACE_S = 60.0  # for a raylet that the GCS lists neither as alive nor a
 REPLICA_NOTICE_S = 30.0
 
 _DOWN = {InstanceState.STOPPING, InstanceState.STOPPED, InstanceState.TERMINATING}
-_STARTED = ON_THE_WAY - {Stage.REQUESTED, Stage.RESTARTING}
-_LIVE = {Stage.RUNNING, Stage.DRAINING}
-_DRAINED_ELSEWHERE = Reason(Code.PREEMPTED, "something else asked Ray to drain it")
+DRAINED_ELSEWHERE = Reason(Code.PREEMPTED, "something else asked Ray to drain it")
 _HEAD_REPLACED = Reason(Code.HEAD_REPLACED, "the Ray cluster that it served has been replaced")
+_NOTICE = Reason(Code.PREEMPTED, "the cloud gave notice that it will take the instance back")
+_AT_RISK = Reason(Code.PREEMPTED, "the cloud expects to take such instances back")
 _REPLICA_FAULTS = {
     Code.NODE_DIED,
     Code.JOIN_TIMEOUT,
@@ -29,26 +46,40 @@ _REPLICA_FAULTS = {
     Code.UNSCHEDULABLE,
     Code.VANISHED,
     Code.PREEMPTED,
+    Code.NO_CAPACITY,
+    Code.OVER_QUOTA,
+    Code.MISCONFIGURED,
 }
 
 
 class Tracker:
-    def __init__(self, store: WorkerStore, clock: Clock, on_join: Callable[[Worker], None]) -> None:
+    def __init__(
+        self,
+        store: WorkerStore,
+        failures: Failures,
+        replaced_ids: Collection[str],
+        clock: Clock,
+        on_join: Callable[[Worker], None],
+    ) -> None:
         self._store = store
+        self._failures = failures
+        self._replaced_ids = replaced_ids
         self._clock = clock
         self._on_join = on_join
+        self._addresses = AddressPairs()
 
-    def see_ray(self, ray: RayIndex, replaced_ids: Collection[str]) -> None:
+    def see_ray(self, ray: RayIndex) -> None:
         workers = self._store.workers
-        for worker in workers.values():
-            raylets = ray.by_instance_id(worker.id)
-            if not raylets and worker.instance.state not in _DOWN:
-                raylets = ray.by_address(worker.instance.private_ip, workers)
-            last, worker.ray = worker.ray, _busiest(raylets)
-            worker.shares_machine = len(raylets) > 1
-            if worker.ray:
-                self._see_alive(worker, worker.ray)
-            elif worker.owner and worker.owner.cluster_id in replaced_ids:
+        by_address = self._addresses.match(ray.without_instance(workers), workers.values())
+        for worker in list(workers.values()):
+            raylets = ray.by_instance_id(worker.id) or by_address.get(worker.id, [])
+            last, raylet = worker.raylet, _busiest(raylets)
+            self._store.see_raylet(worker, raylet, len(raylets) > 1)
+            if raylet:
+                self._see_alive(worker, raylet)
+            elif worker.provisional and last:  # with its raylet goes all that made it ours
+                self._store.forget(worker)
+            elif worker.owner and worker.owner.cluster_id in self._replaced_ids:
                 self._see_without_head(worker, last, ray)
             else:
                 self._see_absent(worker, last, ray)
@@ -56,110 +87,111 @@ class Tracker:
     def see_listing(self, listing: Listing) -> None:
         for worker in list(self._store.workers.values()):
             if instance := listing.instances.get(worker.id):
-                worker.instance, worker.missing_since, worker.unlisted = instance, None, False
-                worker.misses = 0
-                self._see_listed(worker, up_to_date=listing.covers >= worker.written_at)
+                if instance.at_risk and not worker.instance.at_risk:
+                    self._failures.backoffs.interrupted(worker.record.offering, _AT_RISK)
+                self._store.see_listed(worker, instance)
+                self._see_listed(worker, up_to_date=listing.covers >= worker.calls.ended_at)
             else:
                 self._see_unlisted(worker, listing)
 
     def see_replicas(self) -> None:
         """A replica that has lost a host is of no use, so its other hosts go too."""
         for hosts in self._store.replicas():
-            lost = next((h for h in hosts if h.leaving and h.leaving.code in _REPLICA_FAULTS), None)
+            lost = next(filter(_has_fault, hosts), None)
             # Within its grace a raylet may come back, and one host's drain is not a loss.
             if lost and lost.stage not in (Stage.LOST, Stage.DRAINING):
                 self._break_replica(lost, hosts)
 
     def _break_replica(self, lost: Worker, hosts: list[Worker]) -> None:
         reason = Reason(Code.REPLICA_BROKEN, f"its replica has lost the host {lost.id}")
-        notice_ends_at = lost.deadline if lost.stage is Stage.PREEMPTED else None
+        notice_ends_at = lost.state.terminate_at if isinstance(lost.state, Interrupted) else None
         deadline = max(self._clock.now() + REPLICA_NOTICE_S, notice_ends_at or 0.0)
         for host in hosts:
-            if host is lost:
-                continue
-            if host.stage in _LIVE:
-                self._preempt(host, reason, deadline)
-            elif host.stage in _STARTED:
-                self._store.move(host, Stage.CANCELLING, reason)
+            if host is not lost:
+                self._interrupt(host, reason, deadline)
 
-    def _see_alive(self, worker: Worker, node: RayNode) -> None:
-        # Work may be running on it, whatever we were about to do.
-        stays = (
-            worker.stage in (Stage.RUNNING, Stage.DRAINING, Stage.PREEMPTED, Stage.TERMINATING)
-            or (worker.stage is Stage.RELEASING and (worker.forced or worker.busy))
-            or (worker.stage is Stage.STOPPING and not worker.adopted)
-        )
-        if not stays:
-            was_found_running, since = (
-                worker.adopted and worker.stage is Stage.BOOTING,
-                worker.since,
-            )
-            self._on_join(worker)
-            self._store.move(worker, Stage.RUNNING)
-            if was_found_running:
-                worker.since = since
-        if worker.stage is Stage.RUNNING and node.status is RayStatus.DRAINING:
-            self._store.move(worker, Stage.DRAINING, _DRAINED_ELSEWHERE)
+    def _interrupt(self, worker: Worker, reason: Reason, deadline: float | None) -> None:
+        if isinstance(worker.state, Running | Draining):
+            self._store.move(worker, Interrupted(reason, deadline))
+            self._store.record(EventKind.DRAIN, reason, worker)
+        elif isinstance(worker.state, Starting):
+            self._store.move(worker, Cancelling(reason))
+
+    def _see_alive(self, worker: Worker, raylet: RayNode) -> None:
+        match worker.state:
+            case Running() | Draining() | Interrupted() | Terminating() | Stopping(found=False):
+                pass
+            case Releasing(interrupted=interrupted) if interrupted or worker.calls.in_flight:
+                pass
+            case state:  # work may be running on it, whatever we were about to do
+                was_found = isinstance(state, Starting) and state.found
+                self._on_join(worker)
+                self._store.join(worker, worker.since if was_found else self._clock.now())
+        if raylet.status is RayStatus.DRAINING and worker.stage is Stage.RUNNING:
+            self._store.move(worker, Draining(DRAINED_ELSEWHERE))
 
     def _see_without_head(self, worker: Worker, last: RayNode | None, ray: RayIndex) -> None:
-        if worker.stage is Stage.RUNNING or worker.stage in _STARTED:
-            self._lose(worker, _HEAD_REPLACED, RESTART_GRACE_S)
-        elif worker.stage is Stage.LOST:
-            worker.leaving = _HEAD_REPLACED
-        else:
-            self._see_absent(worker, last, ray)
+        match worker.state:
+            case Running() | Starting():
+                self._lose(worker, _HEAD_REPLACED, RESTART_GRACE_S)
+            case Lost(reason) as state:
+                if reason is not _HEAD_REPLACED:
+                    self._store.move(worker, replace(state, reason=_HEAD_REPLACED))
+            case _:
+                self._see_absent(worker, last, ray)
 
     def _see_absent(self, worker: Worker, last: RayNode | None, ray: RayIndex) -> None:
         died = last is not None and last.node_id in ray.dead
-        if worker.stage is Stage.RUNNING:
-            self._see_death(worker, confirmed=died)
-        elif worker.stage in (Stage.DRAINING, Stage.PREEMPTED):
-            self._see_drained(worker, last, confirmed=died)
-        elif worker.stage in _STARTED:
-            self._see_unjoined(worker, ray)
+        match worker.state:
+            case Running():
+                self._failures.died(worker)
+                self._see_death(worker, confirmed=died)
+            case Draining() if last and not died:  # absence is no proof that Ray let it go
+                self._store.resume(worker)
+                self._see_death(worker, confirmed=False)
+            case Draining(reason):
+                self._store.move(worker, Releasing(reason))
+            case Interrupted(reason, terminate_at) if died or not worker.instance.notice_deadline:
+                self._store.move(worker, Releasing(reason, interrupted=terminate_at is not None))
+            case Starting() as state:
+                self._see_unjoined(worker, state, ray)
 
     def _see_death(self, worker: Worker, *, confirmed: bool) -> None:
         detail = "its raylet has died" if confirmed else "Ray no longer knows its raylet"
         grace_s = RESTART_GRACE_S if confirmed else ABSENCE_GRACE_S
         self._lose(worker, Reason(Code.NODE_DIED, detail), grace_s)
 
-    def _see_drained(self, worker: Worker, last: RayNode | None, *, confirmed: bool) -> None:
-        if last and not confirmed and worker.stage is Stage.DRAINING:
-            # Absence is not proof that the drain was accepted.
-            self._store.move(worker, Stage.RUNNING)
-            self._see_death(worker, confirmed=False)
-        elif confirmed or worker.stage is Stage.DRAINING or not worker.instance.notice_deadline:
-            self._store.move(worker, Stage.RELEASING)
-
-    def _see_unjoined(self, worker: Worker, ray: RayIndex) -> None:
-        has_died = bool(ray.dead_raylets(worker.id) - worker.past_raylets)
-        if worker.adopted and has_died and worker.instance.replica:
+    def _see_unjoined(self, worker: Worker, state: Starting, ray: RayIndex) -> None:
+        has_died = bool(ray.dead_raylets(worker.id) - state.past_raylets)
+        tags = worker.instance.tags
+        says_it_joined = (
+            tags.get(tag.NODE_STATUS) == tag.STATUS_UP_TO_DATE and tag.LAUNCH_HASH in tags
+        )
+        if state.found and has_died and worker.instance.replica:
             # We may have drained it before a restart, while another host was busy.
-            self._store.move(worker, Stage.CANCELLING, Reason(Code.IDLE, "its raylet has left"))
-        elif worker.adopted and (has_died or self._says_it_joined(worker)):
+            self._store.move(worker, Cancelling(Reason(Code.IDLE, "its raylet has left")))
+        elif state.found and (has_died or says_it_joined):
             self._see_death(worker, confirmed=has_died)
-        elif has_died and worker.stage is not Stage.SETTING_UP:
-            self._store.boot_failed(worker, Stage.LOST, Code.NODE_DIED, "its raylet died at once")
-            worker.deadline = self._clock.now() + RESTART_GRACE_S
-
-    def _says_it_joined(self, worker: Worker) -> bool:
-        is_done = worker.instance.tags.get(tag.NODE_STATUS) == tag.STATUS_UP_TO_DATE
-        return is_done and tag.LAUNCH_HASH in worker.instance.tags
+        elif has_died and state.stage is not Stage.SETTING_UP:
+            reason = Reason(Code.NODE_DIED, "its raylet died at once")
+            self._failures.boot_failed(worker, Lost(reason, self._clock.now() + RESTART_GRACE_S))
 
     def _lose(self, worker: Worker, reason: Reason, grace_s: float) -> None:
-        self._store.move(worker, Stage.LOST, reason)
-        worker.deadline = self._clock.now() + grace_s
-        self._store.record(EventKind.LOST, reason, worker.node_type, worker.id)
+        self._store.move(worker, Lost(reason, self._clock.now() + grace_s))
+        self._store.record(EventKind.LOST, reason, worker)
 
     def _see_listed(self, worker: Worker, *, up_to_date: bool) -> None:
-        instance, stage = worker.instance, worker.stage
+        instance, is_starting = worker.instance, isinstance(worker.state, Starting)
         if instance.notice_deadline is not None:
             self._see_notice(worker, instance.notice_deadline)
-        elif instance.stuck and stage in _STARTED:
-            self._store.boot_failed(worker, Stage.CANCELLING, Code.UNSCHEDULABLE, instance.detail)
-        elif instance.state is InstanceState.STOPPED and stage is Stage.STOPPING:
-            self._store.move(worker, Stage.STOPPED)
-        elif worker.busy or not (up_to_date or instance.state is InstanceState.TERMINATING):
+        elif instance.stuck and is_starting:
+            stuck = Reason(Code.UNSCHEDULABLE, instance.detail)
+            self._failures.boot_failed(worker, Cancelling(stuck))
+        elif instance.state is InstanceState.STOPPED and worker.stage is Stage.STOPPING:
+            self._store.move(worker, Stopped())
+        elif worker.calls.in_flight or not (
+            up_to_date or instance.state is InstanceState.TERMINATING
+        ):
             return
         elif instance.state in _DOWN:
             self._see_down(worker)
@@ -167,79 +199,81 @@ class Tracker:
             self._see_up(worker)
 
     def _see_notice(self, worker: Worker, deadline_wall: float) -> None:
-        reason = Reason(Code.PREEMPTED, "the cloud gave notice that it will take the instance back")
-        if worker.stage in _LIVE:
-            self._preempt(worker, reason, self._clock.now() + deadline_wall - self._clock.wall())
-        elif worker.stage in _STARTED:
-            self._store.move(worker, Stage.CANCELLING, reason)
+        if isinstance(worker.state, Running | Draining | Starting):
+            self._failures.backoffs.interrupted(worker.record.offering, _NOTICE)
+            self._interrupt(worker, _NOTICE, self._clock.now() + deadline_wall - self._clock.wall())
         elif worker.instance.state is InstanceState.TERMINATING:
             self._see_down(worker)
 
-    def _preempt(self, worker: Worker, reason: Reason, deadline: float | None) -> None:
-        """With no deadline, it is left alone for as long as its raylet lives."""
-        self._store.move(worker, Stage.PREEMPTED, reason)
-        worker.deadline, worker.forced = deadline, deadline is not None
-        self._store.record(EventKind.DRAIN, reason, worker.node_type, worker.id)
-
     def _see_down(self, worker: Worker) -> None:
-        state, stage = worker.instance.state, worker.stage
-        detail = ": ".join(filter(None, [f"the cloud lists it as {state}", worker.instance.detail]))
-        if stage in _LIVE:
-            self._preempt(worker, Reason(Code.VANISHED, detail), None)
-        elif stage in _STARTED:
-            if not worker.instance.placeholder and not worker.adopted:
-                self._store.boot_failed(worker, Stage.CANCELLING, Code.VANISHED, detail)
-            else:
-                self._store.move(worker, Stage.CANCELLING, Reason(Code.VANISHED, detail))
-        elif state is InstanceState.TERMINATING:
-            if stage not in (Stage.PREEMPTED, Stage.TERMINATING):
-                self._store.move(worker, Stage.TERMINATING)
-        elif stage is Stage.TERMINATING:
-            self._release_again(worker)
-        elif stage is Stage.LOST:
-            # An earlier daemon stopped it, after the list that we adopted it from.
-            owner = tag.Owner.read(worker.instance.tags)
-            if owner and owner.stopped_at is not None:
-                worker.owner = owner
-                self._store.move(worker, Stage.STOPPED)
+        instance = worker.instance
+        detail = ": ".join(
+            filter(None, [f"the cloud lists it as {instance.state}", instance.detail])
+        )
+        vanished = Reason(Code.VANISHED, detail)
+        match worker.state:
+            case Running() | Draining():
+                if instance.spot:  # not every cloud gives notice
+                    self._failures.backoffs.interrupted(worker.record.offering, vanished)
+                self._interrupt(worker, vanished, None)
+            case Starting(found=found) if found or (instance.placeholder and not instance.failure):
+                self._store.move(worker, Cancelling(vanished))
+            case Starting():
+                self._failures.boot_failed(worker, Cancelling(instance.failure or vanished))
+            case Interrupted():
+                pass
+            case Terminating() if instance.state is not InstanceState.TERMINATING:
+                self._release_again(worker)
+            case Terminating():
+                pass
+            case _ if instance.state is InstanceState.TERMINATING:
+                reason = worker.leaving or vanished
+                self._store.move(worker, Terminating(reason, worker.is_interrupted))
+            case Lost() if (
+                owner := tag.Owner.read(instance.tags)
+            ) and owner.stopped_at is not None:
+                # An earlier daemon stopped it, after the list that we adopted it from.
+                self._store.see_owner(worker, owner)
+                self._store.move(worker, Stopped())
 
     def _see_up(self, worker: Worker) -> None:
-        if worker.stage in (Stage.TERMINATING, Stage.STOPPING):
+        if isinstance(worker.state, Terminating | Stopping):
             self._release_again(worker)
-        elif worker.stage is Stage.STOPPED:
-            self._store.move(worker, Stage.BOOTING)
-            worker.started_at, worker.billed_since = self._clock.now(), self._clock.wall()
-            worker.adopted, worker.leaving = True, None
+        elif isinstance(worker.state, Stopped):
+            now = self._clock.now()
+            self._store.move(worker, Starting(now, found=True, set_up_after=now + RESUME_DELAY_S))
+            record = NodeRecord(worker.record.offering, worker.record.reason, self._clock.wall())
+            self._store.set_record(worker, record)
 
     def _release_again(self, worker: Worker) -> None:
-        reason = worker.leaving or Reason(Code.VANISHED, "it was to go, and is still there")
-        self._store.move(worker, Stage.RELEASING, reason)
-        worker.to_stop = False
+        assert worker.leaving
+        repeats = worker.state.repeats + 1 if isinstance(worker.state, Terminating) else 0
+        state = Releasing(worker.leaving, "terminate", worker.is_interrupted, repeats)
+        self._store.move(worker, state)
 
     def _see_unlisted(self, worker: Worker, listing: Listing) -> None:
         """One list can be late or partial, so believe only a run of them as long as the lag."""
-        if worker.missing_since is None:
-            worker.missing_since = listing.started_at
-        worker.misses += listing.covers >= worker.written_at
+        run = worker.unlisted or Unlisted(listing.started_at)
+        misses = run.misses + (listing.covers >= worker.calls.ended_at)
         is_no_surprise = worker.stage is Stage.TERMINATING or worker.instance.placeholder
-        worker.unlisted = listing.covers >= max(worker.missing_since, worker.written_at) and (
-            worker.misses >= MISSES_TO_BELIEVE or is_no_surprise or listing.is_exact
+        confirmed = listing.covers >= max(run.since, worker.calls.ended_at) and (
+            misses >= MISSES_TO_BELIEVE or is_no_surprise or listing.is_exact
         )
-        if not worker.unlisted or worker.busy or worker.ray:
+        self._store.see_unlisted(worker, Unlisted(run.since, misses, confirmed))
+        if not confirmed or worker.calls.in_flight or worker.raylet:
             return
-        if worker.stage in _STARTED and not worker.instance.placeholder and not worker.adopted:
-            last_seen = (
-                f"; when last seen, {worker.instance.detail}" if worker.instance.detail else ""
-            )
+        state, instance = worker.state, worker.instance
+        if isinstance(state, Starting) and not instance.placeholder and not state.found:
+            last_seen = f"; when last seen, {instance.detail}" if instance.detail else ""
             detail = f"it was launched, and the cloud does not list it{last_seen}"
-            self._store.boot_failed(worker, Stage.CANCELLING, Code.VANISHED, detail)
-        if (
-            worker.leaving
-            and worker.leaving.code in _REPLICA_FAULTS
-            and worker.stage is not Stage.TERMINATING
-        ):
+            self._failures.boot_failed(worker, Cancelling(Reason(Code.VANISHED, detail)))
+        if _has_fault(worker) and worker.stage is not Stage.TERMINATING:
             self._break_replica(worker, self._store.replica_of(worker))
         self._store.forget(worker)
+
+
+def _has_fault(worker: Worker) -> bool:
+    return worker.leaving is not None and worker.leaving.code in _REPLICA_FAULTS
 
 
 def _busiest(raylets: list[RayNode]) -> RayNode | None:

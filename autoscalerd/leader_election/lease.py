@@ -4,8 +4,13 @@ The store can create a key only if it is absent, and has no compare-and-swap. So
 the next of a series of keys, and then keeps rewriting it. A holder writes and then looks for a
 successor; a successor creates its key and then looks at the holder's once more. Whatever the order
 of those four calls, at least one of the two sees the other.
+
+Two things keep a slow head from ending the lease. Its length follows the time that calls take, and
+is stated in the key. And a standby registers before it starts to count, so a holder that finds no
+standby can go on without a write.
 """
 
+import asyncio
 import json
 from dataclasses import asdict, dataclass, replace
 
@@ -13,8 +18,10 @@ from autoscalerd.gcs.protocol import Gcs
 from autoscalerd.runtime.clock import Clock
 
 FORMAT = 1
-VALID_S = 8.0  # from just before the write that renewed it
-EXPIRED_AFTER_S = 10.0  # from just after a standby first read that write
+VALID_S = 8.0  # from just before the call that renewed it
+_LONGEST_VALID_S = 120.0
+_CALLS_PER_LEASE = 8  # a renewal takes two, and must end well before the last one runs out
+_MARGIN_S = 2.0  # a standby counts from just after it first read a write, and this much longer
 RENEW_AFTER_S = 1.5
 
 
@@ -26,11 +33,21 @@ class _Entry:
     released: bool = False
     quiet: bool = False  # released with nothing in flight
     format: int = FORMAT
+    valid_s: float = VALID_S  # stored only when longer, as format 2
+
+
+def _encode(entry: _Entry) -> bytes:
+    fields = asdict(entry) | {"format": 2}
+    if entry.valid_s == VALID_S:
+        del fields["valid_s"]
+        fields["format"] = FORMAT
+    return json.dumps(fields).encode()
 
 
 def _decode(value: bytes | None) -> _Entry:
     try:
-        return _Entry(**json.loads(value or b"{}"))
+        entry = _Entry(**json.loads(value or b"{}"))
+        return replace(entry, valid_s=min(max(VALID_S, entry.valid_s), _LONGEST_VALID_S))
     except (ValueError, TypeError):
         return _Entry()  # a later release's: it expires like any other, and vouches for nothing
 
@@ -47,10 +64,14 @@ class Lease:
         self._holder = holder
         self._follows_a_cluster = follows_a_cluster
         self._mine: _Entry | None = None
+        self._stated_s = VALID_S  # the shortest length that a standby may go by
         self._valid_from = 0.0
         self._valid_until = 0.0
+        self._renewed_at = 0.0
+        self._call_s = 0.0
         self._seen: tuple[int, bytes | None] | None = None
         self._seen_at = 0.0
+        self._registered_for = 0
 
     @property
     def is_mine(self) -> bool:
@@ -61,13 +82,23 @@ class Lease:
     def is_valid(self) -> bool:
         return self.is_mine and self._clock.now() < self._valid_until
 
+    @property
+    def is_renewal_late(self) -> bool:
+        return self.is_mine and self._clock.now() - self._renewed_at > 2 * RENEW_AFTER_S
+
     async def step(self, journal: str, *, caught_up: bool) -> None:
         """Renew the lease, or watch its holder and take over when it falls silent."""
         if self._mine is None:
             await self._watch(journal)
-        elif self._valid_until - self._clock.now() < VALID_S - RENEW_AFTER_S:
+        elif self._clock.now() - self._renewed_at > RENEW_AFTER_S:
             vouched = journal if caught_up or (self.is_mine and not self.in_doubt) else ""
             await self._renew(replace(self._mine, journal=vouched, beat=self._mine.beat + 1))
+
+    async def extend_if_alone(self) -> None:
+        started, epoch = self._clock.now(), self.epoch
+        others = await asyncio.gather(self._gcs.kv_get(f"standby/{epoch}"), self._read(epoch + 1))
+        if not any(others) and self._mine and epoch == self.epoch:
+            self._valid_until = max(self._valid_until, started + self._stated_s)
 
     async def release(self, *, quiet: bool) -> None:
         if mine := self.is_mine and self._mine:
@@ -75,10 +106,15 @@ class Lease:
             await self._write(self.epoch, replace(mine, released=True, quiet=quiet), overwrite=True)
 
     async def _renew(self, entry: _Entry) -> None:
-        started, self._mine = self._clock.now(), entry
+        started = self._clock.now()
+        needed_s = min(round(_CALLS_PER_LEASE * self._call_s), _LONGEST_VALID_S)
+        entry = self._mine = replace(entry, valid_s=max(VALID_S, needed_s))
+        self._stated_s = min(self._stated_s, entry.valid_s)
+        self._valid_until = min(self._valid_until, started + entry.valid_s)
         await self._write(self.epoch, entry, overwrite=True)
         if await self._read(self.epoch + 1) is None:
-            self._valid_until = started + VALID_S
+            self._stated_s, self._renewed_at = entry.valid_s, started
+            self._valid_until = max(self._valid_until, started + entry.valid_s)
         else:
             self._mine = None
 
@@ -91,17 +127,23 @@ class Lease:
         self.epoch, last = epoch, _decode(value)
         # We hold the journal's lock, so the daemon that last had it has ended.
         our_own_past = first_look and last.journal == journal
-        expired = self._clock.now() - self._seen_at >= EXPIRED_AFTER_S
+        silent_s = self._clock.now() - self._seen_at
+        expired = self._registered_for == epoch and silent_s >= last.valid_s + _MARGIN_S
         if not epoch or last.released or our_own_past or expired:
             known = last.quiet or last.journal == journal if epoch else not self._follows_a_cluster
             await self._take_over(value, _Entry(self._holder, journal if known else ""))
+        elif self._registered_for != epoch:
+            await self._gcs.kv_put(f"standby/{epoch}", b"1", overwrite=True)
+            self._registered_for, self._seen_at = epoch, self._clock.now()
 
     async def _take_over(self, last_value: bytes | None, entry: _Entry) -> None:
         if not await self._write(self.epoch + 1, entry, overwrite=False):
             return
-        woke = self.epoch > 0 and await self._read(self.epoch) != last_value
+        last = await self._read(self.epoch) if self.epoch else None
+        woke = last != last_value
         self.epoch += 1
-        self._valid_from = self._clock.now() + (EXPIRED_AFTER_S if woke else 0.0)
+        self._valid_from = self._clock.now() + (_decode(last).valid_s + _MARGIN_S if woke else 0.0)
+        self._valid_until, self._stated_s = 0.0, VALID_S
         self.in_doubt = woke or not entry.journal
         await self._renew(replace(entry, journal="" if woke else entry.journal, beat=1))
 
@@ -116,8 +158,14 @@ class Lease:
         return found
 
     async def _read(self, epoch: int) -> bytes | None:
-        return await self._gcs.kv_get(f"lease/{epoch}")
+        started = self._clock.now()
+        value = await self._gcs.kv_get(f"lease/{epoch}")
+        # It falls slowly, since a head that was slow a moment ago will be again.
+        self._call_s = max(self._clock.now() - started, 0.8 * self._call_s)
+        return value
 
     async def _write(self, epoch: int, entry: _Entry, *, overwrite: bool) -> bool:
-        value = json.dumps(asdict(entry)).encode()
-        return await self._gcs.kv_put(f"lease/{epoch}", value, overwrite=overwrite)
+        started = self._clock.now()
+        is_new = await self._gcs.kv_put(f"lease/{epoch}", _encode(entry), overwrite=overwrite)
+        self._call_s = max(self._clock.now() - started, self._call_s)
+        return is_new

@@ -101,6 +101,7 @@ class NodeStatus:
     bought: Reason | None = None
     held: Reason | None = None  # what keeps it, or why it is going
     leaves_at: float | None = None  # if nothing changes
+    instance_type: str = ""
 
 
 @dataclass(frozen=True, slots=True)

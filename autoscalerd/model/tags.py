@@ -29,17 +29,25 @@ OWNER_FORMAT = 1
 class Owner:
     """Our data shares one tag, since OCI has only one to spare.
 
-    Its value is `v=1/cluster=ID[/stopped=TIME][/adopted=HASH]`.
+    Its value is `v=1/cluster=ID[/stopped=TIME][/adopted=HASH][/config=HASH][/price=AMOUNT]`.
+    Readers skip fields that they do not know.
     """
 
     cluster_id: str
     stopped_at: int | None = None  # Unix seconds; set on instances that we stopped
     adopted_under: str = ""  # on one that Ray launched: how its type's launch hash began then
+    config_hash: str = ""  # of what outdates a node beyond Ray's launch hash
+    price_per_hour: float | None = None  # when it last started
 
     def __str__(self) -> str:
-        stopped = "" if self.stopped_at is None else f"/stopped={self.stopped_at}"
-        adopted = f"/adopted={self.adopted_under}" if self.adopted_under else ""
-        return f"v={OWNER_FORMAT}/cluster={self.cluster_id}{stopped}{adopted}"
+        optional = {
+            "stopped": self.stopped_at,
+            "adopted": self.adopted_under,
+            "config": self.config_hash,
+            "price": None if self.price_per_hour is None else f"{self.price_per_hour:.10g}",
+        }
+        fields = (f"/{key}={value}" for key, value in optional.items() if value not in (None, ""))
+        return f"v={OWNER_FORMAT}/cluster={self.cluster_id}{''.join(fields)}"
 
     @classmethod
     def read(cls, tags: Tags) -> Self | None:
@@ -54,7 +62,16 @@ class Owner:
             fields.get("cluster", "unknown"),
             int(stopped) if stopped.isdecimal() else None,
             fields.get("adopted", ""),
+            fields.get("config", ""),
+            _read_price(fields.get("price", "")),
         )
+
+
+def _read_price(text: str) -> float | None:
+    try:
+        return price if 0 <= (price := float(text)) < 1e9 else None
+    except ValueError:
+        return None
 
 
 def birth_tags(

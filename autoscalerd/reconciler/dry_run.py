@@ -1,5 +1,8 @@
 """A dry run's record: what we would have done, next to what happened."""
 
+from collections.abc import Iterable
+
+from autoscalerd.fleet.worker import Worker
 from autoscalerd.model.cluster import RayNode
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.reasons import Code, Reason
@@ -18,8 +21,8 @@ class DryRun:
         self._removals: set[str] = set()
         self._nodes: dict[bytes, tuple[str, str]] | None = None  # type and name
 
-    def compare(self, view: View, plan: Plan, instances: dict[bytes, tuple[str, str]]) -> None:
-        """`instances` has the type and instance id of the Ray nodes that are listed workers."""
+    def compare(self, view: View, plan: Plan, workers: Iterable[Worker]) -> None:
+        instances = {w.raylet.node_id: (w.node_type, w.id) for w in workers if w.raylet}
         prices = {t.name: t.price_per_hour for t in view.policy.node_types}
 
         def record(kind: EventKind, why: Reason, node_type: str, name: str, count: int = 1) -> None:

@@ -3,21 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from autoscalerd.fleet.active_config import ActiveConfig
 from autoscalerd.fleet.fleet import Fleet
-from autoscalerd.fleet.lifecycle import UNCOUNTED, Worker
 from autoscalerd.fleet.ray_index import RayIndex
+from autoscalerd.fleet.worker import Worker
 from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
+from autoscalerd.model.offering import Offering
 from autoscalerd.model.plan import Plan
-from autoscalerd.model.policy import NodeType, Policy
+from autoscalerd.model.policy import Policy
+from autoscalerd.model.reasons import Code
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
-from autoscalerd.model.status import ON_THE_WAY, Stage
+from autoscalerd.model.status import ON_THE_WAY, EventKind, Stage
 from autoscalerd.reconciler.damping import Damper
 from autoscalerd.reconciler.idleness import Idleness
 from autoscalerd.reconciler.load_lag import LoadLag
 from autoscalerd.reconciler.preemption import interrupted_types, with_displaced_work
 from autoscalerd.reconciler.waiting import Waits
-
-_UNKNOWN_TYPE = NodeType("", {})
+from autoscalerd.runtime import Runtime
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,7 @@ class View:
 
     state: ClusterState
     ray: RayIndex
+    config: ActiveConfig
     policy: Policy
     snapshot: Snapshot
     unmanaged: list[RayNode]  # the head among them
@@ -34,54 +37,63 @@ class View:
 class Observer:
     """For one Ray cluster."""
 
-    def __init__(self) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self.idleness = Idleness()
         self.waits = Waits()
         self.load_lag = LoadLag()
-        self.unneeded_since: dict[str, float] = {}  # pending nodes, by id
+        self._runtime = runtime
+        self._clock = runtime.clock
+        self._unneeded_since: dict[str, float] = {}  # pending nodes, by id
         self._damper = Damper()
 
-    def look(
-        self,
-        state: ClusterState,
-        ray: RayIndex,
-        fleet: Fleet,
-        policy: Policy,
-        now: float,
-        longest_gap_s: float,
-    ) -> View:
-        tuning = fleet.store.config.settings.autoscalerd
-        joining = fleet.store.count(Stage.BOOTING, Stage.SETTING_UP, Stage.JOINING) > 0
+    def look(self, state: ClusterState, ray: RayIndex, fleet: Fleet, longest_gap_s: float) -> View:
+        store, config, now = fleet.store, fleet.store.config, self._clock.now()
+        policy, tuning = config.policy_at(self._clock.wall()), config.settings.autoscalerd
+        joining = store.count(Stage.BOOTING, Stage.SETTING_UP, Stage.JOINING) > 0
         self.load_lag.observe(ray.live, now, tuning.load_lag_s, joining)
         self.idleness.observe(ray.live, now, longest_gap_s)
         self.waits.observe(state.demand, now)
-        workers = fleet.store.workers.values()
-        ours = {worker.ray.node_id: worker.id for worker in workers if worker.ray}
+        ours = {worker.raylet.node_id for worker in store.workers.values() if worker.raylet}
         unmanaged = [node for node in ray.live if node.node_id not in ours]
-        nodes = (*self._others(unmanaged), *self._workers(fleet, policy, now))
+        nodes = (*self._others(unmanaged), *self._workers(fleet))
         unschedulable = self.waits.unschedulable_shapes()
-        for node in nodes if unschedulable or self.unneeded_since else ():
+        for node in nodes if unschedulable or self._unneeded_since else ():
             node.unschedulable_shapes = unschedulable.get(node.id, frozenset())
-            node.unneeded_s = now - self.unneeded_since.get(node.id, now)
+            node.unneeded_s = now - self._unneeded_since.get(node.id, now)
         counts = self.waits.counts if tuning.damp_short_tasks else {}
+        type_backoffs, offering_backoffs = fleet.backoffs()
         snapshot = Snapshot(
             nodes=nodes,
-            demand=with_displaced_work(state.demand, fleet.store, policy, now),
-            backoffs=fleet.backoffs(),
+            demand=with_displaced_work(state.demand, store, now),
+            backoffs=type_backoffs,
+            offering_backoffs=offering_backoffs,
+            spot_failing_s=fleet.failures.backoffs.spot_failing_s(),
             paused_gangs=self.waits.paused_gangs(now),
             damped=self._damper.limits(counts, ray.live, policy, now, fleet.boot_s),
             starved_s=self.waits.starved_s(now),
             gang_waiting_s=self.waits.gang_waiting_s(now),
             released=self.waits.released_nodes(now),
-            interrupted_types=interrupted_types(fleet.store, now),
+            interrupted_types=interrupted_types(store, now),
             terminating_replicas=frozenset(
-                filter(None, (w.instance.replica for w in fleet.store.at(Stage.RELEASING)))
+                filter(None, (w.instance.replica for w in store.at(Stage.RELEASING)))
             ),
         )
-        return View(state, ray, policy, snapshot, unmanaged)
+        return View(state, ray, config, policy, snapshot, unmanaged)
 
-    def notice_unneeded(self, plan: Plan, now: float) -> None:
-        self.unneeded_since = {i: self.unneeded_since.get(i, now) for i in plan.unneeded}
+    def see_plan(self, view: View, plan: Plan, fleet: Fleet) -> None:
+        """What plans keep saying is news for the next one."""
+        now, wall, snapshot = self._clock.now(), self._clock.wall(), view.snapshot
+        self._unneeded_since = {i: self._unneeded_since.get(i, now) for i in plan.unneeded}
+        self.waits.notice_stuck(snapshot, plan, now)
+        self.waits.notice_failed_boots(snapshot, plan, fleet.failed_boots())
+        deadline_s = view.config.settings.autoscalerd.group_deadline_s
+        for reason in self.waits.notice_troubled_gangs(
+            snapshot.demand, plan, now, wall, deadline_s
+        ):
+            self._runtime.history.record(EventKind.NOTICE, reason)
+        turned_down = (entry for unmet in plan.unmet for entry in unmet.turned_down.items())
+        if awaited := {name for name, why in turned_down if why.code is Code.BACKED_OFF}:
+            fleet.failures.backoffs.stop_avoiding(awaited)
 
     def _others(self, unmanaged: list[RayNode]) -> Iterator[Node]:
         for node in unmanaged:
@@ -98,44 +110,44 @@ class Observer:
                     room_may_be_taken=self.load_lag.is_generous_to(node),
                 )
 
-    def _workers(self, fleet: Fleet, policy: Policy, now: float) -> Iterator[Node]:
-        types = {node_type.name: node_type for node_type in policy.node_types}
-        replace_outdated = fleet.store.config.settings.autoscalerd.replace_outdated
+    def _workers(self, fleet: Fleet) -> Iterator[Node]:
+        config, now, wall = fleet.store.config, self._clock.now(), self._clock.wall()
+        replace_outdated = config.settings.autoscalerd.replace_outdated
         for worker in fleet.store.workers.values():
-            if worker.stage is Stage.RUNNING and worker.ray:
-                outdated = replace_outdated and fleet.store.is_outdated(worker)
-                yield self._live(worker, worker.ray, outdated, now)
-            elif worker.stage not in UNCOUNTED and not worker.forced:
-                kind = types.get(worker.node_type, _UNKNOWN_TYPE)
+            if (raylet := worker.raylet) and worker.stage is Stage.RUNNING:
+                idle_s = self.idleness.idle_s(raylet, now)
+                is_idle = idle_s is not None and worker.is_removable
                 yield Node(
                     worker.id,
                     worker.node_type,
-                    _phase(worker),
-                    kind.resources,
-                    kind.resources,
-                    kind.labels,
+                    Phase.LIVE,
+                    raylet.total,
+                    self.load_lag.room(raylet),
+                    raylet.labels,
+                    group_labels=raylet.group_labels,
+                    idle_s=idle_s if is_idle else None,
                     replica=worker.instance.replica,
+                    outdated=replace_outdated and config.is_outdated(worker),
+                    offering=worker.record.offering,
+                    prepaid=is_idle and worker.record.is_prepaid(wall),
+                    room_may_be_taken=self.load_lag.is_generous_to(raylet),
                 )
+            elif worker.counts_toward_limits:
+                offering, replica = worker.record.offering, worker.instance.replica
+                yield _without_raylet(worker.id, _phase(worker), offering, config, replica)
         for host in fleet.requested():
-            kind = types.get(host.node_type, _UNKNOWN_TYPE)
-            resources = kind.resources
-            yield Node(host.id, host.node_type, Phase.REQUESTED, resources, resources, kind.labels)
+            yield _without_raylet(host.id, Phase.REQUESTED, host.offering, config)
 
-    def _live(self, worker: Worker, node: RayNode, outdated: bool, now: float) -> Node:
-        removable = not worker.shares_machine and not worker.unlisted
-        return Node(
-            worker.id,
-            worker.node_type,
-            Phase.LIVE,
-            node.total,
-            self.load_lag.room(node),
-            node.labels,
-            group_labels=node.group_labels,
-            idle_s=self.idleness.idle_s(node, now) if removable else None,
-            replica=worker.instance.replica,
-            outdated=outdated,
-            room_may_be_taken=self.load_lag.is_generous_to(node),
-        )
+
+def _without_raylet(
+    node_id: str, phase: Phase, offering: Offering, config: ActiveConfig, replica: str = ""
+) -> Node:
+    """Live nodes may have shown the offering's real size since this one was launched."""
+    expected = config.offerings.get(offering.id, offering)
+    size, labels = expected.resources, expected.labels
+    return Node(
+        node_id, offering.node_type, phase, size, size, labels, replica=replica, offering=offering
+    )
 
 
 def _phase(worker: Worker) -> Phase:

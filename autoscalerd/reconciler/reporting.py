@@ -61,12 +61,12 @@ def _describe(fleet: Fleet, policy: Policy) -> Report:
         booting=tuple(
             BootingNode(
                 worker.node_type,
-                instance_types.get(worker.node_type, ""),
+                worker.record.offering.instance_type,
                 worker.id,
                 worker.instance.private_ip,
-                worker.detail or worker.instance.detail or worker.stage.value,
+                worker.detail or worker.stage.value,
             )
             for worker in booting
         ),
-        failed=fleet.store.recent_failures(),
+        failed=fleet.failures.recent(),
     )

@@ -1,1 +1,26 @@
-"""What every part of the loop is handed: time, tasks, the journal and the event history."""
+"""What every part of the loop is handed, so that all of it can be simulated."""
+
+from dataclasses import dataclass, field
+from random import Random
+
+from autoscalerd.runtime.clock import Clock
+from autoscalerd.runtime.history import History
+from autoscalerd.runtime.journal import Journal
+from autoscalerd.runtime.tasks import Tasks
+from autoscalerd.telemetry.meter import Meter
+
+
+@dataclass(slots=True)
+class Runtime:
+    clock: Clock = field(default_factory=Clock)
+    rng: Random = field(default_factory=Random)
+    meter: Meter = field(default_factory=Meter)
+    journal: Journal = field(default_factory=lambda: Journal(None))
+    tasks: Tasks = field(init=False, default_factory=Tasks)
+    history: History = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.history = History(self.journal, self.clock, self.meter)
+
+    def new_token(self) -> str:
+        return f"{self.rng.getrandbits(128):032x}"

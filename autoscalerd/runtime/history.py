@@ -16,6 +16,7 @@ log = structlog.get_logger()
 
 _TROUBLE_KINDS = {EventKind.LOST, EventKind.LAUNCH_FAILED}
 _ROUTINE_NOTICES = {Code.CONFIG_LOADED, Code.STARTING, Code.STANDBY, Code.LISTING_LAG}
+_RESTORED = Reason(Code.JOURNAL_FAILING, "the journal was deleted, and has been written again")
 
 
 class History:
@@ -55,6 +56,8 @@ class History:
     def flush(self) -> None:
         """Events wait in memory while the journal fails, and a write shows when it has mended."""
         with suppress(JournalError):
+            if self._journal.restore_if_removed():
+                self.record(EventKind.NOTICE, _RESTORED)
             if self._unwritten:
                 self._journal.write_events(self._unwritten)
                 self._unwritten.clear()

@@ -2,15 +2,17 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import structlog
+from pydantic import TypeAdapter, ValidationError
 
+from autoscalerd.model.offering import Offering
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import Event, EventKind
@@ -18,9 +20,11 @@ from autoscalerd.model.tags import Tags
 
 log = structlog.get_logger()
 
-FORMAT = 1
+# Format 2 has the same tables. Its rows may hold offerings and further reason codes, on which a
+# reader of format 1 would discard the file.
+FORMAT = 2
 KEPT_EVENTS = 20_000
-KEPT_LAUNCHES = 20_000  # settled ones, which say why a node was bought
+KEPT_LAUNCHES = 20_000  # settled ones, which say why a node was launched, and as what
 
 _SCHEMA = f"""
 BEGIN EXCLUSIVE;
@@ -60,6 +64,12 @@ class Intent:
     tags: Tags
     reuse: bool = False
     instance_ids: tuple[str, ...] = ()  # the ones to reuse, or what the cloud answered
+    offering: Offering | None = None  # format 1 has none
+
+
+_INTENT = TypeAdapter(Intent)
+_EVENT = TypeAdapter(Event)
+_UNREADABLE = Reason(Code.JOURNAL_FAILING, "this event is in the journal, and cannot be read")
 
 
 class Journal:
@@ -70,15 +80,22 @@ class Journal:
         self._path = path
         self._connection: sqlite3.Connection | None = None
         self.failure: JournalError | None = None  # since the last good write
+        self._notes: dict[str, str] = {}  # written again if the file is set aside
 
     def note(self, key: str) -> Any:
         with self._transaction() as db:
             row = db.execute("SELECT body FROM notes WHERE key = ?", (key,)).fetchone()
-            return json.loads(row[0]) if row else None
+        if row:
+            with suppress(ValueError):
+                value = json.loads(row[0])
+                self._notes[key] = row[0]
+                return value
+        return None
 
     def write_note(self, key: str, value: object) -> None:
         with self._transaction(write=True) as db:
-            db.execute("REPLACE INTO notes VALUES (?, ?)", (key, json.dumps(value)))
+            db.execute("REPLACE INTO notes VALUES (?, ?)", (key, body := json.dumps(value)))
+        self._notes[key] = body
 
     def write_intents(self, intents: Sequence[Intent]) -> None:
         with self._transaction(write=True) as db:
@@ -98,17 +115,17 @@ class Journal:
     def open_intents(self) -> list[Intent]:
         with self._transaction() as db:
             rows = db.execute("SELECT body FROM launches WHERE NOT settled ORDER BY id")
-            return [_decode_intent(body) for (body,) in rows]
+            return _decode_intents(rows)
 
     def find_intent(self, token: str) -> Intent | None:
         with self._transaction() as db:
-            row = db.execute("SELECT body FROM launches WHERE token = ?", (token,)).fetchone()
-            return _decode_intent(row[0]) if row else None
+            rows = db.execute("SELECT body FROM launches WHERE token = ?", (token,))
+            return next(iter(_decode_intents(rows)), None)
 
     def write_events(self, events: Sequence[Event]) -> None:
         with self._transaction(write=True) as db:
             db.executemany(
-                "INSERT INTO events (body) VALUES (?)", [(_encode_event(e),) for e in events]
+                "INSERT INTO events (body) VALUES (?)", [(json.dumps(asdict(e)),) for e in events]
             )
             db.execute(
                 "DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", (KEPT_EVENTS,)
@@ -120,6 +137,15 @@ class Journal:
             query = f"SELECT id, body FROM events WHERE id > ? ORDER BY id {order} LIMIT ?"
             rows = sorted(db.execute(query, (after or 0, limit)))
             return [_decode_event(number, body) for number, body in rows]
+
+    def restore_if_removed(self) -> bool:
+        """Whether the file had been deleted. Its contents are still open, and are written back."""
+        if not (self._path and self._connection) or self._path.exists():
+            return False
+        removed, self._connection = self._connection, None
+        with closing(removed), self._transaction(write=True) as db:
+            removed.backup(db)
+        return True
 
     def close(self) -> None:
         if self._connection:
@@ -135,7 +161,7 @@ class Journal:
         except JournalError as error:
             self.failure = error
             raise
-        except (sqlite3.Error, OSError, ValueError, KeyError, TypeError) as error:
+        except (sqlite3.Error, OSError) as error:
             self.failure = self._explain(error)
             raise self.failure from error
         if write:
@@ -145,9 +171,8 @@ class Journal:
         code = getattr(error, "sqlite_errorcode", None)
         if code == sqlite3.SQLITE_BUSY:
             return JournalInUse(f"another autoscalerd is using {self._path}")
-        has_bad_row = not isinstance(error, sqlite3.Error | OSError)
         lacks_a_table = code == sqlite3.SQLITE_ERROR and str(error).startswith("no such")
-        if code in _CORRUPT or has_bad_row or lacks_a_table:
+        if code in _CORRUPT or lacks_a_table:
             self._set_aside(error)
         return JournalError(f"the journal {self._path} cannot be used: {error}")
 
@@ -174,6 +199,8 @@ class Journal:
                 )
             _check_pages(db)
             db.executescript(_SCHEMA if found < FORMAT else "BEGIN EXCLUSIVE; COMMIT;")
+            with db:
+                db.executemany("INSERT OR IGNORE INTO notes VALUES (?, ?)", self._notes.items())
         except BaseException:
             db.close()
             raise
@@ -196,25 +223,17 @@ def _check_pages(db: sqlite3.Connection) -> None:
         raise error
 
 
-def _decode_reason(fields: dict[str, str]) -> Reason:
-    return Reason(Code(fields["code"]), fields["detail"])
-
-
-def _decode_intent(body: str) -> Intent:
-    fields = json.loads(body)
-    fields["reason"] = _decode_reason(fields["reason"])
-    fields["instance_ids"] = tuple(fields["instance_ids"])
-    return Intent(**fields)
-
-
-def _encode_event(event: Event) -> str:
-    fields = asdict(event)
-    del fields["id"]
-    return json.dumps(fields)
+def _decode_intents(rows: Iterable[tuple[str]]) -> list[Intent]:
+    """A row that cannot be read stays in the file. Its instances are still found by their tags."""
+    intents = []
+    for (body,) in rows:
+        with suppress(ValidationError):
+            intents.append(_INTENT.validate_json(body))
+    return intents
 
 
 def _decode_event(number: int, body: str) -> Event:
-    fields = json.loads(body)
-    fields["kind"] = EventKind(fields["kind"])
-    fields["reason"] = _decode_reason(fields["reason"])
-    return Event(**fields, id=number)
+    try:
+        return replace(_EVENT.validate_json(body), id=number)
+    except ValidationError:
+        return Event(0.0, EventKind.NOTICE, _UNREADABLE, id=number)

@@ -6,14 +6,13 @@ from contextlib import suppress
 from random import Random
 
 from autoscalerd.config.settings import Settings
-from autoscalerd.fleet.fleet import Services
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.snapshot import Snapshot
 from autoscalerd.planner import plan
-from autoscalerd.reconciler.loop import Reconciler, Surroundings
-from autoscalerd.runtime.history import History
+from autoscalerd.reconciler.loop import Reconciler
+from autoscalerd.runtime import Runtime
 from autoscalerd.runtime.journal import Journal
 from autoscalerd.setup.protocol import Head, WorkerSetup
 from autoscalerd.simulation.cloud import SimulatedCloud
@@ -21,7 +20,6 @@ from autoscalerd.simulation.driver import Api, SimulatedDriver, SimulatedSetup, 
 from autoscalerd.simulation.gcs import SimulatedGcs
 from autoscalerd.simulation.head import HEAD_IP, SimulatedHead
 from autoscalerd.simulation.virtual_time import VirtualClock
-from autoscalerd.telemetry.meter import Meter
 
 
 class World:
@@ -38,6 +36,7 @@ class World:
         # To save rounds: the shortest pause between two, and how much longer when Ray is quiet.
         self.step_s: Callable[[], float] = lambda: 0.0
         self.doze_s = 0.0
+        self.plan_s: Callable[[], float] = lambda: 0.0
 
     def start_daemon(
         self, journal: Journal | None = None, *, dry_run: bool = False
@@ -70,21 +69,19 @@ class SimulatedDaemon:
         self.gcs = SimulatedGcs(world.head)
         self.wire = Wire()
         self._world = world
-        clock, meter = world.clock, Meter()
-        rng = Random(world.rng.getrandbits(64))
-        surroundings = Surroundings(
+        self.reconciler: Reconciler = Reconciler(
+            world.settings,
+            Runtime(world.clock, Random(world.rng.getrandbits(64)), journal=journal),
             gcs=self.gcs,
             gcs_address=f"{HEAD_IP}:6379",
-            services=Services(clock, rng, meter, journal, History(journal, clock, meter)),
             make_driver=lambda settings: SimulatedDriver(
                 settings, world.cloud, world.api, self.wire
             ),
             make_setup=self._make_setup,
-            run_planner=_run_planner,
+            run_planner=self._run_planner,
             pause=lambda seconds: world.pause(self.reconciler, seconds),
             dry_run=dry_run,
         )
-        self.reconciler = Reconciler(world.settings, surroundings)
         self.task = asyncio.create_task(self.reconciler.run())
 
     def kill(self) -> None:
@@ -102,6 +99,7 @@ class SimulatedDaemon:
     async def _make_setup(self, settings: Settings, head: Head) -> WorkerSetup:
         return SimulatedSetup(self._world.cloud, self._world.api, self.wire)
 
-
-async def _run_planner(snapshot: Snapshot, policy: Policy, now: float) -> Plan:
-    return plan(snapshot, policy, now)
+    async def _run_planner(self, snapshot: Snapshot, policy: Policy, now: float) -> Plan:
+        if takes_s := self._world.plan_s():
+            await asyncio.sleep(takes_s)
+        return plan(snapshot, policy, now)

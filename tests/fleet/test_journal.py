@@ -1,3 +1,4 @@
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -45,6 +46,7 @@ def test_a_journal_of_format_1_is_read(tmp_path):
     run_sql(
         path := tmp_path / "journal.sqlite",
         f"""
+        CREATE TABLE notes (key TEXT PRIMARY KEY, body TEXT NOT NULL);
         CREATE TABLE launches (id INTEGER PRIMARY KEY, token TEXT, settled INTEGER, body TEXT);
         CREATE TABLE events (id INTEGER PRIMARY KEY, body TEXT);
         INSERT INTO launches VALUES (1, 'open', 0, '{{"token": "open", "count": 2, {reason},
@@ -60,9 +62,9 @@ def test_a_journal_of_format_1_is_read(tmp_path):
 
 
 def test_a_newer_format_is_refused_untouched(path):
-    run_sql(path, "PRAGMA user_version = 2")
+    run_sql(path, "PRAGMA user_version = 3")
     before = path.read_bytes()
-    with pytest.raises(JournalTooNew, match="has format 2"):
+    with pytest.raises(JournalTooNew, match="has format 3"):
         Journal(path).write_events([EVENT])
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
 
@@ -86,14 +88,49 @@ def test_a_corrupt_file_is_set_aside_and_never_over_an_earlier_one(path, damage)
     assert earlier.read_text() == "earlier"
 
 
-@pytest.mark.parametrize("script", ["UPDATE launches SET body = '{}'", "DROP TABLE launches"])
-def test_a_sound_file_with_unusable_contents_is_set_aside_too(path, script):
-    run_sql(path, script)
+def test_a_file_that_lacks_a_table_is_set_aside_and_its_notes_are_written_again(path):
+    run_sql(path, "DROP TABLE launches")
     with closing(Journal(path)) as journal:
+        journal.write_note("heads", ["aa"])
         with pytest.raises(JournalError):
             journal.open_intents()
-        assert journal.open_intents() == []
+        assert (journal.open_intents(), journal.note("heads")) == ([], ["aa"])
     assert path.with_name("journal.sqlite.corrupt-1").exists()
+
+
+def test_rows_that_cannot_be_read_are_kept_and_unknown_codes_are_passed_on(path):
+    run_sql(
+        path,
+        """
+        UPDATE launches SET body = '{}' WHERE token = 'done';
+        UPDATE events SET body = 'rubbish' WHERE id = 199;
+        UPDATE events SET body = replace(replace(body, 'demand', 'novel'), '"launch"', '"fold"');
+        """,
+    )
+    with closing(Journal(path)) as journal:
+        unreadable, novel = journal.events(None, 2)
+        assert (unreadable.id, unreadable.kind) == (199, "notice")
+        assert (novel.kind.value, novel.reason.code.value) == ("fold", "novel")
+        assert (journal.find_intent("done"), journal.open_intents()) == (None, [intent("open")])
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_an_opened_journal_is_of_a_format_that_the_first_release_leaves_alone(path):
+    run_sql(path, "PRAGMA user_version = 1")
+    with closing(Journal(path)) as journal:
+        assert len(journal.events(None, 500)) == 200
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_a_deleted_state_directory_is_written_again_whole(path):
+    with closing(Journal(path)) as journal:
+        assert not journal.open_intents()[0].instance_ids
+        assert not journal.restore_if_removed()
+        shutil.rmtree(path.parent)
+        assert journal.restore_if_removed()
+    with closing(Journal(path)) as journal:
+        assert (journal.open_intents(), len(journal.events(None, 500))) == ([intent("open")], 200)
 
 
 def test_only_one_daemon_at_a_time_has_the_file(path):

@@ -55,11 +55,14 @@ async def test_when_much_of_the_fleet_looks_lost_removals_pause_and_are_then_pac
         await world.fill(CPU, 30)
         crash(world, world.in_ray()[:20])
         await asyncio.sleep(590)
-        assert (world.billed(), world.problems()) == ({"cpu": 30}, {"cleanup_paused"})
+        assert (world.billed(), world.problems()) == (
+            {"cpu": 30},
+            {"cleanup_paused", "nodes_dying"},
+        )
         await world.until(lambda: world.billed() != {"cpu": 30}, 30)
         assert world.billed() == {"cpu": 25}
         assert await world.until(lambda: world.billed() == {"cpu": 10}, 45) >= 29
-        await world.until(lambda: not world.problems(), 5)
+        await world.until(lambda: world.problems() == {"nodes_dying"}, 5)
 
 
 @pytest.mark.parametrize("has_its_journal", [True, False])

@@ -8,9 +8,8 @@ from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.fleet.tagging import WINDOW_S, TagBatcher
 from autoscalerd.model.policy import NodeType
 from autoscalerd.providers import Gone, OutcomeUnknown, Throttled
-from autoscalerd.runtime.tasks import Tasks
+from autoscalerd.runtime import Runtime
 from autoscalerd.simulation.driver import SimulatedDriver, Wire
-from autoscalerd.telemetry.meter import Meter
 from tests.support.worlds import CheckedWorld, kind, shape, virtual
 
 TYPES = {"cpu": kind(CPU=1)}
@@ -21,8 +20,7 @@ class Rig:
         self.world, self.calls, self.results = world, [], []
         wire = Wire(on_write=lambda operation, ids, request: self.calls.append(len(ids)))
         driver = SimulatedDriver(world.settings, world.cloud, world.api, wire)
-        cloud = ProviderClient(driver, world.clock, world.rng, Meter(), Tasks())
-        cloud.may_write = lambda: True
+        cloud = ProviderClient(lambda: driver, Runtime(world.clock, world.rng), lambda: True)
         self.batcher = TagBatcher(cloud, world.clock)
         self.machines = [world.cloud.create(NodeType("cpu", {}), {}) for _ in range(count)]
 

@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 import pytest
 
 from autoscalerd.config.loader import settings_from_document
-from autoscalerd.fleet.fleet import Services
 from autoscalerd.model import tags as tag
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import to_amounts
@@ -18,14 +17,12 @@ from autoscalerd.planner import plan
 from autoscalerd.providers import DriverContext
 from autoscalerd.providers.aliyun.driver import AliyunDriver
 from autoscalerd.providers.http import HttpClient, Response
-from autoscalerd.reconciler.loop import Reconciler, Surroundings
-from autoscalerd.runtime.history import History
-from autoscalerd.runtime.journal import Journal
+from autoscalerd.reconciler.loop import Reconciler
+from autoscalerd.runtime import Runtime
 from autoscalerd.setup.factory import NoSetup, create_setup
 from autoscalerd.simulation.gcs import SimulatedGcs
 from autoscalerd.simulation.head import HEAD_IP, SimulatedHead
 from autoscalerd.simulation.virtual_time import VirtualClock, run_virtually
-from autoscalerd.telemetry.meter import Meter
 from tests.support.fake_aliyun import FakeAliyun
 from tests.support.scenes import CPUS, aliyun_file
 
@@ -59,17 +56,17 @@ def build_reconciler(settings, head, clock, state_dir, logs_in):
     async def run_planner(*inputs):
         return plan(*inputs)
 
-    address, journal, meter = f"{HEAD_IP}:6379", Journal(None), Meter()
+    address = f"{HEAD_IP}:6379"
     context = DriverContext(settings=settings, gcs_address=address, state_dir=state_dir)
-    surroundings = Surroundings(
+    return Reconciler(
+        settings,
+        Runtime(clock, Random(0)),
         gcs=SimulatedGcs(head),
         gcs_address=address,
-        services=Services(clock, Random(0), meter, journal, History(journal, clock, meter)),
         make_driver=lambda _: AliyunDriver(context),
         make_setup=make_setup,
         run_planner=run_planner,
     )
-    return Reconciler(settings, surroundings)
 
 
 async def count_writes(cloud, state_dir, logs_in):

@@ -111,7 +111,7 @@ async def test_a_type_whose_set_up_always_fails_is_tried_ever_less_often():
 
 
 @virtual
-async def test_two_launches_beside_one_stopping_instance_give_two_distinct_nodes():
+async def test_no_launch_waits_for_an_instance_that_is_still_stopping():
     async with CheckedWorld({"cpu": kind(CPU=1)}, reuse=True) as world:
         world.cloud.conditions.shutdown_s = 40
         await world.fill(CPU, 1)
@@ -119,10 +119,10 @@ async def test_two_launches_beside_one_stopping_instance_give_two_distinct_nodes
         world.work.finish_running()
         await world.until(lambda: world.events("stop"), 90)
         world.work.submit(CPU, 2)
-        await world.until(lambda: world.cloud.launched == 2, 3)
+        await world.until(lambda: world.cloud.launched == 3, 3)
         assert machine.instance.state == "stopping"
         await world.until(lambda: world.work.running == 2, 90)
-        assert (world.cloud.launched, machine.boots) == (2, 2)
+        assert (world.cloud.launched, machine.boots) == (3, 1)
 
 
 @virtual

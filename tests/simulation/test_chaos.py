@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from autoscalerd.fleet.adoption import Adopter
+from autoscalerd.fleet.adoption import Adopter, _Evidence
 from autoscalerd.fleet.garbage_collection import GarbageCollector
+from autoscalerd.fleet.worker import Draining, Releasing
 from autoscalerd.leader_election.election import Election
 from autoscalerd.leader_election.lease import Lease
-from autoscalerd.model.status import Stage
 from autoscalerd.reconciler.drain import Drainer
 from autoscalerd.reconciler.head_loss import HeadLoss
 from autoscalerd.runtime.journal import Journal
@@ -41,12 +41,10 @@ def test_a_seed_gives_the_same_calls_at_the_same_times_in_any_process():
 
 
 def remove_nodes_without_a_drain(patch):
-    def release(remover, removals):
-        for removal in removals:
-            worker = remover._store.workers[removal.node_id]
-            remover._store.move(worker, Stage.DRAINING, removal.reason)
-            remover._store.move(worker, Stage.RELEASING)
-            worker.forced = True
+    def release(drainer, removals):
+        for worker, removal in removals:
+            drainer._store.move(worker, Draining(removal.reason))
+            drainer._store.move(worker, Releasing(removal.reason, interrupted=True))
 
     patch(Drainer, "_begin_drain", release)
 
@@ -62,11 +60,11 @@ def take_a_silent_head_for_an_empty_cluster(patch):
 
 
 def launch_straight_after_a_takeover(patch):
-    patch(Election, "catch_up_to", property(lambda _: None, lambda *_: None), raising=False)
+    patch(Election, "has_caught_up", True)
 
 
 def trust_the_cluster_name(patch):
-    patch(Adopter, "_is_ours", lambda *_: True)
+    patch(Adopter, "_judge", lambda *_: _Evidence.PROOF)
 
 
 def act_without_the_lease(patch):

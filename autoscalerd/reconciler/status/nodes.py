@@ -1,8 +1,9 @@
 """Says, for each node, why it was bought, what it has cost, what holds it and when it will go."""
 
-from autoscalerd.fleet.lifecycle import Worker
+from autoscalerd.fleet.worker import UNBILLED, Interrupted, Lost, Worker
 from autoscalerd.model import tags as tag
 from autoscalerd.model.cluster import RayNode, RayStatus
+from autoscalerd.model.offering import Market, Offering
 from autoscalerd.model.policy import NodeType
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.resources import UNIT, Amounts, is_bookkeeping
@@ -12,14 +13,15 @@ from autoscalerd.reconciler.session import Outcome
 from autoscalerd.reconciler.status.waste import nodes_with_room
 from autoscalerd.runtime.clock import Clock
 
-_UNBILLED = {Stage.STOPPING, Stage.STOPPED, Stage.TERMINATING}
 _HEAD = Reason(Code.UNMANAGED, "it is the head, which is never removed")
 _UNMANAGED = Reason(Code.UNMANAGED, "it is none of this provider's instances")
-_FOREIGN = Reason(Code.FOREIGN_WORKERS, "it has our cluster's name, and serves another Ray cluster")
+_FOREIGN = Reason(
+    Code.FOREIGN_WORKERS, "it has our cluster's name, and may serve another Ray cluster"
+)
 _SHARED = Reason(
     Code.BUSY, "several raylets run on its machine, and one drain cannot speak for all"
 )
-_UNLISTED = Reason(Code.UNMANAGED, "the cloud no longer lists it as ours")
+_UNCONFIRMED = Reason(Code.UNMANAGED, "the cloud's lists do not confirm that it is ours")
 _NOT_OURS_TO_EXPIRE = Reason(Code.UNMANAGED, "someone else stopped it, so it never expires")
 _UNKNOWN_TYPE = NodeType("", {}, idle_timeout_s=0.0)
 
@@ -45,9 +47,9 @@ class _Describer:
         rows += map(self._worker, self._store.workers.values())
         for host in fleet.requested():
             row = NodeStatus(host.id, host.node_type, Stage.REQUESTED, host.since, host.detail)
-            kind = self._types.get(host.node_type, _UNKNOWN_TYPE)
-            row.total = row.available = _quantities(kind.resources)
-            row.price_per_hour, row.bought = kind.price_per_hour, host.reason
+            row.total = row.available = _quantities(host.offering.resources)
+            row.price_per_hour, row.bought = host.offering.price_per_hour, host.reason
+            _show_offering(row, host.offering)
             self._explain_pending(row)
             rows.append(row)
         for instance in fleet.foreign.values():
@@ -69,47 +71,47 @@ class _Describer:
         return row
 
     def _worker(self, worker: Worker) -> NodeStatus:
-        instance, kind = worker.instance, self._types.get(worker.node_type, _UNKNOWN_TYPE)
+        record, state = worker.record, worker.state
         row = NodeStatus(
             worker.id,
             worker.node_type,
             worker.stage,
             self._to_wall(worker.since),
-            worker.detail or instance.detail,
-            ip=instance.private_ip,
-            zone=instance.zone,
-            spot=instance.spot,
-            outdated=self._store.is_outdated(worker),
-            bought=worker.bought,
+            worker.detail,
+            ip=worker.instance.private_ip,
+            outdated=self._store.config.is_outdated(worker),
+            bought=record.reason,
             held=worker.leaving,
         )
-        if worker.stage not in _UNBILLED and kind.price_per_hour is not None:
-            row.price_per_hour = kind.price_per_hour
-            row.cost = kind.price_per_hour * max(0.0, self._wall - worker.billed_since) / 3600
-        if worker.ray:
-            _show_raylet(row, worker.ray)
-        if worker.stage is Stage.RUNNING and worker.ray:
-            self._explain_running(row, worker, worker.ray, kind)
+        _show_offering(row, record.offering)
+        row.zone = worker.instance.zone or row.zone
+        if worker.stage not in UNBILLED:
+            row.price_per_hour, row.cost = record.offering.price_per_hour, record.cost(self._wall)
+        if worker.raylet:
+            _show_raylet(row, worker.raylet)
+        if worker.stage is Stage.RUNNING and worker.raylet:
+            self._explain_running(row, worker, worker.raylet)
         elif worker.stage in ON_THE_WAY:
-            row.total = row.available = _quantities(kind.resources)
+            row.total = row.available = _quantities(record.offering.resources)
             self._explain_pending(row)
         elif worker.stage in (Stage.STOPPING, Stage.STOPPED):
             self._explain_stopped(row, worker)
-        elif worker.deadline is not None:
-            row.leaves_at = self._to_wall(worker.deadline)
+        elif isinstance(state, Interrupted) and state.terminate_at is not None:
+            row.leaves_at = self._to_wall(state.terminate_at)
+        elif isinstance(state, Lost):
+            row.leaves_at = max(self._wall, self._to_wall(state.grace_ends_at))
         return row
 
-    def _explain_running(
-        self, row: NodeStatus, worker: Worker, node: RayNode, kind: NodeType
-    ) -> None:
+    def _explain_running(self, row: NodeStatus, worker: Worker, node: RayNode) -> None:
+        kind = self._types.get(worker.node_type, _UNKNOWN_TYPE)
         row.idle_s = self._seen[worker.id].idle_s if worker.id in self._seen else None
         kept = self._outcome.plan.kept.get(worker.id)
         if refusal := self._outcome.observer.idleness.refusal(node):
             row.held = Reason(refusal.code, refusal.detail + _activity(node))
         elif going := self._going.get(worker.id):
             row.held, row.leaves_at = going, self._wall
-        elif worker.shares_machine or worker.unlisted:
-            row.held = _SHARED if worker.shares_machine else _UNLISTED
+        elif not worker.is_removable:
+            row.held = _SHARED if worker.shares_machine else _UNCONFIRMED
         elif row.idle_s is None:
             home = self._spare_homes.get(worker.id)
             waste = f"; its work would fit on {home}, but work is never moved" if home else ""
@@ -139,6 +141,11 @@ class _Describer:
 
     def _to_wall(self, moment: float) -> float:
         return self._wall + moment - self._now
+
+
+def _show_offering(row: NodeStatus, offering: Offering) -> None:
+    row.instance_type, row.zone = offering.instance_type, offering.zone
+    row.spot = offering.market is Market.SPOT
 
 
 def _show_raylet(row: NodeStatus, node: RayNode) -> None:

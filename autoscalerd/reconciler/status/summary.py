@@ -48,16 +48,25 @@ class StatusWriter:
             node_types=types,
             nodes=nodes,
             waiting=self._demand.describe(outcome, self._clock.now()),
-            failures=outcome.fleet.store.recent_failures(),
+            failures=outcome.fleet.failures.recent(),
             planned_launches=plan.launches,
             planned_removals=plan.removals,
             price_per_hour=sum(n.price_per_hour or 0.0 for n in nodes) if priced else None,
-            planned_price_per_hour=(
-                sum((t.price_per_hour or 0.0) * t.desired for t in types) if priced else None
-            ),
+            planned_price_per_hour=(_planned_price(outcome) if priced else None),
             max_price_per_hour=policy.max_price_per_hour,
             max_workers=policy.max_workers,
         )
+
+
+def _planned_price(outcome: Outcome) -> float:
+    going = {removal.node_id for removal in outcome.plan.removals}
+    nodes = outcome.view.snapshot.nodes
+    staying = [n.offering for n in nodes if n.phase is not Phase.LEAVING and n.id not in going]
+    price = sum(offering.price_per_hour or 0.0 for offering in staying if offering)
+    for launch in outcome.plan.launches:
+        source = launch.offering or outcome.view.config.node_types[launch.node_type]
+        price += (source.price_per_hour or 0.0) * launch.count
+    return price
 
 
 def _describe_types(outcome: Outcome) -> list[TypeStatus]:

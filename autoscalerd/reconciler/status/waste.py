@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from autoscalerd.fleet.lifecycle import Worker
+from autoscalerd.fleet.worker import Worker
 from autoscalerd.model.cluster import RayNode
 from autoscalerd.model.resources import is_bookkeeping
 
@@ -14,7 +14,7 @@ def nodes_with_room(workers: Iterable[Worker]) -> dict[str, str]:
     by_type: dict[str, list[tuple[str, RayNode, _Use]]] = {}
     for worker in workers:
         # A placement group may need its bundles to stay where they are.
-        if (node := worker.ray) and not node.group_labels and (used := _used(node)):
+        if (node := worker.raylet) and not node.group_labels and (used := _used(node)):
             by_type.setdefault(worker.node_type, []).append((worker.id, node, used))
     homes = {}
     for busy in by_type.values():

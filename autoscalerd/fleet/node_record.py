@@ -1,0 +1,63 @@
+"""What a node was launched as, and so what it costs, whatever the config says later."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from autoscalerd.model import tags as tag
+from autoscalerd.model.offering import Market, Offering
+from autoscalerd.model.policy import NodeType
+from autoscalerd.model.reasons import Reason
+from autoscalerd.providers import Instance
+
+
+@dataclass(frozen=True, slots=True)
+class NodeRecord:
+    offering: Offering  # with the price that applies now
+    reason: Reason  # why it was launched
+    started_at: float  # Unix seconds, as is the next: billing begins again with each start
+    repriced_at: float = 0.0
+    earlier_cost: float = 0.0  # from its start until then
+
+    def cost(self, wall: float) -> float | None:
+        """Since it last started."""
+        if (price := self.offering.price_per_hour) is None:
+            return None
+        hours = max(0.0, wall - max(self.started_at, self.repriced_at)) / 3600
+        return self.earlier_cost + price * hours
+
+    def is_prepaid(self, wall: float) -> bool:
+        return 0 <= wall - self.started_at < self.offering.min_billing_s
+
+    def under(self, current: Offering, wall: float) -> Self:
+        """A spot price applies from when it changes. Any other is fixed at launch, if known."""
+        price = self.offering.price_per_hour
+        follows = price is None or self.offering.market is Market.SPOT
+        if not follows or current.price_per_hour in (price, None):
+            return self
+        repriced = replace(
+            self, offering=replace(self.offering, price_per_hour=current.price_per_hour)
+        )
+        if price is None:
+            return repriced
+        return replace(repriced, repriced_at=wall, earlier_cost=self.cost(wall) or 0.0)
+
+
+def rebuild_offering(instance: Instance, node_type: NodeType | None) -> Offering:
+    """For a node that the journal lacks: from its listing and our tag, then from its type."""
+    market = Market.SPOT if instance.spot else Market.ON_DEMAND
+
+    def likeness(offering: Offering) -> tuple[bool, bool, bool]:
+        in_zone = instance.zone in (offering.zone, offering.location)
+        return offering.instance_type == instance.instance_type, offering.market is market, in_zone
+
+    unknown = Offering(instance.tags.get(tag.NODE_TYPE, ""), market=market)
+    nearest = max(node_type.offerings, key=likeness) if node_type else unknown
+    owner = tag.Owner.read(instance.tags)
+    tagged_price = owner.price_per_hour if owner else None
+    return replace(
+        nearest,
+        instance_type=instance.instance_type or nearest.instance_type,
+        zone=instance.zone or nearest.zone,
+        market=market if instance.spot or instance.instance_type else nearest.market,
+        price_per_hour=nearest.price_per_hour if tagged_price is None else tagged_price,
+    )
