@@ -34,6 +34,21 @@ class AzureDrivers(Drivers):
         return {"azure_arm_parameters": {k: v for k, v in parameters.items() if v is not None}}
 
 
+def azure_file(cloud, worker=None, **changes):
+    """Workers start Ray through cloud-init, so a test only has to tell its GCS that they joined."""
+    types = {"head": {"node_config": {}}, "cpu": worker or {"node_config": NODE_CONFIG}}
+    tuning = {"worker_setup": "cloud-init", "damp_short_tasks": False, "list_interval_s": 0.2}
+    return {
+        "cluster_name": "demo",
+        "max_workers": 100,
+        "provider": cloud.provider,
+        "head_node_type": "head",
+        "available_node_types": types,
+        "autoscalerd": tuning,
+        **changes,
+    }
+
+
 @asynccontextmanager
 async def azure_drivers(folder, monkeypatch):
     with FakeAzure() as cloud:

@@ -1,5 +1,6 @@
 """Deletes the interfaces, addresses and disks that this cluster's workers have left behind."""
 
+import asyncio
 import re
 from collections.abc import Collection
 
@@ -8,11 +9,13 @@ from autoscalerd.providers.azure.api import (
     ADDRESSES,
     DISKS,
     INTERFACES,
+    VMS,
     Api,
     Json,
     for_each,
     patiently,
 )
+from autoscalerd.providers.azure.instances import provisioning_state
 from autoscalerd.providers.azure.launching import ADDRESS_SUFFIX, INTERFACE_SUFFIX
 from autoscalerd.providers.errors import Gone, ProviderError
 
@@ -30,6 +33,7 @@ _TAGGED_NAMES = {
     ADDRESSES: rf"ray-.*-[0-9a-f]{{16}}{ADDRESS_SUFFIX}",
     DISKS: rf"ray-.*{_DISK_SUFFIX}",  # Azure gives it its VM's tags, and may shorten the name
 }
+_POLL_S = 5.0
 _USERS = ("virtualMachine", "privateEndpoint", "ipConfiguration", "natGateway")
 
 
@@ -44,6 +48,11 @@ class Leftovers:
 
     async def delete(self, cluster_ids: Collection[str]) -> list[str]:
         """Tries them all, and then raises if any is still there."""
+        # At teardown no later call would find the parts that these are about to let go of.
+        awaited = await self._leaving_parts_behind()
+        while awaited:
+            await asyncio.sleep(_POLL_S)
+            awaited &= await self._leaving_parts_behind()
         deleted: list[str] = []
         failures: dict[str, ProviderError] = {}
 
@@ -61,6 +70,16 @@ class Leftovers:
             if not isinstance(error, Gone):
                 raise error
         return deleted
+
+    async def _leaving_parts_behind(self) -> set[str]:
+        """The VMs that Ray launched and that are being deleted."""
+        return {
+            vm["name"]
+            for vm in await self._api.list_all(self._api.in_group(VMS))
+            if (vm.get("tags") or {}).get(tag.CLUSTER_NAME) == self._cluster_name
+            and provisioning_state(vm) == "deleting"
+            and vm["properties"]["storageProfile"]["osDisk"].get("deleteOption") != "Delete"
+        }
 
     def _is_ours(self, kind: str, part: Json, cluster_ids: Collection[str]) -> bool:
         tags, name = part.get("tags") or {}, part["name"]
