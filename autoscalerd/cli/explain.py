@@ -14,6 +14,7 @@ from autoscalerd.cli.output import echo
 from autoscalerd.cli.phrases import printable
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.status import NodeStatus, Status, Waiting
+from autoscalerd.model.waiting import worst_first
 
 _SHORTEST_PREFIX = 4
 
@@ -40,8 +41,7 @@ def command(
         return
     explainer = Explainer(status)
     blocks: list[Iterable[str]] = [explainer.caveats()]
-    blocked_first = sorted(waiting, key=lambda entry: (not entry.unmet, -entry.waiting_s))
-    blocks += map(explainer.demand, blocked_first)
+    blocks += map(explainer.demand, worst_first(waiting))
     blocks += map(explainer.node, nodes) if subject else _overview(status, explainer)
     paragraphs = ("\n".join(map(printable, block)) for block in blocks)
     echo("\n\n".join(filter(None, paragraphs)))

@@ -8,8 +8,10 @@ from autoscalerd.model.reasons import Code
 from autoscalerd.model.resources import describe_quantity
 from autoscalerd.model.status import Mode, NodeStatus, Stage, Status, UnmetStatus, Waiting
 from autoscalerd.model.text import plural
+from autoscalerd.model.waiting import failures_behind
 
 _LISTED = 5
+_WORTH_REPEATING = 120  # characters; a longer cause, such as a traceback, is given once
 _MODES = {
     Mode.STARTING: "it has no complete view of the cluster yet",
     Mode.STANDBY: "another autoscalerd is in charge, so ask that one",
@@ -48,6 +50,9 @@ class Explainer:
         if entry.to_launch:
             launches = ", ".join(f"{count:,} x {name}" for name, count in entry.to_launch.items())
             yield f"  To be launched: {launches}"
+        for failure in failures_behind(entry, self._status.failures, self._nodes):
+            ago = duration(self._now - failure.failed_at)
+            yield f"  A launch of {failure.node_type} failed {ago} ago: {failure.reason}"
         if entry.unmet:
             yield from self._blockage(entry, entry.unmet)
 
@@ -63,15 +68,16 @@ class Explainer:
         is_part = unmet.count < entry.count and not entry.key.startswith("gang/")
         share = f" for {unmet.count:,} of them" if is_part else ""
         yield f"  Blocked{share}: {unmet.reason.detail}"
+        said = [unmet.reason.detail]
         for name, reason in unmet.turned_down.items():
             verdict = words(reason.code)
             if reason.code is Code.BACKED_OFF and (backoff := self._backoffs.get(name)):
                 verdict += f" until {deadline(backoff.until, self._now)}"
-                yield f"    {name}: {verdict}: {backoff.cause.detail}"
-            elif reason == unmet.reason:
-                yield f"    {name}: {verdict}"
-            else:
-                yield f"    {name}: {verdict}: {reason.detail}"
+                reason = backoff.cause
+            is_repeat = any(reason.detail in earlier for earlier in said)
+            yield f"    {name}: {verdict}" + ("" if is_repeat else f": {reason.detail}")
+            if len(reason.detail) > _WORTH_REPEATING:
+                said.append(reason.detail)
         if unmet.advice:
             yield f"  What to change: {unmet.advice}"
 
@@ -99,7 +105,7 @@ class Explainer:
         if node.leaves_at is None:
             return "not while that holds" if node.stage is Stage.RUNNING and node.held else ""
         if node.leaves_at - self._now < 1:
-            return "now"
+            return "now" if self._status.health.mode is Mode.ACTIVE else "now, if the daemon acted"
         return f"{deadline(node.leaves_at, self._now)}, if nothing changes"
 
     def fleet(self) -> Iterator[str]:

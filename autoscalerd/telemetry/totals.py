@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from autoscalerd.model.status import ON_THE_WAY, NodeStatus, Quantities, Stage, Status
 
-_NOT_BOUGHT_BY_US = {Stage.HEAD, Stage.UNMANAGED}
+_NOT_OURS = {Stage.HEAD, Stage.UNMANAGED}
+_NOT_BILLED = {*_NOT_OURS, Stage.FOREIGN, Stage.STOPPING, Stage.STOPPED, Stage.TERMINATING}
 
 
 def _sums() -> defaultdict[str, float]:
@@ -17,6 +18,7 @@ class TypeTotals:
     stages: Counter[Stage] = field(default_factory=Counter)
     alive: int = 0
     price_per_hour: float = 0.0
+    unpriced: int = 0  # workers that are billed, at a price that we do not know
     # The rest is of our own live workers.
     idle: int = 0
     paid_for: defaultdict[str, float] = field(default_factory=_sums)
@@ -42,12 +44,20 @@ class Totals:
         return sum(totals.unused_price_per_hour for totals in self.types.values())
 
 
+def known_price(status: Status, totals: Totals) -> float | None:
+    """Per hour, of the workers that have one. None if there are no prices at all."""
+    price = sum(of_type.price_per_hour for of_type in totals.types.values())
+    has_prices = any(t.price_per_hour is not None for t in status.node_types if t.max_workers)
+    return price if price or has_prices else None
+
+
 def add_up(status: Status) -> Totals:
     totals = Totals()
     for node in status.nodes:
         of_type = totals.types[node.node_type or ("head" if node.stage is Stage.HEAD else "")]
         of_type.stages[node.stage] += 1
         of_type.price_per_hour += node.price_per_hour or 0.0
+        of_type.unpriced += node.price_per_hour is None and node.stage not in _NOT_BILLED
         if node.alive:
             _add_live(totals, of_type, node)
         elif node.stage in ON_THE_WAY:
@@ -61,7 +71,7 @@ def add_up(status: Status) -> Totals:
 
 def _add_live(totals: Totals, of_type: TypeTotals, node: NodeStatus) -> None:
     of_type.alive += 1
-    is_ours = node.stage not in _NOT_BOUGHT_BY_US
+    is_ours = node.stage not in _NOT_OURS
     fullest = 0.0
     for name, total in node.total.items():
         free = node.available.get(name, 0.0)

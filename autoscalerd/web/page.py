@@ -12,6 +12,7 @@ from autoscalerd.web.timeline import SPANS_S, Timeline
 from autoscalerd.web.view import Choices, build_view
 
 _RECENT_EVENTS = 30
+_SEARCHED_EVENTS = 1000
 _MAX_SEARCH = 100
 _CONTENT_TYPES = {
     ".html": "text/html",
@@ -31,8 +32,11 @@ def page_routes(source: StatusSource, timeline: Timeline, pacer: Pacer) -> list[
         return reply_in_pieces(await pacer.render(choices, lambda: [render(choices)]))
 
     def render(choices: Choices) -> bytes:
-        events = source.events(None, _RECENT_EVENTS)
-        return encode({**build_view(source.status(), timeline, choices), "events": events})
+        events, wanted = source.events(None, _RECENT_EVENTS), choices.search.strip()
+        searched = source.events(None, _SEARCHED_EVENTS) if wanted else ()
+        of_node = [event for event in searched if event.instance_id == wanted][-_RECENT_EVENTS:]
+        view = build_view(source.status(), timeline, choices)
+        return encode({**view, "events": events, "node_events": of_node, "search": wanted})
 
     names = (entry.name for entry in (files(__package__) / "static").iterdir())
     assets = [_asset(f"/page/{n}", n) for n in names if PurePath(n).suffix in _CONTENT_TYPES]

@@ -10,7 +10,7 @@ import structlog
 
 from autoscalerd.model.reasons import Code
 from autoscalerd.model.status import Status, StatusSource
-from autoscalerd.telemetry.totals import Totals, add_up
+from autoscalerd.telemetry.totals import Totals, add_up, known_price
 
 log = structlog.get_logger()
 
@@ -36,6 +36,7 @@ class Sample(NamedTuple):
     price_per_hour: float | None = None
     unused_price_per_hour: float | None = None
     loads: Mapping[str, Load] | None = None  # by resource; None while we had no view
+    budget: float | None = None
 
 
 def is_current(status: Status) -> bool:
@@ -63,8 +64,26 @@ def take_sample(status: Status, totals: Totals) -> Sample:
         name: Load(*(of_kind.get(name, 0.0) for of_kind in sums))
         for name in charted_resources(status, totals)
     }
-    unused = None if status.price_per_hour is None else totals.unused_price_per_hour
-    return Sample(status.time, status.price_per_hour, unused, loads)
+    price = known_price(status, totals)
+    unused = None if price is None else totals.unused_price_per_hour
+    return Sample(status.time, price, unused, loads, status.max_price_per_hour)
+
+
+def _peaks(kept: Sample, later: Sample) -> Sample:
+    """One sample for the time of both, with the highest of each figure."""
+    if kept.loads is None or later.loads is None:
+        return later._replace(time=kept.time) if later.loads else kept
+    loads = {
+        name: Load(*map(max, load, kept.loads.get(name, Load())))
+        for name, load in later.loads.items()
+    }
+    price = max(kept.price_per_hour, later.price_per_hour, key=_or_lowest)
+    unused = max(kept.unused_price_per_hour, later.unused_price_per_hour, key=_or_lowest)
+    return Sample(kept.time, price, unused, loads, later.budget)
+
+
+def _or_lowest(price: float | None) -> float:
+    return -1.0 if price is None else price
 
 
 class Timeline:
@@ -77,6 +96,8 @@ class Timeline:
                 samples.pop()
             if not samples or sample.time - samples[-1].time >= span_s / SAMPLES_PER_SPAN:
                 samples.append(sample)
+            else:
+                samples[-1] = _peaks(samples[-1], sample)
 
     def read(self, span_s: int, now: float) -> list[Sample]:
         return [sample for sample in self._spans[span_s] if now - span_s <= sample.time < now]

@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from autoscalerd.model.reasons import Code
 from autoscalerd.model.status import NodeStatus, Stage, Status, Waiting
-from autoscalerd.telemetry.totals import Totals, TypeTotals, add_up
+from autoscalerd.model.waiting import blocked_bundles, failures_behind, worst_first
+from autoscalerd.telemetry.totals import Totals, TypeTotals, add_up, known_price
 from autoscalerd.web.timeline import (
     MAIN_RESOURCES,
     MAX_RESOURCES,
@@ -50,6 +52,9 @@ def build_view(status: Status, timeline: Timeline, choices: Choices) -> dict[str
         "is_current": is_current(status),
         "stages": sum((of_type.stages for of_type in totals.types.values()), Counter[Stage]()),
         "idle": sum(of_type.idle for of_type in totals.types.values()),
+        "price_per_hour": known_price(status, totals),
+        "unpriced": sum(of_type.unpriced for of_type in totals.types.values()),
+        "savings": _savings(status.nodes),
         "unused_price_per_hour": totals.unused_price_per_hour,
         "types": _types(status, totals),
         "resources": charted_resources(status, totals),
@@ -83,33 +88,51 @@ def _point(sample: Sample, resource: str) -> dict[str, float | None]:
     return {
         "time": sample.time,
         "price": sample.price_per_hour,
+        "budget": sample.budget,
         "unused": sample.unused_price_per_hour,
         **sample.loads.get(resource, Load())._asdict(),
     }
 
 
 def _waiting(status: Status) -> dict[str, object]:
-    worst = sorted(status.waiting, key=lambda entry: (not entry.unmet, -entry.waiting_s))
-    stages = {node.id: node.stage for node in status.nodes} if worst else {}
+    worst = worst_first(status.waiting)
+    nodes = {node.id: node for node in status.nodes} if worst else {}
 
     def row(entry: Waiting) -> dict[str, object]:
-        coming = Counter(stages.get(node_id, Stage.REQUESTED) for node_id in entry.on_the_way)
-        return {"entry": replace(entry, on_the_way=()), "coming": coming}
+        stages = (nodes[i].stage if i in nodes else Stage.REQUESTED for i in entry.on_the_way)
+        return {
+            "entry": replace(entry, on_the_way=()),
+            "coming": Counter(stages),
+            "blocked": blocked_bundles(entry),
+            "failures": failures_behind(entry, status.failures, nodes),
+        }
 
     return {
         "entries": len(worst),
         "bundles": sum(entry.count for entry in worst),
-        "blocked": sum(entry.unmet is not None for entry in worst),
+        "blocked": sum(map(blocked_bundles, worst)),
         "longest_s": max((entry.waiting_s for entry in worst), default=0.0),
         "rows": [row(entry) for entry in worst[:MAX_WAITING]],
     }
 
 
+def _savings(nodes: Sequence[NodeStatus]) -> list[dict[str, object]]:
+    prices: defaultdict[str, list[float]] = defaultdict(list)
+    for node in (n for n in nodes if n.stage is Stage.RUNNING and n.held):
+        if node.held and node.held.code is Code.IDLE_TIMEOUT_PENDING:
+            prices["timeout"].append(node.price_per_hour or 0.0)
+        elif node.idle_s is not None and node.leaves_at is None:
+            prices["kept"].append(node.price_per_hour or 0.0)
+    return [{"kind": k, "nodes": len(of), "price_per_hour": sum(of)} for k, of in prices.items()]
+
+
 def _nodes(nodes: Sequence[NodeStatus], choices: Choices) -> dict[str, object]:
-    found = list(nodes)
-    for word in choices.search.lower().split():
+    found, words = list(nodes), choices.search.lower().split()
+    for word in words:
         found = [node for node in found if word in _searchable(node)]
     found.sort(key=lambda node: (_LATE_STAGES.get(node.stage, 0), node.idle_s is None, node.id))
+    if words:  # 10.0.1.1 comes before 10.0.1.10
+        found.sort(key=lambda node: not set(words) <= set(_searchable(node).split()))
     page = min(choices.page, max(0, len(found) - 1) // NODES_PER_PAGE)
     start = page * NODES_PER_PAGE
     rows = found[start : start + NODES_PER_PAGE]

@@ -1,16 +1,24 @@
 """The status page in a real browser."""
 
 import re
+import shutil
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
 from autoscalerd.demo.head import free_port
+from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Backoff
 from autoscalerd.model.status import EventKind, Health, Mode, Status
+from autoscalerd.runtime.clock import Clock
+from autoscalerd.telemetry.meter import Meter
+from tests.ledger.scenes import START
+from tests.ledger.test_file import FIXTURE
 from tests.web.browser import chromium
 from tests.web.sample import Source, sample_status
 from tests.web.serving import serving
@@ -97,7 +105,8 @@ async def test_a_daemon_that_has_seen_nothing_yet_has_a_page(page, url, source):
     source.current = Status(1e9, Health(True, False, Mode.STARTING), "1", "new", "aws", "head:1")
     await page.goto(url)
     await expect(page.locator("#stale")).to_contain_text("has not read the cluster yet")
-    await expect(page.locator("#price-chart")).to_contain_text("needs a price_per_hour")
+    await expect(page.locator("#price-chart")).to_have_text("Not read yet.")
+    assert not re.search(r"\d|not set", await page.locator("#tiles").inner_text())
     assert not re.search("NaN|undefined|null", await page.locator("main").inner_html())
 
 
@@ -162,6 +171,76 @@ async def test_a_window_with_no_room_for_a_chart_does_not_hang_the_page(page, ur
     await page.set_viewport_size({"width": 60, "height": 400})
     await page.goto(url)
     await expect(page.locator("#price-chart")).to_contain_text("Price 3.20")
+
+
+async def test_waiting_rows_say_what_is_blocked_and_which_launch_failed(page, url, source):
+    coming, blocked = source.current.waiting
+    failure = replace(source.current.failures[0], node_type="cpu", reason="no such image")
+    long_cause = Reason(Code.BACKED_OFF, "Traceback " + "line " * 40)
+    unmet = replace(blocked.unmet, count=7, turned_down={"a": long_cause, "b": long_cause})
+    source.change(failures=[failure], waiting=[coming, replace(blocked, count=9, unmet=unmet)])
+    await page.goto(url)
+    await expect(page.locator("#tiles")).to_contain_text("7 blocked")
+    text = await page.locator("#waiting").inner_text()
+    assert "7 blocked" in text
+    assert "A launch of cpu failed 30 s ago: no such image" in text
+    assert text.count("Traceback") == 1
+
+
+async def test_one_type_without_a_price_hides_only_its_own_cost(page, url, source):
+    source.current.nodes[1].price_per_hour = None
+    source.change(price_per_hour=None, planned_price_per_hour=None)
+    await page.goto(url)
+    await expect(page.locator("#tiles")).to_contain_text("2.40without 1 unpriced worker")
+    await expect(page.locator("#price-chart")).to_contain_text("Price 2.40")
+
+
+async def test_a_dry_run_says_what_would_go(page, url, source):
+    source.change_health(mode=Mode.DRY_RUN)
+    source.current.nodes[1].leaves_at = source.current.time
+    await page.goto(url)
+    await expect(page.locator("#nodes")).to_contain_text("would go now")
+
+
+async def test_a_node_that_has_gone_shows_its_events_and_a_reload_keeps_the_choices(
+    page, url, source
+):
+    source.record(EventKind.TERMINATE, Reason(Code.IDLE, "it was idle"), instance_id="i-gone")
+    await page.goto(url)
+    await page.locator("#span").select_option("10800")
+    await page.locator("#resource").select_option("GPU")
+    await page.locator("#search").fill("i-gone")
+    await page.goto(page.url)
+    await expect(page.locator("#nodes")).to_contain_text("i-gone has gone")
+    await expect(page.locator("#nodes")).to_contain_text("it was idle")
+    await expect(page.locator("#span")).to_have_value("10800")
+    await expect(page.locator("#resource")).to_have_value("GPU")
+
+
+async def test_on_a_phone_a_chart_answers_a_tap_and_links_suit_a_finger(browser, url):
+    phone = await browser.new_page(has_touch=True, viewport={"width": 390, "height": 800})
+    await phone.goto(url)
+    await expect(phone.locator("#load-chart")).to_contain_text("Capacity")
+    await phone.locator("#load-chart").tap()
+    await expect(phone.locator("#load-chart")).to_contain_text(re.compile(r"at \d"))
+    for link in await phone.locator("a").all():
+        assert (await link.bounding_box())["height"] >= 44
+    await phone.close()
+
+
+async def test_the_ledger_gives_spend_spenders_and_savings(page, tmp_path):
+    source = Source(sample_status(now=START + 7200))
+    with closing(Ledger(Path(shutil.copy(FIXTURE, tmp_path)), Clock(), Meter())) as ledger:
+        async with serving(source, ledger=ledger) as url:
+            await page.goto(url)
+            await expect(page.locator("#spend-total")).to_contain_text("3.60 · 25% unused")
+            await expect(page.locator("#spenders")).to_contain_text("train25%0.90")
+            await expect(page.locator("#savings")).to_contain_text("25% of cpu went unused")
+            await expect(page.locator("#savings")).to_contain_text("0.80 an hour")
+            await page.locator("#spend-chart").press("Home")
+            await expect(page.locator("#spend-chart")).to_contain_text("Jobs 2.25")
+            await page.locator("#by").fill("team")
+            await expect(page.locator("#spenders")).to_contain_text("vision")
 
 
 def luminance(colour):

@@ -6,6 +6,7 @@ from autoscalerd.web.timeline import (
     MAX_RESOURCES,
     SAMPLES_PER_SPAN,
     SPANS_S,
+    Load,
     Sample,
     Timeline,
     take_sample,
@@ -47,3 +48,30 @@ def test_the_view_does_not_grow_with_the_cluster():
     assert len(view["resources"]) == MAX_RESOURCES
     assert view["nodes"]["rows"], "a page past the end gives the last"
     assert len(encode(view)) < 50_000
+
+
+def test_a_long_span_keeps_a_short_peak_and_each_time_s_own_budget():
+    timeline = Timeline()
+    for time in range(0, 2000, 2):
+        level = 50.0 if time == 300 else 1.0
+        timeline.add(Sample(time, level, 0.0, {"CPU": Load(used=level)}, 9 if time < 1000 else 5))
+    samples = timeline.read(SPANS_S[-1], 2000)
+    assert max(s.price_per_hour for s in samples) == max(s.loads["CPU"].used for s in samples) == 50
+    assert (samples[0].budget, samples[-1].budget) == (9, 5)
+
+
+def test_waiting_rows_of_equal_age_keep_their_places():
+    status = sample_status()
+    rows = [replace(status.waiting[0], description=name) for name in "abc"]
+    views = [
+        build_view(replace(status, waiting=order), Timeline(), Choices(900, "CPU", "", 0))
+        for order in (rows, rows[::-1])
+    ]
+    assert views[0]["waiting"] == views[1]["waiting"]
+
+
+def test_an_exact_address_comes_before_those_that_it_begins():
+    status = sample_status(500)
+    next(node for node in status.nodes if node.ip == "10.0.1.1").id = "i-zzz"
+    found = build_view(status, Timeline(), Choices(900, "CPU", "10.0.1.1", 0))["nodes"]
+    assert (found["rows"][0].ip, found["found"]) == ("10.0.1.1", 111)

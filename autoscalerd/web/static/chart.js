@@ -1,11 +1,15 @@
 // A step chart over time, whose legend reads out the sample under the pointer or the arrow keys.
 
 import { el, show, svg } from "./dom.js";
-import { clock, count } from "./format.js";
+import { clock, count, moment, shortDay } from "./format.js";
 
 const HEIGHT = 180;
 const MARGIN = { left: 48, right: 6, top: 8, bottom: 22 };
-const TIME_STEPS_S = [15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
+const DAY_S = 86400;
+const TIME_STEPS_S = [
+  ...[15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200],
+  ...[1, 2, 4, 7, 14].map((days) => days * DAY_S),
+];
 const SHORTEST_SPAN_S = 60;
 
 export class Chart {
@@ -16,7 +20,9 @@ export class Chart {
   constructor(box) {
     this.#box = box;
     box.addEventListener("pointermove", (event) => this.#point(event));
-    box.addEventListener("pointerleave", () => this.#choose(null));
+    box.addEventListener("pointerdown", (event) => this.#point(event));
+    // A finger leaves as soon as it lifts, and its choice should stay.
+    box.addEventListener("pointerleave", (event) => event.pointerType === "touch" || this.#choose(null));
     box.addEventListener("blur", () => this.#choose(null));
     box.addEventListener("keydown", (event) => this.#step(event));
     new ResizeObserver(() => this.#draw()).observe(box);
@@ -91,7 +97,7 @@ export class Chart {
     const legend = el(
       "div.legend",
       series.map((one) => legendEntry(one, one.value(chosen), format)),
-      !following && el("span.quiet", `at ${clock(chosen.time)}`),
+      !following && el("span.quiet", `at ${moment(chosen.time, end)}`),
     );
     legend.ariaLive = following ? "off" : "polite";
     show(this.#box, plot, legend);
@@ -118,9 +124,11 @@ function valueTick(value, y, right) {
 function timeLabels(start, end, right, x) {
   const step = TIME_STEPS_S.find((s) => x(start + s) - x(start) >= 80) ?? TIME_STEPS_S.at(-1);
   const labels = [];
-  for (let time = Math.ceil(start / step) * step; time <= end; time += step) {
+  const offset = new Date(end * 1000).getTimezoneOffset() * 60; // so that labels fall on local hours
+  for (let time = Math.ceil((start - offset) / step) * step + offset; time <= end; time += step) {
     if (x(time) > right - 22) break;
-    const text = step < 60 ? clock(time) : clock(time).slice(0, 5);
+    const hour = step < 60 ? clock(time) : clock(time).slice(0, 5);
+    const text = step < DAY_S ? hour : shortDay(time + DAY_S / 2);
     labels.push(svg("text", { x: x(time), y: HEIGHT - 5, "text-anchor": "middle" }, text));
   }
   return labels;

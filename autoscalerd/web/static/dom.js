@@ -19,6 +19,12 @@ export function svg(tag, attributes, ...children) {
   return fill(document.createElementNS(SVG, tag), attributes, children);
 }
 
+/** A small bar, filled to a share from 0 to 1. */
+export function bar(share) {
+  const filled = svg("rect", { width: `${Math.round(100 * share) || 0}%`, height: "100%" });
+  return svg("svg", { class: "share", "aria-hidden": true }, filled);
+}
+
 /** `columns` maps each title to the class of its cells; a row is a list of cell contents. */
 export function table(columns, rows, whenEmpty) {
   if (!rows.length) return el("p.quiet", whenEmpty);

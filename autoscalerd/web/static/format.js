@@ -30,6 +30,9 @@ export function duration(seconds) {
 
 export const clock = (time) => new Date(time * 1000).toLocaleTimeString("en-GB");
 
+export const shortDay = (time) =>
+  new Date(time * 1000).toLocaleDateString("en-GB", { day: "numeric", month: "short" });
+
 /** With the date, unless it is on the same day as `now`. */
 export function moment(time, now) {
   const day = (t) => new Date(t * 1000).toLocaleDateString("en-GB", { dateStyle: "medium" });

@@ -3,6 +3,7 @@
 import { Chart } from "./chart.js";
 import { el, show } from "./dom.js";
 import { clock, moment } from "./format.js";
+import * as ledger from "./spend.js";
 import * as summary from "./summary.js";
 import * as tables from "./tables.js";
 
@@ -10,11 +11,17 @@ const POLL_MS = 2000;
 const POLL_MS_PER_NODE = 0.6; // the daemon's work for a view grows with the cluster
 const TIMEOUT_MS = 8000;
 const TYPING_MS = 200;
+const SPEND_POLL_MS = 30000;
+// The controls whose values the address keeps, so that a reload or a link shows the same.
+const CONTROLS = ["span", "resource", "search", "days", "by"];
 
 const part = (id) => document.getElementById(id);
 const loadChart = new Chart(part("load-chart"));
 const priceChart = new Chart(part("price-chart"));
+const spendChart = new Chart(part("spend-chart"));
 let view = null;
+let spend = null;
+let spendAsked = { choice: null, at: 0 };
 let page = 0;
 let timer = null;
 let latestRequest = 0;
@@ -22,18 +29,38 @@ let latestRequest = 0;
 async function refresh() {
   const request = ++latestRequest;
   const [span, resource, search] = ["span", "resource", "search"].map((id) => part(id).value);
-  const fresh = await fetchView({ span, resource, search, page });
+  const fresh = await get("page/view", { span, resource, search, page });
   if (request !== latestRequest) return;
   view = fresh ?? view;
   refreshIn(Math.max(POLL_MS, (view?.nodes.total ?? 0) * POLL_MS_PER_NODE));
   showStaleness(fresh ? staleness(fresh) : silence());
-  if (fresh) draw(resource);
+  if (!fresh) return;
+  draw(resource);
+  refreshSpend();
 }
 
-async function fetchView(choices) {
+async function refreshSpend() {
+  const [days, by] = [part("days").value, part("by").value.trim() || "job"];
+  const choice = `${days} ${by}`;
+  if (choice === spendAsked.choice && Date.now() - spendAsked.at < SPEND_POLL_MS) return;
+  spendAsked = { choice, at: Date.now() };
+  const fresh = await ledger.fetchSpend(get, view.status.time, days, by);
+  if (choice !== spendAsked.choice) return;
+  spend = fresh;
+  drawSpend();
+}
+
+function drawSpend() {
+  ledger.draw(spendChart, spend);
+  show(part("spend-total"), ledger.total(spend));
+  show(part("spenders"), ledger.spenders(spend));
+  show(part("savings"), ledger.savings(spend, view));
+}
+
+async function get(path, choices) {
   try {
     const signal = AbortSignal.timeout(TIMEOUT_MS);
-    const reply = await fetch(`page/view?${new URLSearchParams(choices)}`, { signal });
+    const reply = await fetch(`${path}?${new URLSearchParams(choices)}`, { signal });
     return reply.ok ? await reply.json() : null;
   } catch {
     return null;
@@ -77,6 +104,7 @@ function draw(resource) {
   offerResources(view.resources);
   summary.drawLoad(loadChart, view, resource);
   summary.drawPrice(priceChart, view);
+  drawSpend();
   // Not `disabled`, which would drop the keyboard's focus on the last page.
   part("previous").ariaDisabled = nodes.start === 0;
   part("next").ariaDisabled = nodes.start + nodes.rows.length >= nodes.found;
@@ -95,8 +123,24 @@ function turnTo(wanted, afterMilliseconds = 0) {
   refreshIn(afterMilliseconds);
 }
 
-part("span").addEventListener("change", refresh);
-part("resource").addEventListener("change", refresh);
+function restoreControls() {
+  const wanted = new URLSearchParams(location.search);
+  if (wanted.has("resource")) offerResources([wanted.get("resource")]);
+  for (const id of CONTROLS.filter((id) => wanted.has(id))) {
+    part(id).value = wanted.get(id);
+    if (part(id).selectedIndex === -1) part(id).selectedIndex = 0;
+  }
+}
+
+function rememberControl({ target }) {
+  const address = new URL(location);
+  address.searchParams.set(target.id, target.value);
+  history.replaceState(null, "", address);
+}
+
+restoreControls();
+for (const id of CONTROLS) part(id).addEventListener("input", rememberControl);
+for (const id of ["span", "resource", "days", "by"]) part(id).addEventListener("change", refresh);
 part("search").addEventListener("input", () => turnTo(0, TYPING_MS));
 part("previous").addEventListener("click", () => turnTo(page - 1));
 part("next").addEventListener("click", () => turnTo(page + 1));

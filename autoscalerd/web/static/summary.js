@@ -37,10 +37,15 @@ function tile(title, figure, ...notes) {
   return el("div", el("dt", title), el("dd.figure", figure), el("dd.quiet", note));
 }
 
-export function tiles({ status, stages, idle, waiting, unused_price_per_hour: unused }) {
+export function tiles(view) {
+  const { status, stages, idle, waiting, unpriced } = view;
+  if (!view.nodes.total) {
+    const titles = ["Workers", "Waiting bundles", "Price per hour", "Unused per hour"];
+    return titles.map((title) => tile(title, "–", "not read yet"));
+  }
   const coming = ON_THE_WAY.reduce((sum, stage) => sum + (stages[stage] ?? 0), 0);
-  const { price_per_hour: paid, planned_price_per_hour: planned } = status;
-  const isPriced = paid !== null;
+  const { price_per_hour: paid, unused_price_per_hour: unused } = view;
+  const [planned, isPriced] = [status.planned_price_per_hour, paid !== null];
   return [
     tile(
       "Workers",
@@ -52,14 +57,15 @@ export function tiles({ status, stages, idle, waiting, unused_price_per_hour: un
     tile(
       "Waiting bundles",
       count(waiting.bundles),
-      waiting.blocked && el("span.toned.bad", `${plural(waiting.blocked, "request")} blocked`),
+      waiting.blocked && el("span.toned.bad", `${count(waiting.blocked)} blocked`),
       waiting.entries ? `longest ${duration(waiting.longest_s)}` : "nothing is waiting",
     ),
     tile(
       "Price per hour",
       price(paid),
       !isPriced && "prices are not set",
-      price(planned) !== price(paid) && `${price(planned)} planned`,
+      isPriced && unpriced && `without ${plural(unpriced, "unpriced worker")}`,
+      planned !== null && price(planned) !== price(paid) && `${price(planned)} planned`,
       status.max_price_per_hour !== null && `budget ${price(status.max_price_per_hour)}`,
     ),
     tile(
@@ -83,9 +89,9 @@ export function drawLoad(chart, view, resource) {
   chart.update(view.samples, series, (value) => quantity(resource, value * unit));
 }
 
-export function drawPrice(chart, { samples, status }) {
+export function drawPrice(chart, { samples, nodes }) {
   if (samples.every((sample) => sample.price == null)) {
-    chart.explainAbsence("This needs a price_per_hour for every worker type.");
+    chart.explainAbsence(nodes.total ? "This needs a price_per_hour on the worker types." : "Not read yet.");
     return;
   }
   const series = [
@@ -93,9 +99,8 @@ export function drawPrice(chart, { samples, status }) {
     { name: "Price", ink: "blue", value: (sample) => sample.price },
   ];
   // A budget far above the price would flatten the rest.
-  const budget = status.max_price_per_hour;
-  if (budget !== null && samples.some((sample) => sample.price * 3 >= budget)) {
-    series.push({ name: "Budget", ink: "red", dashed: true, value: () => budget });
+  if (samples.some(({ price, budget }) => budget != null && price * 3 >= budget)) {
+    series.push({ name: "Budget", ink: "red", dashed: true, value: (sample) => sample.budget });
   }
   chart.update(samples, series, price);
 }

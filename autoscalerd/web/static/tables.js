@@ -1,10 +1,11 @@
 // The page's tables, each from one part of the view.
 
-import { el, svg, table } from "./dom.js";
+import { bar, el, table } from "./dom.js";
 import { count, duration, moment, plural, price, quantity, words } from "./format.js";
 import { ON_THE_WAY } from "./summary.js";
 
 const RESOURCES_SHOWN = 4;
+const WORTH_REPEATING = 120; // characters; a longer cause, such as a traceback, is given once
 const TONES = {
   ...Object.fromEntries(ON_THE_WAY.map((stage) => [stage, "busy"])),
   // Stages.
@@ -40,13 +41,17 @@ function worthShowing(total, free) {
   return names.sort((a, b) => rank(b) - rank(a) || a.localeCompare(b)).slice(0, RESOURCES_SHOWN);
 }
 
-export function waiting({ waiting: { rows, entries } }) {
+export function waiting({ waiting: { rows, entries }, status }) {
   const columns = { "Asks for": "prose", Bundles: "number", Waited: "number", Why: "prose" };
-  const cells = rows.map(({ entry, coming }) => [
+  const cells = rows.map(({ entry, coming, blocked, failures }) => [
     el("code", entry.description),
-    count(entry.count),
+    [count(entry.count), blocked && el("div.toned.bad", `${count(blocked)} blocked`)],
     duration(entry.waiting_s),
-    [progress(entry, coming), entry.unmet && blockage(entry.unmet)],
+    [
+      progress(entry, coming),
+      failures.map((one) => failure(one, status.time)),
+      entry.unmet && blockage(entry.unmet),
+    ],
   ]);
   const hidden = entries - rows.length;
   return [
@@ -65,9 +70,17 @@ function progress(entry, coming) {
   ];
 }
 
+function failure({ node_type: type, failed_at: time, reason }, now) {
+  const title = `A launch of ${type} failed ${duration(now - time)} ago: `;
+  return el("div.quiet", el("span.toned.bad", title), reason);
+}
+
 function blockage({ reason, turned_down: turnedDown, advice }) {
-  const types = Object.entries(turnedDown).map(([type, { detail }]) => {
-    return el("li", el("b", type), `: ${detail}`);
+  const said = [reason.detail];
+  const types = Object.entries(turnedDown).map(([type, { code, detail }]) => {
+    const isRepeat = said.some((earlier) => earlier.includes(detail));
+    if (detail.length > WORTH_REPEATING) said.push(detail);
+    return el("li", el("b", type), `: ${isRepeat ? words(code) : detail}`);
   });
   return [
     el("div", el("span.pill.bad", words(reason.code)), reason.detail),
@@ -123,10 +136,9 @@ export function unused({ types }) {
 
 function share(resource, totals) {
   const [part, whole] = [totals.unused[resource], totals.paid_for[resource]];
-  const bar = svg("rect", { width: `${Math.round((100 * part) / whole) || 0}%`, height: "100%" });
   return el(
     "div",
-    svg("svg", { class: "share", "aria-hidden": true }, bar),
+    bar(part / whole),
     `${quantity(resource, part)} `,
     el("span.quiet", `of ${quantity(resource, whole)} ${resource}`),
   );
@@ -152,7 +164,8 @@ export function events({ events, status }) {
   return table(columns, cells, "Nothing has been decided yet.");
 }
 
-export function nodes({ nodes: { rows, total }, status: { time: now } }) {
+export function nodes(view) {
+  const [{ rows }, { time: now, health }] = [view.nodes, view.status];
   const columns = {
     Node: "text",
     Type: "text",
@@ -166,10 +179,17 @@ export function nodes({ nodes: { rows, total }, status: { time: now } }) {
     [node.node_type || "–", note(node.spot && "spot", node.outdated && "outdated")],
     stage(node, now),
     node.alive && usage(node),
-    story(node, now),
+    story(node, now, health.mode),
     price(node.cost),
   ]);
-  return table(columns, cells, total ? "No node matches." : "No nodes are known yet.");
+  return rows.length ? table(columns, cells) : noNodes(view);
+}
+
+function noNodes({ nodes: { total }, node_events: past, search, status }) {
+  if (!total) return el("p.quiet", "No nodes are known yet.");
+  if (past.length) return [el("p", `${search} has gone. Its events:`), events({ events: past, status })];
+  const command = el("code", "autoscalerd events --node ID");
+  return el("p.quiet", "No node matches. For one that has gone, give its whole id, or try ", command);
 }
 
 const shortId = (node) => (node.id === node.ray_node_id ? node.id.slice(0, 12) : node.id);
@@ -187,10 +207,11 @@ function usage({ total, available }) {
   });
 }
 
-function story({ held, detail, leaves_at: leavesAt, bought }, now) {
-  const leaving = leavesAt !== null && `goes in ${duration(leavesAt - now)}`;
+function story({ held, detail, leaves_at: leavesAt, bought }, now, mode) {
+  const when = leavesAt - now < 1 ? "now" : `in ${duration(leavesAt - now)}`;
+  const leaving = leavesAt !== null && `${mode === "active" ? "goes" : "would go"} ${when}`;
   const present = [held?.detail, detail, leaving].filter(Boolean).join("; ");
-  return [present && el("div", present), bought && note(`bought: ${bought.detail}`)];
+  return [present && el("div", present), bought && note(`launched: ${bought.detail}`)];
 }
 
 export function shown({ nodes: { start, rows, found } }) {
