@@ -9,6 +9,7 @@ from ipaddress import ip_address
 import structlog
 
 from autoscalerd.daemon.addresses import DEFAULT_LISTEN
+from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.model.problems import BadOption, UserError
 from autoscalerd.model.status import StatusSource
 from autoscalerd.telemetry.metrics import Metrics
@@ -20,13 +21,14 @@ _RETRY_S = 2.0
 
 
 class Listener:
-    def __init__(self, listen: str | None, *, only_watching: bool) -> None:
+    def __init__(self, listen: str | None, ledger: Ledger, *, only_watching: bool) -> None:
         host, colon, port = (listen or DEFAULT_LISTEN).rpartition(":")
         if not colon or not port.isdecimal() or int(port) > 65_535:
             raise BadOption(f"--listen must be HOST:PORT, as in {DEFAULT_LISTEN}, not {listen!r}")
         self._host, self._port = host.strip("[]") or "0.0.0.0", int(port)
         self._is_default = listen is None
         self._only_watching = only_watching
+        self._ledger = ledger
         self._exits = AsyncExitStack()
         self._is_open = False
 
@@ -67,7 +69,7 @@ class Listener:
 
     async def _try_to_open(self, source: StatusSource, metrics: Metrics) -> bool:
         try:
-            server = serve(source, metrics, self._host, self._port)
+            server = serve(source, metrics, self._host, self._port, self._ledger)
             self._port = await self._exits.enter_async_context(server)
         except UnicodeError as error:
             raise BadOption(f"cannot listen on {self._host}: it is not a host name") from error

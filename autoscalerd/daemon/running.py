@@ -21,11 +21,13 @@ from autoscalerd.daemon.reloading import ConfigSource
 from autoscalerd.gcs.client import GcsClient
 from autoscalerd.gcs.credentials import tls_credentials
 from autoscalerd.gcs.protocol import GcsError
+from autoscalerd.ledger.ledger import LEDGER_FILE, Ledger
 from autoscalerd.model.problems import ConfigError, Problem
 from autoscalerd.providers import Driver, DriverContext
 from autoscalerd.providers.registry import find_driver
 from autoscalerd.reconciler.loop import Reconciler
 from autoscalerd.runtime import Runtime
+from autoscalerd.runtime.clock import Clock
 from autoscalerd.runtime.journal import Journal, JournalError, JournalTooNew
 from autoscalerd.setup.factory import NoSetup, create_setup
 from autoscalerd.setup.protocol import Head, WorkerSetup
@@ -62,11 +64,12 @@ async def run_daemon(options: RunOptions) -> None:
     except GcsError as error:  # as a bad config, so that systemd does not keep restarting us
         raise ConfigError([Problem("", str(error))]) from error
     only_watching = options.dry_run or find_driver(settings.provider).capabilities.read_only
-    listener = Listener(options.listen, only_watching=only_watching)
     state_dir = options.state_dir or default_state_dir(settings)
     # One that only watches must not take the journal of the one that acts.
     journal = Journal(None if only_watching else state_dir / JOURNAL_FILE)
     gcs, metrics = GcsClient(address), Metrics()
+    ledger = Ledger(None if only_watching else state_dir / LEDGER_FILE, Clock(), metrics)
+    listener = Listener(options.listen, ledger, only_watching=only_watching)
 
     def make_driver(settings: Settings) -> Driver:
         context = DriverContext(
@@ -95,8 +98,9 @@ async def run_daemon(options: RunOptions) -> None:
         run_planner=PlannerThread(options.record).plan,
         dry_run=options.dry_run,
         metrics_address=lambda: listener.public_address(reconciler.head_ip),
+        ledger=ledger,
     )
-    with closing(journal):
+    with closing(journal), closing(ledger):
         _refuse_a_later_journal(journal)
         async with aclosing(gcs), aclosing(listener):
             log.info(

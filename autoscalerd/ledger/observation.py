@@ -22,6 +22,6 @@ class BilledNode:
 class Observation:
     billed: Sequence[BilledNode]
     ray_nodes: Sequence[RayNode]  # every live one, the head too
-    workloads: Workloads
+    workloads: Workloads = field(default_factory=Workloads)
     node_types: Sequence[NodeType] = ()
     tasks: Mapping[bytes, Sequence[RunningTasks]] = field(default_factory=dict)  # by Ray node id

@@ -14,9 +14,12 @@ from autoscalerd.fleet.listing import Lister
 from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.gcs.protocol import Gcs, GcsError, GcsUnreachable, HeadReplaced
 from autoscalerd.leader_election.election import Election
+from autoscalerd.ledger.ledger import Ledger
+from autoscalerd.ledger.observation import Observation
 from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import Event, EventKind, Health, Mode, Status
+from autoscalerd.reconciler.billing import billed_nodes
 from autoscalerd.reconciler.head_loss import HeadLoss
 from autoscalerd.reconciler.plan_runner import RunPlanner
 from autoscalerd.reconciler.session import Session
@@ -35,6 +38,7 @@ _RETRY_S = 0.5
 _SIGN_OFF_S = 2.0
 _USUAL_LONGEST_GAP_S = 5.0
 _READY_MODES = {Mode.ACTIVE, Mode.DRY_RUN, Mode.READ_ONLY}
+_WAITING_MODES = {Mode.STARTING, Mode.STANDBY}
 _UNREADY_CODES = {
     Code.GCS_UNREACHABLE,
     Code.CLOUD_UNREADABLE,
@@ -60,6 +64,7 @@ class Reconciler:
         pause: Callable[[float], Awaitable[None]] = asyncio.sleep,  # between rounds
         dry_run: bool = False,
         metrics_address: Callable[[], str | None] = lambda: None,  # for Ray's service discovery
+        ledger: Ledger | None = None,
     ) -> None:
         self.live_nodes: Sequence[RayNode] = ()
         self._runtime = runtime
@@ -69,6 +74,7 @@ class Reconciler:
         self._run_planner = run_planner
         self._pause = pause
         self._metrics_address = metrics_address
+        self._ledger = ledger
         self._configs = configs = ConfigPreparer(settings, make_driver, make_setup, runtime)
         self._provider = ProviderClient(lambda: configs.driver, runtime, lambda: self.may_act)
         self._lister = Lister(
@@ -107,6 +113,10 @@ class Reconciler:
             async with asyncio.TaskGroup() as parts:
                 parts.create_task(self._lister.run(), name="list instances")
                 parts.create_task(self._configs.run(), name="prepare configs")
+                if self._ledger:
+                    parts.create_task(
+                        self._ledger.follow(self._for_ledger, self._gcs), name="ledger"
+                    )
                 while True:
                     await self._turn()
         finally:
@@ -230,6 +240,15 @@ class Reconciler:
         ip = next((node.ip for node in self.live_nodes if node.is_head and node.ip), known)
         self._configs.set_head(Head(ip, int(port)))
 
+    def _for_ledger(self) -> Observation | None:
+        session, failure = self._session, self._round_failure
+        if failure or not (session and session.outcome) or session.election.mode in _WAITING_MODES:
+            return None
+        billed = billed_nodes(session.outcome.fleet.store.workers.values(), self._clock)
+        return Observation(
+            billed, self.live_nodes, node_types=session.outcome.view.policy.node_types
+        )
+
     def _gcs_failed(self, error: GcsError) -> None:
         self._runtime.meter.gcs_failed()
         self._round_failure = Reason(Code.GCS_UNREACHABLE, str(error))
@@ -253,6 +272,8 @@ class Reconciler:
             problems.append(Reason(Code.CLOUD_UNREADABLE, "the list of instances is overdue"))
         if (error := self._runtime.journal.failure) and not isinstance(error, JournalInUse):
             problems.append(Reason(Code.JOURNAL_FAILING, f"{error}; launches wait until it can"))
+        if self._ledger:
+            problems.append(self._ledger.problem)
         if self._session:
             problems += self._session.problems()
         return [problem for problem in problems if problem]

@@ -173,7 +173,9 @@ class SimulatedCloud:
 
     def _power_on(self, machine: Machine, boot_s: float) -> None:
         machine.boots += 1
-        self.change(machine, state=InstanceState.PENDING, launched_at=self._clock.wall())
+        self.change(
+            machine, state=InstanceState.PENDING, launched_at=self._clock.wall(), ended_at=None
+        )
         self._clock.loop.call_later(boot_s, self._booted, machine, machine.boots)
 
     def _booted(self, machine: Machine, boot: int) -> None:
@@ -183,7 +185,7 @@ class SimulatedCloud:
                 self.start_ray(machine)
 
     def _power_off(self, machine: Machine, state: InstanceState) -> None:
-        self.change(machine, state=state)
+        self.change(machine, state=state, ended_at=machine.instance.ended_at or self._clock.wall())
         if machine.raylet:
             self._head.crash(machine.raylet)
         self._clock.loop.call_later(self.conditions.shutdown_s, self._shut_down, machine, state)

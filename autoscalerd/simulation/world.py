@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from random import Random
 
 from autoscalerd.config.settings import Settings
+from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.resources import Amounts
@@ -20,6 +22,7 @@ from autoscalerd.simulation.driver import Api, SimulatedDriver, SimulatedSetup, 
 from autoscalerd.simulation.gcs import SimulatedGcs
 from autoscalerd.simulation.head import HEAD_IP, SimulatedHead
 from autoscalerd.simulation.virtual_time import VirtualClock
+from autoscalerd.telemetry.meter import Meter
 
 
 class World:
@@ -32,6 +35,7 @@ class World:
         self.head = SimulatedHead(self.clock, self.rng, head)
         self.cloud = SimulatedCloud(self.head, self.clock)
         self.api = Api()
+        self.ledger: Ledger | None = None  # for the daemons started from now on
         self.daemons: list[SimulatedDaemon] = []
         # To save rounds: the shortest pause between two, and how much longer when Ray is quiet.
         self.step_s: Callable[[], float] = lambda: 0.0
@@ -43,6 +47,10 @@ class World:
     ) -> "SimulatedDaemon":
         self.daemons.append(SimulatedDaemon(self, journal or Journal(None), dry_run))
         return self.daemons[-1]
+
+    def keep_ledger(self, path: Path | None = None) -> Ledger:
+        self.ledger = Ledger(path, self.clock, Meter(), offload=_at_once)
+        return self.ledger
 
     def reconfigure(self, settings: Settings) -> None:
         self.settings = settings
@@ -61,6 +69,13 @@ class World:
         for daemon in list(self.daemons):
             await daemon.stop()
             daemon.journal.close()
+        if self.ledger:
+            self.ledger.close()
+
+
+async def _at_once(work: Callable[[], object]) -> object:
+    """Virtual time has no threads."""
+    return work()
 
 
 class SimulatedDaemon:
@@ -81,6 +96,7 @@ class SimulatedDaemon:
             run_planner=self._run_planner,
             pause=lambda seconds: world.pause(self.reconciler, seconds),
             dry_run=dry_run,
+            ledger=world.ledger,
         )
         self.task = asyncio.create_task(self.reconciler.run())
 

@@ -30,6 +30,7 @@ class StatusWriter:
             self._gcs_address,
             session.head.session_name if session else "",
             session.head.ray_version if session else "",
+            daily_spend_alert=settings.autoscalerd.daily_spend_alert,
         )
         if session is None or session.outcome is None:
             return status
