@@ -29,6 +29,8 @@ GROUP_ACTIONS = (
     f"{INTERFACES}/join/action",
     f"{ADDRESSES}/join/action",
     "Microsoft.Resources/tags/write",
+    "Microsoft.Network/locations/operations/read",
+    "Microsoft.Compute/locations/diskOperations/read",
 )
 # On the resource that each of these keys of `provider` names, which may be in another group.
 LINKED_ACTIONS = {
