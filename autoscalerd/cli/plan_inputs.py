@@ -86,7 +86,9 @@ def replay(
     started = time.perf_counter()
     result = plan(decision.snapshot, policy, decision.now)
     seconds = time.perf_counter() - started
-    return Planned(decision.snapshot, policy, result, seconds, fingerprint(result) == decision.plan)
+    return Planned(
+        decision.snapshot, policy, result, seconds, fingerprint(result, policy) == decision.plan
+    )
 
 
 def _under_other_config(

@@ -1,6 +1,7 @@
 """A plan, as JSON and as tables."""
 
 import json
+from collections import Counter
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,18 @@ from autoscalerd.cli.options import Format
 from autoscalerd.cli.output import echo
 from autoscalerd.cli.plan_inputs import Planned
 from autoscalerd.model.demand import DemandKind, DemandRef
-from autoscalerd.model.plan import Holds
+from autoscalerd.model.offering import OfferingId
+from autoscalerd.model.pace import paced
+from autoscalerd.model.plan import Holds, NewNodes, Plan
+from autoscalerd.model.snapshot import Phase
 
 
 def as_json(planned: Planned) -> dict[str, Any]:
     plan = planned.plan
     document = {
         "launch": plan.launch_counts(),
+        "offerings": _offerings(plan),
+        "pace": {"upscaling_speed": planned.policy.upscaling_speed, "at_once": _at_once(planned)},
         "terminate": [
             {"instance_id": r.node_id, "reason": r.reason.code, "detail": r.reason.detail}
             for r in plan.removals
@@ -27,6 +33,7 @@ def as_json(planned: Planned) -> dict[str, Any]:
             ),
             *(
                 {"node_type": n.node_type, "nodes": n.count, "holds": _named(n.holds)}
+                | _which(n, planned)
                 for n in plan.on_new
             ),
         ],
@@ -49,7 +56,7 @@ def as_json(planned: Planned) -> dict[str, Any]:
             }
             for n in plan.launches
         ],
-        "launch_price_per_hour": _price(planned),
+        "launch_price_per_hour": _price(plan),
         "plan_seconds": planned.seconds,
     }
     if planned.as_recorded is not None:
@@ -96,21 +103,61 @@ def show_decisions(folder: Path, output: Format) -> None:
 
 
 def _summary(planned: Planned) -> str:
-    plan, price = planned.plan, _price(planned)
+    plan, price = planned.plan, _price(planned.plan)
     nodes = sum(plan.launch_counts().values())
     cost = f" for {price:g} an hour" if price else ""
     text = f"Launch {nodes}{cost}, remove {len(plan.removals)}."
+    if (at_once := sum(_at_once(planned).values())) < nodes:
+        speed = planned.policy.upscaling_speed
+        text += f" With upscaling_speed {speed:g}, {at_once} begin now and the rest as nodes join."
     if planned.as_recorded is not None:
         text += f" This {'is' if planned.as_recorded else 'differs from'} the recorded decision."
     return f"{text} Planned in {planned.seconds * 1000:.1f} ms."
 
 
-def _price(planned: Planned) -> float | None:
-    prices = {t.name: t.price_per_hour for t in planned.policy.node_types}
-    counts = planned.plan.launch_counts()
-    if any(prices[name] is None for name in counts):
+def _offerings(plan: Plan) -> list[dict[str, Any]]:
+    rows: dict[OfferingId, dict[str, Any]] = {}
+    for launch in plan.launches:
+        if offering := launch.offering:
+            row = {
+                "node_type": offering.node_type,
+                "instance_type": offering.instance_type,
+                "zone": offering.zone,
+                "market": offering.market,
+                "count": 0,
+                "price_per_hour": offering.price_per_hour,
+            }
+            rows.setdefault(offering.id, row)["count"] += launch.count
+    return list(rows.values())
+
+
+def _which(nodes: NewNodes, planned: Planned) -> dict[str, str]:
+    """A type with requirements has many sizes, so its name does not say what a node can hold."""
+    if nodes.node_type not in (t.name for t in planned.policy.node_types if t.has_requirements):
+        return {}
+    offering = nodes.offering
+    return {
+        "instance_type": offering.instance_type,
+        "zone": offering.zone,
+        "market": offering.market,
+    }
+
+
+def _at_once(planned: Planned) -> Counter[str]:
+    workers = [node for node in planned.snapshot.nodes if node.managed]
+    running = Counter(n.node_type for n in workers if n.phase is Phase.LIVE)
+    pending = Counter(n.node_type for n in workers if n.phase in (Phase.REQUESTED, Phase.BOOTING))
+    counts: Counter[str] = Counter()
+    for launch in paced(planned.plan.launches, planned.policy, running, pending):
+        counts[launch.node_type] += launch.count
+    return counts
+
+
+def _price(plan: Plan) -> float | None:
+    rows = _offerings(plan)
+    if any(row["price_per_hour"] is None for row in rows):
         return None
-    return round(sum((prices[name] or 0.0) * count for name, count in counts.items()), 6)
+    return round(float(sum(row["price_per_hour"] * row["count"] for row in rows)), 6)
 
 
 def _named(holds: Holds) -> dict[str, int]:

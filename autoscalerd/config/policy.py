@@ -49,6 +49,7 @@ def build_policy(
         max_price_per_hour=settings.max_price_per_hour,
         headroom=tuple(h.request for h in settings.autoscalerd.headroom if h.applies(now)),
         head_node_type=settings.head_node_type,
+        upscaling_speed=settings.upscaling_speed,
         cancel_grace_s=settings.autoscalerd.cancel_grace_s,
     )
     return with_learned(policy, learned or {})
@@ -92,6 +93,7 @@ def _node_type(
         instance_type=offerings[0].instance_type,
         offerings=offerings,
         first_host_resources=to_amounts(known.first_host_resources),
+        zero_resources=frozenset(name for name, n in written.resources.items() if not n),
         has_requirements=requirements is not None,
         max_resources=_max_resources(written.limits),
         markets=markets,

@@ -44,13 +44,20 @@ class _Kept:
     types_file: str
 
 
-def fingerprint(plan: Plan) -> str:
+def fingerprint(plan: Plan, policy: Policy) -> str:
     """Of what the plan does, and not of its wording."""
-    essence = [
+    essence: list[object] = [
         sorted(plan.launch_counts().items()),
         sorted((removal.node_id, removal.reason.code) for removal in plan.removals),
         sorted((str(unmet.demand), unmet.count, unmet.reason.code) for unmet in plan.unmet),
     ]
+    # Left out where a type has no choice, so that format 1's fingerprints still hold.
+    with_choice = {t.name for t in policy.node_types if len(t.offerings) > 1}
+    essence += sorted(
+        (launch.offering.id, launch.count)
+        for launch in plan.launches
+        if launch.offering and launch.node_type in with_choice
+    )
     return hashlib.sha256(json.dumps(essence).encode()).hexdigest()
 
 
@@ -64,13 +71,13 @@ class Recorder:
             raise UserError(f"cannot record in {folder}: {error.strerror}") from error
         self._folder = folder
         self._number = max(_files(folder), default=0)
-        self._last = fingerprint(Plan())
+        self._last = ""
         self._types: tuple[NodeType, ...] = ()
         self._types_file = ""
 
     def see(self, snapshot: Snapshot, policy: Policy, now: float, plan: Plan) -> None:
         """Records a plan that does something, unless it is the last one over again."""
-        before, self._last = self._last, fingerprint(plan)
+        before, self._last = self._last, fingerprint(plan, policy)
         if self._last == before or not (plan.launches or plan.removals or plan.unmet):
             return
         self._number += 1

@@ -33,6 +33,7 @@ class NewNodes:
     node_type: str
     count: int
     holds: Holds  # what each of them holds
+    offering: Offering
 
 
 @dataclass(frozen=True, slots=True)

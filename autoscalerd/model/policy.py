@@ -30,6 +30,7 @@ class NodeType:
     markets: tuple[Market, ...] = ()  # in order of preference; empty when there is no choice
     fallback_after_s: float = 0.0  # how long spot launches must fail before the next market is used
     max_pool_share: float = 1.0  # of its spot capacity, in one instance type and zone
+    zero_resources: frozenset[str] = frozenset()  # stated as 0, so that Ray will not detect them
 
     def __post_init__(self) -> None:
         if not self.offerings:
@@ -55,6 +56,7 @@ class Policy:
     headroom: tuple[Request, ...] = ()  # what to keep free at this moment
     head_node_type: str = ""
     cancel_grace_s: float = 0.0  # how long a pending node must be unneeded before it is cancelled
+    upscaling_speed: float | None = None  # see `pace.py`
 
 
 @dataclass(frozen=True, slots=True)

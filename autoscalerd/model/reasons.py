@@ -18,7 +18,7 @@ class OpenEnum(StrEnum):
 
 
 class Code(OpenEnum):
-    # Why a node is bought or kept.
+    # Why a node is launched or kept.
     DEMAND = "demand"
     PLACEMENT_GROUP = "placement_group"
     FLOOR = "floor"
@@ -65,6 +65,8 @@ class Code(OpenEnum):
     BACKED_OFF = "backed_off"
     ACCELERATOR_RESERVED = "accelerator_reserved"
     DAMPED = "damped"
+    MAX_RESOURCES = "max_resources"
+    SIZE_UNKNOWN = "size_unknown"
 
     # What a provider answered.
     NO_CAPACITY = "no_capacity"

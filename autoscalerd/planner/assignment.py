@@ -1,38 +1,29 @@
-"""Which claims a layout serves, and which go short."""
+"""Which entries of demand a packing serves, and which go short."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from autoscalerd.model.demand import Gang
-from autoscalerd.planner.binpack import Packing
 from autoscalerd.planner.capacity import Counts, Item
-from autoscalerd.planner.demand import PendingBundles
-
-
-@dataclass(frozen=True, slots=True)
-class Group:
-    index: int
-    gang: Gang
-    pending_bundles: list[PendingBundles]  # without its topology
-    waited_s: float
+from autoscalerd.planner.demand import Group, PendingBundles
+from autoscalerd.planner.packing import Packing
 
 
 @dataclass(slots=True)
 class Assignment:
-    """Claims are listed in the order in which they get their item's places."""
+    """Entries are listed in the order in which they get their item's places."""
 
     packing: Packing
     served: list[PendingBundles] = field(default_factory=list)
     short: list[PendingBundles] = field(default_factory=list)
     refused: list[Group] = field(default_factory=list)
-    saving_for: Item | None = None
+    saving_for: Item | None = None  # launches for other work pause, so that it gets a shared limit
 
     @property
     def shortfall(self) -> int:
         return sum(pending.count for pending in self.short) + len(self.refused)
 
     def grant(self, pending_bundles: Sequence[PendingBundles], left: Counts) -> None:
-        """Serve the claims but for `left`, which the last of them go without."""
+        """Serve these but for `left`, which the last of them go without."""
         left, granted = left.copy(), []
         for pending in reversed(pending_bundles):
             if missing := min(pending.count, left.get(pending.item, 0)):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import IMPLICIT_PREFIX, UNIT, Amounts, amount_of
+from autoscalerd.model.selectors import Labels
 
 ANY_NUMBER = 2**62
 # Ray counts these per device.
@@ -13,8 +14,8 @@ ACCELERATORS = frozenset(
 )
 
 
-def is_accelerator(name: str) -> bool:
-    return name in ACCELERATORS or name.startswith(("accelerator_type:", "TPU-"))
+def has_accelerator(names: Iterable[str]) -> bool:
+    return any(n in ACCELERATORS or n.startswith(("accelerator_type:", "TPU-")) for n in names)
 
 
 def is_pin(name: str) -> bool:
@@ -25,16 +26,23 @@ def is_pin(name: str) -> bool:
 class Item:
     """Bundles that can stand in for each other. There is one such object for each kind."""
 
-    __slots__ = ("accelerated", "apart", "fractions", "parts", "shape", "sums")
+    __slots__ = ("accelerated", "apart", "fractions", "node_type", "parts", "shape", "sums")
 
-    def __init__(self, shape: Shape, apart: str = "", parts: frozenset[Shape] = frozenset()):
+    def __init__(
+        self,
+        shape: Shape,
+        apart: str = "",
+        parts: frozenset[Shape] = frozenset(),
+        node_type: str = "",
+    ) -> None:
         self.shape = shape
         self.apart = apart  # a node holds one bundle at most of all that share this name
         self.parts = parts or frozenset([shape])  # the shapes that Ray knows it by
+        self.node_type = node_type  # if set, no other type is launched for it
         needs = shape.resources
         self.fractions = tuple((n, a) for n, a in needs if n in ACCELERATORS and a < UNIT)
         self.sums = tuple(need for need in needs if need not in self.fractions)
-        self.accelerated = any(is_accelerator(name) for name, _ in needs)
+        self.accelerated = has_accelerator(name for name, _ in needs)
 
 
 Counts = dict[Item, int]  # with no zeros
@@ -113,8 +121,9 @@ def capacity_for(
     return Capacity(free, groups)
 
 
-def could_hold(amounts: Amounts, item: Item) -> bool:
-    return capacity_for(dict(item.shape.resources), amounts).fits(item) > 0
+def can_run(item: Item, amounts: Amounts, labels: Labels) -> bool:
+    capacity = capacity_for(dict(item.shape.resources), amounts)
+    return capacity.fits(item) > 0 and item.shape.allows(labels)
 
 
 def subtract(left: Counts, pattern: Counts, times: int = 1) -> None:

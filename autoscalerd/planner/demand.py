@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 from autoscalerd.model.demand import DemandKind, DemandRef, Gang, Request, Shape
+from autoscalerd.model.policy import Policy
 from autoscalerd.model.resources import UNIT
 from autoscalerd.model.selectors import Selector
-from autoscalerd.planner.capacity import ACCELERATORS, Counts, Item, capacity_for
+from autoscalerd.model.snapshot import Backoff, Snapshot
+from autoscalerd.planner.capacity import ACCELERATORS, Counts, Item, capacity_for, is_pin
+from autoscalerd.planner.offerings.shortlist import Needs
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +21,59 @@ class PendingBundles:
     ]  # several for the bundles of a STRICT_PACK group, which are one item
     item: Item
     count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A pending placement group."""
+
+    index: int
+    gang: Gang
+    pending_bundles: list[PendingBundles]  # without its topology
+    waited_s: float
+
+    @property
+    def ref(self) -> DemandRef:
+        return DemandRef(DemandKind.GANG, self.index)
+
+    @cached_property
+    def likeness(self) -> object:
+        """Equal for groups that ask for the same."""
+        counts = total(self.pending_bundles).items()
+        return self.gang.topology, *((item.shape, bool(item.apart), n) for item, n in counts)
+
+
+class PendingDemand:
+    """All that one plan is to find room for."""
+
+    def __init__(self, snapshot: Snapshot, policy: Policy, now: float) -> None:
+        demand, waiting_s = snapshot.demand, snapshot.gang_waiting_s
+        self.items = items = Items()
+        self.requests = items.of_requests(DemandKind.REQUEST, demand.requests)
+        self.headroom = items.of_requests(DemandKind.HEADROOM, policy.headroom)
+        groups = [
+            Group(index, gang, items.of_gang(index, gang), waiting_s.get(gang.id, 0.0))
+            for index, gang in enumerate(demand.gangs)
+        ]
+        self.active_groups: list[Group] = []  # the one that has waited longest first
+        self.paused_groups: list[tuple[Group, Backoff]] = []
+        for group in sorted(groups, key=lambda group: (-group.waited_s, group.gang.details)):
+            if (pause := snapshot.paused_gangs.get(group.gang.id)) and pause.until > now:
+                self.paused_groups.append((group, pause))
+            else:
+                self.active_groups.append(group)
+        self.work_items = items.all()
+        self.floor = items.of_requests(DemandKind.FLOOR, demand.floor)
+
+        shapes = [item.shape for item in items.all()]
+        topologies = [gang.topology for gang in demand.gangs if gang.topology]
+        names = {name for shape in shapes for name, _ in shape.resources}
+        selectors = {selector for shape in shapes for selector in shape.selectors}
+        self.needs = Needs(
+            tuple(sorted(name for name in names if not is_pin(name))),
+            tuple(sorted(selectors.union(topology.selector for topology in topologies))),
+            tuple(sorted({topology.label for topology in topologies})),
+        )
 
 
 def total(pending_bundles: Iterable[PendingBundles]) -> Counts:

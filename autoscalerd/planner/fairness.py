@@ -3,29 +3,36 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from math import inf
 
 from autoscalerd.model.selectors import LabelConstraint, matches
 from autoscalerd.model.snapshot import Snapshot
-from autoscalerd.planner.assignment import Assignment, Group
-from autoscalerd.planner.binpack import Packing
+from autoscalerd.planner import accelerators
+from autoscalerd.planner.assignment import Assignment
 from autoscalerd.planner.capacity import Counts, Item
-from autoscalerd.planner.demand import Items, PendingBundles, total
+from autoscalerd.planner.demand import Group, Items, PendingBundles, total
 from autoscalerd.planner.large_nodes import with_best_large_nodes
+from autoscalerd.planner.launching import place, place_on_any_type
+from autoscalerd.planner.minimums import Minimums, launch_minimums
 from autoscalerd.planner.node_classes import Tier
-from autoscalerd.planner.offerings import Offerings
+from autoscalerd.planner.offerings.candidates import Candidate
+from autoscalerd.planner.offerings.choice import Offerings, after_launching
+from autoscalerd.planner.offerings.limits import RemainingLimits
+from autoscalerd.planner.packing import Packing, PackingContext
 
-STARVING_S = 120.0
-# Purchases for other work pause in every second span, since what is saved for may never fit.
+STARVING_S = 120.0  # about the time that a node takes to join, so work that waits for one is not
+# Launches for other work pause in every second span, since what is saved for may never fit. One
+# span is twice the default idle timeout.
 SAVING_SPAN_S = 600.0
 
 
 class Scheduler:
-    def __init__(self, snapshot: Snapshot, items: Items, bare: Packing) -> None:
-        """`bare` is the cluster with nothing but its minimums."""
+    def __init__(self, snapshot: Snapshot, items: Items, context: PackingContext) -> None:
         self._snapshot = snapshot
         self._items = items
-        self._bare = bare
+        self._context = context
+        self._offerings = context.offerings
 
     def damp(
         self, packing: Packing, pending_bundles: list[PendingBundles]
@@ -35,7 +42,7 @@ class Scheduler:
         excess = {
             item: max(0, count - self._snapshot.damped.get(item.shape, count))
             for item, count in beyond_live.items()
-            if packing.context.offerings.eligible(item)
+            if self._offerings.eligible(item)
         }
         split = Assignment(packing)
         split.grant(pending_bundles, excess)
@@ -53,14 +60,12 @@ class Scheduler:
         plain = [group for group in groups if not group.gang.topology]
         if all(self._serve_group(assignment, group) for group in groups if group.gang.topology):
             grouped = [pending for group in plain for pending in group.pending_bundles]
-            left = assignment.packing.place(total([*grouped, *requests]))
+            left = place(assignment.packing, total([*grouped, *requests]))
             unlimited = assignment.packing.remaining.without_shared_limits()
-            # Work that starves has rivals even when it waits alone: the nodes that hold the limit.
+            # Starving work competes even when it is alone: with the nodes that hold the limit.
             is_starving = any(self._starved_s(item) >= STARVING_S for item in left)
             has_competition = is_starving or len(groups) + len(requests) > 1
-            is_contested = has_competition and any(
-                packing.context.offerings.best(i, unlimited) for i in left
-            )
+            is_contested = has_competition and any(self._offerings.best(i, unlimited) for i in left)
             if not is_contested and left.keys().isdisjoint(total(grouped)):
                 assignment.grant([*grouped, *requests], left)
                 return assignment
@@ -86,55 +91,46 @@ class Scheduler:
             unplaceable = not has_a_node(item)
             if not unplaceable and self._starved_s(item) < STARVING_S:
                 continue
-            if not assignment.packing.place({item: 1}):
+            if not place(assignment.packing, {item: 1}):
                 left[item] -= 1
             elif unplaceable and self._is_worth_saving_for(
                 {item: 1}, self._starved_s(item), packing
             ):
                 assignment.saving_for = assignment.saving_for or item
-        hopeless: set[object] = set()
+        refused: set[object] = set()
         for group in groups:
-            likeness = (
-                group.gang.topology,
-                *((c.item.shape, bool(c.item.apart)) for c in group.pending_bundles),
-            )
-            if likeness in hopeless or not self._serve_group(assignment, group):
-                hopeless.add(likeness)
+            if group.likeness in refused or not self._serve_group(assignment, group):
+                refused.add(group.likeness)
                 assignment.refused.append(group)
-                if self._is_worth_saving_for(
-                    total(group.pending_bundles), group.waited_s, assignment.packing
+                counts = total(group.pending_bundles)
+                if not assignment.saving_for and self._is_worth_saving_for(
+                    counts, group.waited_s, assignment.packing
                 ):
-                    assignment.saving_for = assignment.saving_for or group.pending_bundles[0].item
+                    assignment.saving_for = group.pending_bundles[0].item
         left = {item: count for item, count in left.items() if count}
-        assignment.grant(
-            requests,
-            (assignment.packing.fill if assignment.saving_for else assignment.packing.place)(left),
-        )
+        place_rest = Packing.fill if assignment.saving_for else place
+        assignment.grant(requests, place_rest(assignment.packing, left))
         return assignment
 
     def _serve_group(self, assignment: Assignment, group: Group) -> bool:
-        ways = self.ways_to_place(group, assignment.packing)
-        offerings = assignment.packing.context.offerings
-        # Within a domain an accelerator type may be the only one, though another domain has others.
-        plain = [way for way in ways if all(offerings.needs_no_accelerator(c.item) for c in way)]
-        for place in (Packing.place, Packing.place_on_any_type):
+        before, offerings = assignment.packing, self._offerings
+        ways = self.ways_to_place(group, before)
+        may_launch = accelerators.ways_that_may_launch(
+            [[offerings.eligible(item) for item in total(way)] for way in ways]
+        )
+        for place_group in (place, place_on_any_type):
             trials = []
-            for pending_bundles in ways:
-                trial = assignment.packing.copy()
-                may_launch = not assignment.saving_for and (pending_bundles in plain or not plain)
-                if not (place if may_launch else Packing.fill)(trial, total(pending_bundles)):
-                    trials.append(
-                        (
-                            _launch_cost(trial.launched - assignment.packing.launched, offerings),
-                            trial,
-                            pending_bundles,
-                        )
-                    )
-                    if trial.launched == assignment.packing.launched:
+            for way, is_allowed in zip(ways, may_launch, strict=True):
+                trial = before.copy()
+                attempt = place_group if is_allowed and not assignment.saving_for else Packing.fill
+                if not attempt(trial, total(way)):
+                    cost = _launch_cost(trial.launched - before.launched, offerings)
+                    trials.append((cost, trial, way))
+                    if trial.launched == before.launched:
                         break
             if trials:
-                _, assignment.packing, pending_bundles = min(trials, key=lambda trial: trial[0])
-                assignment.served += pending_bundles
+                _, assignment.packing, way = min(trials, key=lambda trial: trial[0])
+                assignment.served += way
                 return True
         return False
 
@@ -143,7 +139,7 @@ class Scheduler:
         if topology is None:
             return [group.pending_bundles]
         labels = [bin.node_class.labels for bin in packing.bins]
-        labels += (node_type.labels for node_type in packing.context.offerings.launchable)
+        labels += (candidate.labels for candidate in self._offerings.shortlisted())
         values = dict.fromkeys(
             found[topology.label]
             for found in labels
@@ -162,10 +158,19 @@ class Scheduler:
         if waited_s < STARVING_S or (waited_s - STARVING_S) // SAVING_SPAN_S % 2:
             return False
         unlimited = replace(packing.copy(), remaining=packing.remaining.without_shared_limits())
-        return not unlimited.place(counts) and not self._bare.copy().place(counts)
+        return not place(unlimited, counts) and not place(self._only_minimums.copy(), counts)
+
+    @cached_property
+    def _only_minimums(self) -> Packing:
+        """The cluster with nothing but its min_workers."""
+        whole = RemainingLimits(self._offerings.limits)
+        counts = launch_minimums(self._context, Minimums(self._offerings).counts, {}, whole)
+        packing = Packing(self._context, [], after_launching(whole, counts))
+        packing.add_new(counts)
+        return packing
 
 
-def _launch_cost(launched: Counter[str], offerings: Offerings) -> tuple[float, float]:
-    """A higher priority beats price, and buying nothing beats both."""
-    priority = min((offerings.types[name].priority for name in launched), default=inf)
+def _launch_cost(launched: Counter[Candidate], offerings: Offerings) -> tuple[float, float]:
+    """A higher priority beats price, and launching nothing beats both."""
+    priority = min((candidate.node_type.priority for candidate in launched), default=inf)
     return -priority, offerings.cost(launched)

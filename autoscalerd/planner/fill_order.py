@@ -1,26 +1,27 @@
-"""Lines up the nodes that we have, and those about to be bought, in the order to fill them.
+"""Puts the nodes that exist, and those about to be launched, in the order to fill them.
 
-A node about to be bought takes the very place that it will have once it is on its way. The next
-plan therefore starts from the layout that this one rehearsed.
+A node about to be launched takes the very place that it will have once it is pending. The next
+plan therefore starts from the order that this one has tried.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
 from autoscalerd.model.snapshot import Node
-from autoscalerd.planner.binpack import Bin, PackingContext
 from autoscalerd.planner.node_classes import NodeClass, Tier, tier_of
+from autoscalerd.planner.offerings.candidates import Candidate
+from autoscalerd.planner.packing import Bin, PackingContext
 
 
 @dataclass(frozen=True, slots=True)
 class ProjectedCluster:
     """The cluster as a plan would leave it."""
 
-    new: Counter[str]
+    new: Counter[Candidate]
     gone: Set[str] = frozenset()
-    # Treats idle nodes like those on their way, so that the result is the same once those join.
-    timeless: bool = False
+    # Treats idle nodes like pending ones, so that the result is the same once those have joined.
+    idle_as_pending: bool = False
 
 
 def order_bins(
@@ -28,49 +29,41 @@ def order_bins(
     classes: Iterable[NodeClass],
     projected: ProjectedCluster,
     busy: Collection[str] = (),
-    busy_new: Mapping[str, int] | None = None,
+    busy_new: Mapping[Candidate, int] | None = None,
 ) -> list[Bin]:
     """The `busy` nodes, and that many of the new ones, count as staying."""
-    tier = _tiers(projected, busy)
+    offerings = context.offerings
+
+    def tier(node: Node) -> Tier:
+        return Tier.STAYING if node.id in busy else tier_of(node)
+
     counts: Counter[tuple[Tier, NodeClass]] = Counter()
-    fresh: dict[str, NodeClass] = {}
+    like_new: dict[Candidate | None, NodeClass] = {}
     for whole in classes:
         nodes = [node for node in whole.nodes if node.id not in projected.gone]
         if len(nodes) > 1:
-            nodes.sort(key=lambda node: Tier.STAYING if node.id in busy else tier_of(node))
+            nodes.sort(key=tier)
         node_class = whole if nodes == whole.nodes else replace(whole, nodes=nodes)
-        for node in nodes:
-            counts[tier(node), node_class] += 1
-        if (
-            node_class.as_new
-            and node_class.capacity.free.items()
-            <= context.offerings.capacities[node_class.node_type].free.items()
-        ):
-            fresh[node_class.node_type] = node_class
-    for name, count in projected.new.items():
-        node_class = fresh.setdefault(name, context.new_classes[name])
-        staying = (busy_new or {}).get(name, 0)
+        for own in map(tier, nodes):
+            as_pending = projected.idle_as_pending and own is Tier.IDLE
+            counts[Tier.PENDING if as_pending else own, node_class] += 1
+        if node_class.as_new and (candidate := node_class.candidate):
+            new = offerings.capacity(candidate.resources)
+            if node_class.capacity.free.items() <= new.free.items():
+                like_new[candidate] = node_class
+    for candidate, count in offerings.by_host(projected.new).items():
+        node_class = like_new.setdefault(candidate, context.new_class(candidate))
+        staying = min(count, (busy_new or {}).get(candidate, 0))
         counts[Tier.STAYING, node_class] += staying
-        counts[Tier.COMING, node_class] += count - staying
+        counts[Tier.PENDING, node_class] += count - staying
 
     def order(entry: tuple[Tier, NodeClass]) -> tuple[object, ...]:
         tier, node_class = entry
-        first = (
-            ""
-            if node_class is fresh.get(node_class.node_type)
-            else min(node.id for node in node_class.nodes)
-        )
-        return tier, context.offerings.fill_order(node_class.node_type), first
+        is_like_new = node_class is like_new.get(node_class.candidate)
+        first = "" if is_like_new else min(node.id for node in node_class.nodes)
+        return tier, offerings.fill_order(node_class.candidate), first
 
     return [
         Bin(node_class, counts[tier, node_class], node_class.capacity, {}, tier)
         for tier, node_class in sorted(+counts, key=order)
     ]
-
-
-def _tiers(projected: ProjectedCluster, busy: Collection[str]) -> Callable[[Node], Tier]:
-    def tier(node: Node) -> Tier:
-        own = Tier.STAYING if node.id in busy else tier_of(node)
-        return Tier.COMING if projected.timeless and own is Tier.IDLE else own
-
-    return tier

@@ -8,7 +8,8 @@ from autoscalerd.model.demand import Shape
 from autoscalerd.model.selectors import Labels
 from autoscalerd.model.snapshot import Node, Phase
 from autoscalerd.planner.capacity import Capacity, Item, capacity_for, is_pin
-from autoscalerd.planner.offerings import Offerings
+from autoscalerd.planner.offerings.candidates import Candidate
+from autoscalerd.planner.offerings.choice import Offerings
 
 
 class Tier(IntEnum):
@@ -16,35 +17,35 @@ class Tier(IntEnum):
 
     STAYING = 0
     IDLE = 1
-    COMING = 2
+    PENDING = 2
 
 
 @dataclass(slots=True, eq=False)
 class NodeClass:
-    """Whichever of its nodes a layout fills, the first ones are taken to be in use."""
+    """Whichever of its nodes a packing fills, the first ones are taken to be in use."""
 
-    node_type: str
+    candidate: Candidate | None  # what they were launched as, if their type is in the config
     capacity: Capacity
     labels: Labels
     unschedulable_shapes: frozenset[Shape] = frozenset()
-    as_new: bool = False  # it can hold whatever a new node of its type can
-    nodes: list[Node] = field(default_factory=list)  # without those that are yet to be bought
+    as_new: bool = False  # it can hold whatever a new node of its offering can
+    nodes: list[Node] = field(default_factory=list)  # without those that are yet to be launched
     _allowed: dict[Item, bool] = field(default_factory=dict)
 
     def allows(self, item: Item) -> bool:
         allowed = self._allowed.get(item)
         if allowed is None:
-            shunned = self.unschedulable_shapes and not self.unschedulable_shapes.isdisjoint(
+            is_ruled_out = self.unschedulable_shapes and not self.unschedulable_shapes.isdisjoint(
                 item.parts
             )
-            allowed = self._allowed[item] = not shunned and item.shape.allows(self.labels)
+            allowed = self._allowed[item] = not is_ruled_out and item.shape.allows(self.labels)
         return allowed
 
 
 def tier_of(node: Node) -> Tier:
     if node.phase is Phase.LIVE:
         return Tier.IDLE if node.managed and node.idle_s is not None else Tier.STAYING
-    return Tier.COMING
+    return Tier.PENDING
 
 
 def keep_order(node: Node) -> tuple[bool, str, float, str]:
@@ -55,7 +56,6 @@ def keep_order(node: Node) -> tuple[bool, str, float, str]:
 def group_nodes(
     nodes: Iterable[Node],
     items: Sequence[Item],
-    label_keys: Sequence[str],
     offerings: Offerings,
     *,
     by_total: bool = False,
@@ -63,6 +63,7 @@ def group_nodes(
     """Busy nodes that are plainly full are left out."""
     if not items:
         return []
+    label_keys = offerings.label_keys
     needs = [dict(item.shape.resources) for item in items]
     names = sorted({name for need in needs for name in need})
     pins = {name for name in names if is_pin(name)}
@@ -83,7 +84,7 @@ def group_nodes(
         groups = spreads & node.group_labels
         unschedulable_shapes = frozenset[Shape]() if by_total else node.unschedulable_shapes
         key = (
-            node.node_type,
+            candidate := offerings.launched_as(node),
             node.managed,
             *map(amounts.get, shared),
             *map(node.labels.get, label_keys),
@@ -95,22 +96,20 @@ def group_nodes(
         if node_class is None:
             capacity = capacity_for([*shared, *own_pins], amounts, groups)
             node_class = classes[key] = NodeClass(
-                node.node_type, capacity, node.labels, unschedulable_shapes
+                candidate, capacity, node.labels, unschedulable_shapes
             )
-            node_class.as_new = (
-                node.managed and not own_pins and _is_as_new(node_class, label_keys, offerings)
-            )
+            node_class.as_new = node.managed and not own_pins and _is_as_new(node_class, offerings)
         node_class.nodes.append(node)
     for node_class in classes.values():
         node_class.nodes.sort(key=keep_order)
     return list(classes.values())
 
 
-def _is_as_new(node_class: NodeClass, label_keys: Sequence[str], offerings: Offerings) -> bool:
-    node_type = offerings.types.get(node_class.node_type)
-    if node_type is None or node_class.unschedulable_shapes or node_class.capacity.groups:
+def _is_as_new(node_class: NodeClass, offerings: Offerings) -> bool:
+    candidate = node_class.candidate
+    if candidate is None or node_class.unschedulable_shapes or node_class.capacity.groups:
         return False
-    new = offerings.capacities[node_type.name].free
+    new = offerings.capacity(candidate.resources).free
     return all(free >= new[name] for name, free in node_class.capacity.free.items()) and all(
-        node_class.labels.get(key) == node_type.labels.get(key) for key in label_keys
+        node_class.labels.get(key) == candidate.labels.get(key) for key in offerings.label_keys
     )

@@ -1,14 +1,22 @@
 """Puts a plan together."""
 
-from autoscalerd.model.plan import Plan
+from dataclasses import replace
+
+from autoscalerd.model.plan import Holds, Plan
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.reasons import Code, Reason
-from autoscalerd.model.snapshot import Phase, Snapshot
-from autoscalerd.planner.allocation import Allocator, loaded_nodes
+from autoscalerd.model.snapshot import Snapshot
+from autoscalerd.planner.allocation import Allocation, Allocator
 from autoscalerd.planner.convergence import Convergence
+from autoscalerd.planner.demand import PendingDemand
 from autoscalerd.planner.explain.infeasible import find_infeasible
-from autoscalerd.planner.explain.placements import TOO_TIGHT, Reasons, find_placements
+from autoscalerd.planner.explain.launches import TOO_TIGHT, Reasons
+from autoscalerd.planner.explain.placements import find_placements, new_nodes
 from autoscalerd.planner.explain.unmet import Explainer
+from autoscalerd.planner.minimums import Minimums, launch_minimums
+from autoscalerd.planner.offerings.choice import Offerings
+from autoscalerd.planner.outdated import Replacement
+from autoscalerd.planner.replicas import is_unused
 from autoscalerd.planner.scale_down import ScaleDown
 
 _GROUP_WAITS = Reason(Code.PLACEMENT_GROUP, "a placement group waits for the rest of its nodes")
@@ -16,34 +24,51 @@ _GROUP_WAITS = Reason(Code.PLACEMENT_GROUP, "a placement group waits for the res
 
 def plan(snapshot: Snapshot, policy: Policy, now: float) -> Plan:
     """`now` is in Unix seconds, and only ends back-offs."""
-    scale_down = ScaleDown(snapshot, policy, now)
-    allocator = Allocator(snapshot, policy, scale_down.staying, now)
-    convergence = Convergence(allocator, scale_down)
-    allocation, projected = convergence.settle()
+    demand = PendingDemand(snapshot, policy, now)
+    offerings = Offerings(snapshot, policy, now, demand.needs)
+    minimums = Minimums(offerings)
+    scale_down = ScaleDown(snapshot, policy, offerings, minimums)
+    remaining, workers = scale_down.remaining, scale_down.workers
+
+    allocator = Allocator(snapshot, demand, offerings, scale_down.staying)
+    if unplaceable := allocator.with_no_room_or_offering():
+        minimums.add_trials(unplaceable, workers, remaining)
+    for_minimums = launch_minimums(allocator.context, minimums.counts, scale_down.counts, remaining)
+    allocation, projected = Convergence(allocator, scale_down, for_minimums).settle()
     on_existing, on_new = find_placements(allocation)
 
-    reasons = Reasons(snapshot.demand, policy)
-    unused, kept = scale_down.release(allocation.used_ids(), allocation.work.saving_for)
+    unused, kept = scale_down.release(allocation.used_ids, allocation.work.saving_for)
     removals = [removal for removal in unused if removal.node_id in projected.gone]
+    reasons = Reasons(snapshot.demand, policy, allocation, minimums)
     kept |= {r.node_id: TOO_TIGHT for r in unused if r.node_id not in projected.gone}
-    if allocation.waiting_groups:
-        held = (node for _, nodes in loaded_nodes(allocation.waiting_groups) for node in nodes)
-        kept |= {node.id: _GROUP_WAITS for node in held if node.id not in on_existing}
-    for node in scale_down.staying if on_existing else ():
-        is_unused = node.idle_s is not None or node.phase is not Phase.LIVE
-        if is_unused and node.managed and (holds := on_existing.get(node.id)):
-            kept[node.id] = reasons.for_holding(holds)
+    kept |= _kept_for_demand(scale_down, allocation, on_existing, reasons)
 
-    unmet = tuple(Explainer(allocator, allocation, policy).unmet())
+    unmet = tuple(Explainer(allocator, allocation, scale_down, minimums, policy).unmet())
     is_damped = any(entry.reason.code is Code.DAMPED for entry in unmet)
     postponed = scale_down.postponed(removals, on_existing, is_damped) if removals else {}
-    return Plan(
-        launches=tuple(reasons.launches(projected.new, convergence.minimums, on_new)),
+    result = Plan(
+        launches=tuple(reasons.launches(projected.new, for_minimums, on_new)),
         removals=(*scale_down.forced, *(r for r in removals if r.node_id not in postponed)),
         on_existing=on_existing,
-        on_new=tuple(on_new),
+        on_new=new_nodes(on_new),
         unmet=unmet,
         kept=kept | postponed,
-        infeasible=find_infeasible(unmet, snapshot, policy),
+        infeasible=find_infeasible(unmet, snapshot, policy, offerings),
         unneeded=frozenset(r.node_id for r in removals if r.reason.code is Code.UNNEEDED),
     )
+    if not scale_down.outdated:
+        return result
+    replacement = Replacement(result, workers, demand, offerings)
+    replaced, waiting = replacement.decide(scale_down.outdated, remaining)
+    return replace(result, removals=(*result.removals, *replaced), kept={**result.kept, **waiting})
+
+
+def _kept_for_demand(
+    scale_down: ScaleDown, allocation: Allocation, on_existing: dict[str, Holds], reasons: Reasons
+) -> dict[str, Reason]:
+    held = sorted(allocation.waiting_groups.used_ids()) if allocation.waiting_groups else ()
+    kept = {node_id: _GROUP_WAITS for node_id in held if node_id not in on_existing}
+    for node in scale_down.staying if on_existing else ():
+        if node.managed and is_unused(node) and (holds := on_existing.get(node.id)):
+            kept[node.id] = reasons.for_holding(holds)
+    return kept

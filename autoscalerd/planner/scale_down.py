@@ -1,24 +1,27 @@
-"""Which workers go, and what keeps the unused ones that stay."""
+"""Which workers go and when, and what keeps the unused ones that stay."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
 from math import inf
 
 from autoscalerd.model.demand import DemandKind
 from autoscalerd.model.plan import Holds, Removal
-from autoscalerd.model.policy import NodeType, Policy
+from autoscalerd.model.policy import Policy
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
 from autoscalerd.planner.capacity import Item
-from autoscalerd.planner.node_classes import keep_order, tier_of
-from autoscalerd.planner.offerings import RemainingLimits, full_limits, money
+from autoscalerd.planner.minimums import Minimums
+from autoscalerd.planner.node_classes import tier_of
+from autoscalerd.planner.offerings.choice import Offerings
+from autoscalerd.planner.offerings.limits import Limit, LimitKind, RemainingLimits
+from autoscalerd.planner.outdated import OUTDATED
+from autoscalerd.planner.replicas import Replica, group_replicas, is_unused, with_first_hosts
 
 _UNNEEDED = Reason(Code.UNNEEDED, "nothing needs it any more")
-_OUTDATED = Reason(Code.OUTDATED, "it is idle, and its type's launch config has changed")
 _REPLICA_BUSY = Reason(Code.REPLICA_BUSY, "another host of its replica is in use or needed")
 _REST_OF_REPLICA = Reason(Code.IDLE, "the rest of its replica has gone, and it is now idle too")
 _REPLACEMENT = Reason(Code.REPLACEMENT, "the work of an interrupted node may be about to need it")
+_PREPAID = Reason(Code.PREPAID, "it is within its minimum billing period, so it is paid for anyway")
 _FOR_LACK_OF_WORK = (Code.IDLE, Code.UNNEEDED)
 _WORK = (DemandKind.REQUEST, DemandKind.GANG)
 
@@ -43,91 +46,56 @@ class RemovalTimer:
         return self.left_s(node) < 0 if node.phase is Phase.LIVE else self.left_s(node) <= 0
 
 
-@dataclass(frozen=True, slots=True)
-class _Unit:
-    """The hosts that are removed together."""
-
-    node_type: NodeType
-    hosts: list[Node]
-
-    @property
-    def is_unused(self) -> bool:
-        return all(host.phase is not Phase.LIVE or host.idle_s is not None for host in self.hosts)
-
-    @property
-    def idle_s(self) -> float:
-        return min((h.idle_s or 0.0 for h in self.hosts if h.phase is Phase.LIVE), default=0.0)
-
-
 class ScaleDown:
-    """First takes out the workers that must go whatever is waiting."""
+    """First sets aside the workers that no demand can keep: `forced` and `outdated`."""
 
-    def __init__(self, snapshot: Snapshot, policy: Policy, now: float) -> None:
+    def __init__(
+        self, snapshot: Snapshot, policy: Policy, offerings: Offerings, minimums: Minimums
+    ) -> None:
         self._snapshot = snapshot
-        self._policy = policy
+        self._offerings = offerings
+        self._minimums = minimums
         self._timer = RemovalTimer(policy)
-        self._types = {node_type.name: node_type for node_type in policy.node_types}
-        workers = [node for node in snapshot.nodes if node.managed]
-        present = [node for node in workers if node.phase is not Phase.LEAVING]
+        self.workers = [node for node in snapshot.nodes if node.managed]
+        present = [node for node in self.workers if node.phase is not Phase.LEAVING]
         # Nodes hold their share of the limits until they are gone.
-        self.remaining = self._remaining_after(Counter(node.node_type for node in workers))
+        self.remaining = offerings.limits.left_by(self.workers)
         self.counts = Counter(node.node_type for node in present)
         self.forced: list[Removal] = []
-        self._units: list[_Unit] = []
-        left = self._remaining_after(self.counts)
-        failing = {name for name, backoff in snapshot.backoffs.items() if backoff.until > now}
-        for unit in self._readiest_to_go_first(present):
-            if unit.is_unused and (reason := self._must_go(unit, left, failing)):
-                self.forced += (Removal(host.id, reason) for host in unit.hosts)
-                self.counts[unit.node_type.name] -= len(unit.hosts)
-                left = left.after(unit.node_type, -len(unit.hosts))
-            else:
-                self._units.append(unit)
-        going = {removal.node_id for removal in self.forced}
-        self.staying = [
-            node
-            for node in snapshot.nodes
-            if node.phase is not Phase.LEAVING and node.id not in going
+        self.outdated: list[Replica] = []
+        self._others: list[Replica] = []
+        set_aside = self._set_aside(present)
+        staying = [
+            n for n in snapshot.nodes if n.phase is not Phase.LEAVING and n.id not in set_aside
         ]
-
-    def missing_minimums(self, backed_off: Collection[str]) -> Counter[str]:
-        missing: Counter[str] = Counter()
-        remaining = self.remaining
-        for name, node_type in sorted(self._types.items()):
-            short = node_type.min_workers - self.counts[name]
-            if short > 0 and name not in backed_off:
-                missing[name] = min(short + -short % node_type.hosts, remaining.most(node_type))
-                remaining = remaining.after(node_type, missing[name])
-        return +missing
+        self.staying = with_first_hosts(staying, offerings.types)
 
     def release(
-        self, needed: Collection[str], saving_for: Item | None
+        self, used_ids: Callable[[], Collection[str]], saving_for: Item | None
     ) -> tuple[list[Removal], dict[str, Reason]]:
         """The workers that may go, and the reasons of those that stay for no demand's sake.
 
-        While we are `saving_for` work that a shared limit starves, no idle node waits to time out.
+        While a shared limit is saved for work that it starves, no idle node waits to time out.
         """
         removals: list[Removal] = []
         kept: dict[str, Reason] = {}
-        counts = self.counts.copy()
-        for unit in self._units:
-            kind = unit.node_type
-            if not unit.is_unused or any(host.id in needed for host in unit.hosts):
+        counts, needed = self.counts.copy(), used_ids() if self._others else ()
+        for replica in self._others:
+            kind, hosts = replica.node_type, replica.hosts
+            if not replica.is_unused or any(host.id in needed for host in hosts):
                 reason = _REPLICA_BUSY
-            elif counts[kind.name] - len(unit.hosts) < kind.min_workers:
-                reason = minimum_reason(kind)
-            elif why := self._why_unused_goes(unit, saving_for):
-                removals += (Removal(host.id, why) for host in unit.hosts)
-                counts[kind.name] -= len(unit.hosts)
-                continue
-            else:
+            elif counts[kind.name] - len(hosts) < self._minimums.counts.get(kind.name, 0):
+                reason = self._minimums.reason(kind)
+            elif not (why := self._why_unused_goes(replica, saving_for)):
                 detail = f"it has not been idle for {kind.idle_timeout_s:g} s yet"
                 reason = Reason(Code.IDLE_TIMEOUT_PENDING, detail)
-            for host in unit.hosts:
-                if host.id not in needed and (
-                    host.idle_s is not None or host.phase is not Phase.LIVE
-                ):
-                    kept[host.id] = reason
+            elif not saving_for and any(host.prepaid for host in replica.live_hosts):
+                reason = _PREPAID
+            else:
+                removals += (Removal(host.id, why) for host in hosts)
+                counts[kind.name] -= len(hosts)
+                continue
+            kept.update((h.id, reason) for h in hosts if h.id not in needed and is_unused(h))
         return removals, kept
 
     def postponed(
@@ -149,75 +117,68 @@ class ScaleDown:
                 postponed[node.id] = _REPLACEMENT
         return postponed
 
-    def _why_unused_goes(self, unit: _Unit, saving_for: Item | None) -> Reason | None:
-        live = [host for host in unit.hosts if host.phase is Phase.LIVE]
+    def _why_unused_goes(self, replica: Replica, saving_for: Item | None) -> Reason | None:
+        live, released = replica.live_hosts, self._snapshot.released
         if not live:
             return _UNNEEDED
-        released = self._snapshot.released
         if saving_for:
-            reason = Reason(Code.IDLE, f"idle, and {saving_for.shape} has long waited for a limit")
+            detail = f"idle, and {saving_for.shape} has long waited for a limit"
         elif all(host.id in released or self._timer.has_expired(host) for host in live):
-            reason = Reason(Code.IDLE, f"idle for over {unit.node_type.idle_timeout_s:g} s")
+            detail = f"idle for over {replica.node_type.idle_timeout_s:g} s"
         else:
             return None
-        return next((released[host.id] for host in live if host.id in released), reason)
+        return next((released[h.id] for h in live if h.id in released), Reason(Code.IDLE, detail))
 
-    def _type(self, name: str) -> NodeType:
-        return self._types.get(name) or NodeType(name, {})
+    def _set_aside(self, present: list[Node]) -> set[str]:
+        removable = [node for node in present if node.replica or is_unused(node)]
+        replicas = sorted(group_replicas(removable, self._offerings.types), key=_readiness)
+        limits, ids = self._offerings.limits, set[str]()
+        left = self.remaining if len(present) == len(self.workers) else limits.left_by(present)
+        is_over = any(left.left(limit) < 0 for limit in left.used)
+        for replica in reversed(replicas):
+            reason = (
+                self._must_go(replica, left if is_over else None) if replica.is_unused else None
+            )
+            if reason is None:
+                self._others.append(replica)
+                continue
+            if reason is OUTDATED and replica.live_hosts:
+                self.outdated.append(replica)
+            else:
+                self.forced += (Removal(host.id, reason) for host in replica.hosts)
+            for host in replica.hosts:
+                ids.add(host.id)
+                self.counts[host.node_type] -= 1
+                left = left.after(limits.usage_of_node(host), -1)
+        return ids
 
-    def _remaining_after(self, counts: Mapping[str, int]) -> RemainingLimits:
-        remaining = full_limits(self._policy)
-        for name, count in sorted(counts.items()):
-            remaining = remaining.after(self._type(name), count)
-        return remaining
-
-    def _readiest_to_go_first(self, workers: Iterable[Node]) -> list[_Unit]:
-        units: dict[object, list[Node]] = {}
-        loose: Counter[str] = Counter()
-        candidates = (
-            w for w in workers if w.replica or w.idle_s is not None or w.phase is not Phase.LIVE
-        )
-        for worker in sorted(candidates, key=lambda worker: worker.id):
-            key: object = worker.replica
-            if not key:  # hosts that are only requested have no replica yet
-                size = 1 if worker.phase is Phase.LIVE else self._type(worker.node_type).hosts
-                key = (
-                    (worker.node_type, loose[worker.node_type] // size)
-                    if size > 1
-                    else (worker.id,)
-                )
-                loose[worker.node_type] += size > 1
-            units.setdefault(key, []).append(worker)
-        found = [_Unit(self._type(hosts[0].node_type), hosts) for hosts in units.values()]
-        return sorted(
-            found, key=lambda u: (min((tier_of(h), keep_order(h)[0]) for h in u.hosts), u.idle_s)
-        )[::-1]
-
-    def _must_go(
-        self, unit: _Unit, left: RemainingLimits, failing: Collection[str]
-    ) -> Reason | None:
-        kind = unit.node_type
+    def _must_go(self, replica: Replica, left: RemainingLimits | None) -> Reason | None:
+        kind, first = replica.node_type, replica.hosts[0]
         # No call undoes a drain, so a replica that has begun to go finishes once it is idle.
-        if unit.hosts[0].replica in self._snapshot.terminating_replicas:
+        if first.replica in self._snapshot.terminating_replicas:
             return _REST_OF_REPLICA
-        if kind.name not in self._types:
+        if kind.name not in self._offerings.types:
             return Reason(Code.TYPE_REMOVED, f"the type {kind.name} is no longer in the config")
-        if left.by_type[kind.name] < 0:
-            return _over(f"{kind.name} has more than its max_workers of {kind.max_workers}")
-        if self.counts[kind.name] - len(unit.hosts) >= kind.min_workers:
-            if left.nodes < 0:
-                return _over(f"there are more than the max_workers of {self._policy.max_workers}")
-            if left.money is not None and left.money < 0 and money(kind.price_per_hour):
-                return _over(f"workers cost more than {self._policy.max_price_per_hour:g} an hour")
+        is_spare = self.counts[kind.name] - len(replica.hosts) >= kind.min_workers
+        for limit, _ in left.limits.usage_of_node(first) if left else ():
+            applies = limit.is_cap and (is_spare or limit.node_type)
+            if applies and left and left.left(limit) < 0:
+                return Reason(Code.OVER_LIMIT, _describe_excess(limit))
         # An old node is better than none while its replacement cannot be launched.
-        if any(host.outdated for host in unit.hosts) and kind.name not in failing:
-            return _OUTDATED
+        if any(host.outdated for host in replica.hosts) and not self._offerings.is_failing(kind):
+            return OUTDATED
         return None
 
 
-def minimum_reason(node_type: NodeType) -> Reason:
-    return Reason(Code.MIN_WORKERS, f"{node_type.name} has min_workers {node_type.min_workers}")
+def _readiness(replica: Replica) -> tuple[object, ...]:
+    """To go: a launch that has not begun, then a pending node, then the one idle for longest."""
+    stage = min((tier_of(host), host.phase is Phase.REQUESTED) for host in replica.hosts)
+    return stage, min((host.idle_s or 0.0 for host in replica.live_hosts), default=0.0)
 
 
-def _over(detail: str) -> Reason:
-    return Reason(Code.OVER_LIMIT, detail)
+def _describe_excess(limit: Limit) -> str:
+    if limit.kind is LimitKind.TYPE_WORKERS:
+        return f"{limit.node_type} has more than its max_workers of {limit.most}"
+    if limit.kind is LimitKind.CLUSTER_WORKERS:
+        return f"there are more than the max_workers of {limit.most}"
+    return f"a limit has been passed: {limit}"

@@ -63,6 +63,16 @@ def test_json_says_what_is_bought_what_holds_each_request_and_what_is_left(plan)
     assert found["plan_seconds"] > 0
 
 
+def test_the_output_names_each_offering_and_the_pace(plan):
+    state = {"pending_resource_requests": [request(8, CPU=4)]}
+    config = CONFIG | {"upscaling_speed": 1}
+    found = plan(state, "--format", "json", config=config).json()
+    where = {"instance_type": "", "zone": "", "market": "on-demand"}
+    assert found["offerings"] == [{"node_type": "cpu", **where, "count": 8, "price_per_hour": 0.2}]
+    assert found["pace"] == {"upscaling_speed": 1, "at_once": {"cpu": 5}}
+    assert "5 begin now and the rest as nodes join" in " ".join(plan(state, config=config).rows)
+
+
 def test_text_says_the_same(plan):
     rows = plan(STATE).rows
     assert any(row.startswith("gpu 2 ") for row in rows)

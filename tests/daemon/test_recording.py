@@ -75,7 +75,9 @@ def test_a_daemon_s_decisions_are_made_again_and_no_secret_is_kept(tmp_path, clo
 
 def test_another_config_has_its_own_labels_and_must_size_its_new_types(tmp_path):
     labels = {"disk": "ssd", "ray.io/market-type": "spot"}
-    policy = replace(POLICY, node_types=(replace(POLICY.node_types[0], labels=labels),))
+    policy = replace(
+        POLICY, node_types=(replace(POLICY.node_types[0], labels=labels, offerings=()),)
+    )
     shapes = (Shape.of(CPUS, [parse_selector({key: value})]) for key, value in labels.items())
     snapshot = Snapshot(demand=Demand(tuple(Request(shape, 1) for shape in shapes)))
     Recorder(tmp_path).see(snapshot, policy, 0.0, plan(snapshot, policy, 0.0))

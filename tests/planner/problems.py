@@ -5,13 +5,14 @@ from dataclasses import replace
 from itertools import count
 
 from autoscalerd.model.demand import Demand, Gang, GangBundle, Request, Shape
+from autoscalerd.model.offering import Market, Offering
 from autoscalerd.model.policy import NodeType, Policy
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.resources import UNIT, to_amounts
 from autoscalerd.model.selectors import parse_selector
 from autoscalerd.model.snapshot import Backoff, Node, Phase, Snapshot
 from autoscalerd.planner import plan
-from autoscalerd.planner.explain.placements import TOO_TIGHT
+from autoscalerd.planner.explain.launches import TOO_TIGHT
 
 NOW = 1000.0
 SOLD_OUT = Backoff(NOW + 30, Reason(Code.NO_CAPACITY, "InsufficientInstanceCapacity"))
@@ -21,6 +22,27 @@ _serial = count()
 def kind(name, price, resources, **options):
     options = {"max_workers": 10**6, "idle_timeout_s": 60, **options}
     return NodeType(name, to_amounts(resources), price_per_hour=price, **options)
+
+
+def changed(node_type, **changes):
+    """A plain type with other values, which its offering follows."""
+    return replace(node_type, offerings=(), **changes)
+
+
+def offer(instance_type, price, resources, zone="a", market="on-demand", **options):
+    labels = {"instance": instance_type, "zone": zone, "market": market}
+    amounts = to_amounts(resources)
+    return Offering(
+        "", instance_type, zone, Market(market), zone, amounts, labels, price, **options
+    )
+
+
+def catalog(name, *offerings, **options):
+    """A type with requirements."""
+    first, options = offerings[0], {"max_workers": 10**6, "idle_timeout_s": 60, **options}
+    own = tuple(replace(offering, node_type=name) for offering in offerings)
+    values = first.resources, first.labels, first.price_per_hour
+    return NodeType(name, *values, offerings=own, has_requirements=True, **options)
 
 
 def shape(resources, *selectors):
@@ -41,10 +63,11 @@ def gang(strategy, *shapes, topology=None):
 def node(node_type, name=None, *, free=None, idle_s=None, phase=Phase.LIVE, **options):
     """A live node is full unless it is idle, or `free` says otherwise."""
     unused = idle_s is not None or phase is not Phase.LIVE
-    available = node_type.resources if unused else to_amounts(free or {})
+    offering = options.get("offering") or node_type
+    available = offering.resources if unused else to_amounts(free or {})
     name = name or f"n{next(_serial):06}"
-    options = {"labels": node_type.labels, "idle_s": idle_s, **options}
-    return Node(name, node_type.name, phase, node_type.resources, available, **options)
+    options = {"labels": offering.labels, "idle_s": idle_s, **options}
+    return Node(name, node_type.name, phase, offering.resources, available, **options)
 
 
 def problem(types, *requests, nodes=(), gangs=(), floor=(), limits=None, **seen):
@@ -83,11 +106,12 @@ def carried_out(snapshot, policy, result, phase=Phase.BOOTING):
     nodes = [n for n in snapshot.nodes if n.id not in gone]
     if phase is Phase.LIVE:
         nodes = [n if n.phase is phase else replace(n, phase=phase, idle_s=0.0) for n in nodes]
-    for name, number in result.launch_counts().items():
-        kind, idle_s = types[name], 0.0 if phase is Phase.LIVE else None
-        for host in range(number):
-            replica = f"new {len(snapshot.nodes)} {name}/{host // kind.hosts}" * (kind.hosts > 1)
-            nodes.append(node(kind, phase=phase, idle_s=idle_s, replica=replica))
+    for position, launch in enumerate(result.launches):
+        kind, idle_s = types[launch.node_type], 0.0 if phase is Phase.LIVE else None
+        state = {"phase": phase, "idle_s": idle_s, "offering": launch.offering}
+        for host in range(launch.count):
+            replica = f"new {len(snapshot.nodes)} {position}/{host // kind.hosts}"
+            nodes.append(node(kind, replica=replica * (kind.hosts > 1), **state))
     return replace(snapshot, nodes=tuple(nodes))
 
 
@@ -103,13 +127,18 @@ def _placement_faults(snapshot, policy, result):
     for g, group in enumerate(demand.gangs):
         wanted |= {f"gang/{g}/{b}": Request(x.shape, 1) for b, x in enumerate(group.bundles)}
     rows = [(nodes[i], 1, named(holds)) for i, holds in result.on_existing.items()]
-    rows += [(node(types[r.node_type], idle_s=0), r.count, named(r.holds)) for r in result.on_new]
+    rows += [
+        (node(types[r.node_type], idle_s=0, offering=r.offering), r.count, named(r.holds))
+        for r in result.on_new
+    ]
+    first_hosts = {t.name: t.first_host_resources for t in policy.node_types}
     placed, homes = Counter(), defaultdict(list)
     for home, copies, holds in rows:
         if home.id in removed(result) or home.phase is Phase.LEAVING:
             yield f"{home.id} is both used and removed"
         for is_floor, room in ((True, home.total), (False, home.available)):
             keys = [key for key in holds if key.startswith("constraint") == is_floor]
+            room = {**first_hosts.get(home.node_type, {}), **room}
             if not _fits([(wanted[key].shape, holds[key]) for key in keys], room):
                 yield f"{home.node_type} cannot hold {holds}"
         for key, number in holds.items():
@@ -171,15 +200,34 @@ def _limit_faults(snapshot, policy, result):
             yield f"{name} may not be launched"
         if number % kind.hosts or filled[name] > number:
             yield f"{name}: launches {number}, and fills {filled[name]}"
+        own = [launch for launch in result.launches if launch.node_type == name]
         spare = sum(
-            x.count for x in result.launches if (x.node_type, x.reason) == (name, TOO_TIGHT)
+            x.count for x in own if x.reason == TOO_TIGHT or x.reason.code == "size_unknown"
         )
         if number - filled[name] - spare >= max(kind.hosts, kind.min_workers + kind.hosts):
             yield f"{name}: launches nodes for nothing"
+    types = {t.name: t for t in policy.node_types}
+    new = [launch.offering for launch in result.launches for _ in range(launch.count)]
+    old = [
+        n.offering or types[n.node_type].offerings[0]
+        for n in workers
+        if n.offering or n.node_type in types
+    ]
+    for launch in result.launches:
+        kind = types[launch.node_type]
+        if (
+            launch.offering not in kind.offerings
+            or launch.offering.id in snapshot.offering_backoffs
+        ):
+            yield f"{launch.offering.id} may not be launched"
+        own = [offering.resources for offering in old + new if offering.node_type == kind.name]
+        for name, most in kind.max_resources.items():
+            if name in launch.offering.resources and sum(r.get(name, 0) for r in own) > most:
+                yield f"{kind.name} is past its limit on {name}"
     budget = policy.max_price_per_hour
     if launches and after.total() > policy.max_workers:
         yield "past max_workers"
-    if launches and budget is not None and cost(policy, after) > budget + 1e-9:
+    if launches and budget is not None and sum(o.price_per_hour for o in old + new) > budget + 1e-9:
         yield "past the budget"
     for n in snapshot.nodes:
         if n.id in gone and (not n.managed or (n.phase is Phase.LIVE and n.idle_s is None)):

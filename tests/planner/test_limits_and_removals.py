@@ -7,6 +7,7 @@ from autoscalerd.model.snapshot import Backoff, Phase
 from tests.planner.problems import (
     NOW,
     SOLD_OUT,
+    changed,
     gang,
     kind,
     node,
@@ -68,7 +69,7 @@ def test_the_budget_is_saved_up_for_a_starving_shape_but_not_for_ever():
 
 
 def test_minimums_are_launched_and_serve_the_work_too():
-    result = solve([SMALL, replace(LARGE, min_workers=2)], want(3, CPU), nodes=[node(LARGE)])
+    result = solve([SMALL, changed(LARGE, min_workers=2)], want(3, CPU), nodes=[node(LARGE)])
     assert [(n.node_type, n.count, n.reason.code) for n in result.launches] == [
         ("large", 1, "min_workers")
     ]
@@ -89,7 +90,7 @@ def test_only_workers_idle_past_their_timeout_go():
 def test_a_minimum_the_floor_or_waiting_work_keeps_an_idle_node():
     nodes = [node(SMALL, "a", idle_s=100), node(SMALL, "b", idle_s=200)]
     for result, code in (
-        (solve([replace(SMALL, min_workers=1)], nodes=nodes), "min_workers"),
+        (solve([changed(SMALL, min_workers=1)], nodes=nodes), "min_workers"),
         (solve([SMALL], nodes=nodes, floor=[want(2, CPU)]), "floor"),
         (solve([SMALL], want(2, CPU), nodes=nodes), "demand"),
     ):
@@ -121,16 +122,8 @@ def test_a_removed_types_nodes_go_as_they_fall_idle():
     assert removed(result) == {"idle": "type_removed"}
 
 
-def test_an_outdated_node_is_replaced_once_idle_unless_its_type_is_failing():
-    types = [replace(SMALL, min_workers=2)]
-    nodes = [node(SMALL, "idle", idle_s=0, outdated=True), node(SMALL, outdated=True)]
-    result = solve(types, nodes=nodes)
-    assert (removed(result), result.launch_counts()) == ({"idle": "outdated"}, {"small": 1})
-    assert not solve(types, nodes=nodes, backoffs={"small": SOLD_OUT}).removals
-
-
 def test_a_replica_goes_whole_or_not_at_all():
-    pod = replace(SMALL, hosts=2)
+    pod = changed(SMALL, hosts=2)
     nodes = [node(pod, name, idle_s=99, replica=name[0]) for name in ("a1", "a2", "b1")]
     result = solve([pod], nodes=[*nodes, node(pod, replica="b")])
     assert (removed(result), result.kept["b1"].code) == (

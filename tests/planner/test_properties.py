@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from itertools import product
+from itertools import cycle, product
 from random import Random
 
 import numpy as np
@@ -10,16 +10,20 @@ import pytest
 from scipy.optimize import LinearConstraint, milp
 
 from autoscalerd.model.demand import Demand, Topology
+from autoscalerd.model.offering import Market
+from autoscalerd.model.resources import to_amounts, to_quantities
 from autoscalerd.model.snapshot import Phase
-from autoscalerd.planner.explain.placements import TOO_TIGHT
+from autoscalerd.planner.explain.launches import TOO_TIGHT
 from tests.planner.problems import (
     SOLD_OUT,
     carried_out,
+    catalog,
     checked_plan,
     cost,
     gang,
     kind,
     node,
+    offer,
     problem,
     removed,
     shape,
@@ -92,19 +96,67 @@ def random_problem(seed):
     )
 
 
-@pytest.mark.parametrize("phase", [Phase.REQUESTED, Phase.BOOTING, Phase.LIVE])
-def test_a_plan_is_valid_and_once_carried_out_asks_for_nothing_more(phase):
+def random_catalog_problem(seed):
+    """The same demand, with the types turned into the offerings of two types with requirements."""
+    snapshot, policy = random_problem(seed)
+    rng, types = Random(-seed), []
+    for name, plain in (
+        ("t0", policy.node_types[::2]),
+        ("t1", policy.node_types[1::2] or policy.node_types),
+    ):
+        markets = rng.choice([["on-demand"], ["spot"], ["spot", "on-demand"]])
+        offerings = [
+            offer(
+                t.name,
+                round(t.price_per_hour * rng.uniform(0.9, 1.3) / (1 + (market == "spot")), 3),
+                to_quantities(t.resources),
+                zone,
+                market,
+                reserved=2 * (market != "spot" and rng.random() < 0.1),
+            )
+            for t, zone, market in product(plain, "abc", markets)
+        ]
+        options = {
+            "markets": tuple(map(Market, markets)) if len(markets) > 1 else (),
+            "max_pool_share": rng.choice([1 / 3, 1 / 3, 1]),
+            "max_resources": to_amounts({"CPU": rng.choice([0, 0, 0, 40])}),
+        }
+        limits = {"min_workers": plain[0].min_workers, "max_workers": plain[0].max_workers}
+        types.append(catalog(name, *offerings, **options, **limits))
+    nodes = [
+        node(t, offering=rng.choice(t.offerings), idle_s=old.idle_s, phase=old.phase)
+        for old, t in zip(snapshot.nodes, cycle(types))
+    ]
+    sold_out = {o.id: SOLD_OUT for t in types for o in t.offerings if rng.random() < 0.2}
+    snapshot = replace(snapshot, nodes=tuple(nodes), offering_backoffs=sold_out)
+    return snapshot, replace(policy, node_types=tuple(types))
+
+
+@pytest.mark.parametrize(
+    ("make", "phase"),
+    [
+        (random_problem, Phase.REQUESTED),
+        (random_problem, Phase.BOOTING),
+        (random_problem, Phase.LIVE),
+        (random_catalog_problem, Phase.BOOTING),
+    ],
+)
+def test_a_plan_is_valid_and_once_carried_out_asks_for_nothing_more(make, phase):
     restless = []
     for seed in SEEDS:
-        snapshot, policy = random_problem(seed)
+        snapshot, policy = make(seed)
         first = checked_plan(snapshot, policy)
         second = checked_plan(carried_out(snapshot, policy, first, phase), policy)
         # A node holds its share of a limit until it has gone, and only then can be replaced.
         objections = (reason for u in first.unmet for reason in u.turned_down.values())
         freed_a_limit = first.removals and any(r.code.startswith("max_") for r in objections)
+        freed_a_limit = freed_a_limit or "over_limit" in removed(first).values()
         waited = first.removals and any(t.min_workers for t in policy.node_types)
         # Once the new nodes have joined, an older idle one may be the one to spare.
         removals = second.removals if phase is not Phase.LIVE else ()
+        # So may one that only a minimum kept, once nodes of another size meet that.
+        kept_for_minimum = {i for i, reason in first.kept.items() if reason.code == "min_workers"}
+        removals = [removal for removal in removals if removal.node_id not in kept_for_minimum]
         if (second.launches or removals) and not freed_a_limit and not waited:
             restless.append(seed)
     assert not restless

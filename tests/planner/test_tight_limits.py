@@ -72,3 +72,32 @@ def test_the_floor_gets_the_one_node_allowed_when_that_holds_the_work_too():
         [SMALL, LARGE], want(1, {"CPU": 1}), floor=[want(1, {"CPU": 32})], limits={"max_workers": 1}
     )
     assert (result.launch_counts(), result.unmet) == ({"large": 1}, ())
+
+
+@pytest.mark.parametrize("waited_s", [90, 180])
+def test_groups_that_have_waited_long_still_get_large_nodes(waited_s):
+    groups = [gang("PACK", *[shape({"CPU": 2})] * 2) for _ in range(250)]
+    result = solve(
+        [SMALL, LARGE],
+        gangs=groups,
+        nodes=[node(LARGE), node(LARGE)],
+        limits={"max_workers": 10},
+        gang_waiting_s={group.id: waited_s for group in groups},
+    )
+    assert (result.launch_counts(), len(result.unmet)) == ({"large": 8}, 250 - 8 * 16)
+
+
+def test_every_limit_that_is_reached_is_named():
+    limits = {"max_workers": 2, "max_price_per_hour": 0.25}
+    (entry,) = solve([SMALL], want(99, {"CPU": 1}), limits=limits).unmet
+    assert "2 workers (max_workers)" in entry.reason.detail and "max_workers" in entry.advice
+    assert "0.25 an hour" in entry.reason.detail and "max_price_per_hour" in entry.advice
+
+
+def test_the_advice_is_to_replace_nodes_that_lack_their_type_s_new_label():
+    relabelled = kind("small", 0.1, {"CPU": 4}, labels={"disk": "ssd"}, max_workers=1)
+    task = want(1, {"CPU": 1}, {"disk": "ssd"})
+    (entry,) = solve([relabelled], task, nodes=[node(SMALL, idle_s=1)]).unmet
+    assert "autoscalerd roll" in entry.advice
+    (entry,) = solve([relabelled], task, nodes=[node(SMALL, idle_s=1, outdated=True)]).unmet
+    assert "are being removed" in entry.advice

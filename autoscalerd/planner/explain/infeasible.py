@@ -4,30 +4,37 @@ from collections.abc import Iterable
 
 from autoscalerd.model.demand import DemandKind, Shape
 from autoscalerd.model.plan import Infeasible, Unmet
-from autoscalerd.model.policy import NodeType, Policy
+from autoscalerd.model.policy import Policy
 from autoscalerd.model.reasons import Code
+from autoscalerd.model.resources import Amounts
+from autoscalerd.model.selectors import Labels
 from autoscalerd.model.snapshot import Snapshot
-from autoscalerd.planner.capacity import Item, could_hold
-
-# A raylet measures these for itself when its type does not state them.
-_MEASURED = ("CPU", "memory", "object_store_memory")
-_PLENTY = 2**80
+from autoscalerd.planner.capacity import Item, can_run
+from autoscalerd.planner.minimums import largest_possible
+from autoscalerd.planner.offerings.choice import Offerings
 
 
-def find_infeasible(unmet: Iterable[Unmet], snapshot: Snapshot, policy: Policy) -> Infeasible:
+def find_infeasible(
+    unmet: Iterable[Unmet], snapshot: Snapshot, policy: Policy, offerings: Offerings
+) -> Infeasible:
     refs = [u.demand for u in unmet if u.reason.code is Code.INFEASIBLE]
     if not refs:
         return Infeasible()
     demand, verdicts = snapshot.demand, dict[Shape, bool]()
+    # The head is among the nodes, as it really is.
+    types = [t for t in policy.node_types if t.max_workers or t.name != policy.head_node_type]
+    possible = [
+        (largest_possible(t, group.offerings[0]), group.labels)
+        for t in types
+        for group in offerings.lookalikes(t.name)
+    ]
 
     def is_hopeless(shape: Shape) -> bool:
         if shape not in verdicts:
             item = Item(shape)
-            verdicts[shape] = not any(
-                _might_hold(t, item, policy) for t in policy.node_types
-            ) and not any(
-                could_hold(node.total, item) and shape.allows(node.labels)
-                for node in snapshot.nodes
+            verdicts[shape] = not (
+                any(_might_run(shape, resources, labels) for resources, labels in possible)
+                or any(can_run(item, node.total, node.labels) for node in snapshot.nodes)
             )
         return verdicts[shape]
 
@@ -36,9 +43,8 @@ def find_infeasible(unmet: Iterable[Unmet], snapshot: Snapshot, policy: Policy) 
 
     shapes = {demand.requests[index].shape for index in indexes(DemandKind.REQUEST)}
     # Ray matches by resources alone, so a report would also fail work with other labels.
-    alike = {
-        r.shape for r in demand.requests if any(r.shape.resources == s.resources for s in shapes)
-    }
+    asked = {shape.resources for shape in shapes}
+    alike = {request.shape for request in demand.requests if request.shape.resources in asked}
     shielded = {shape.resources for shape in alike if not is_hopeless(shape)}
     gangs = (demand.gangs[index] for index in indexes(DemandKind.GANG))
     floor = (demand.floor[index] for index in indexes(DemandKind.FLOOR))
@@ -49,17 +55,10 @@ def find_infeasible(unmet: Iterable[Unmet], snapshot: Snapshot, policy: Policy) 
     )
 
 
-def _might_hold(node_type: NodeType, item: Item, policy: Policy) -> bool:
-    if node_type.name == policy.head_node_type and not node_type.max_workers:
-        return False  # the head is among the nodes, as it really is
-    unstated = dict.fromkeys(_MEASURED, _PLENTY)
+def _might_run(shape: Shape, resources: Amounts, labels: Labels) -> bool:
     # Ray's own labels, such as the zone, may be set on the machine without our knowing.
-    labels_allow = any(
-        all(
-            c.holds(node_type.labels)
-            or (c.key.startswith("ray.io/") and c.key not in node_type.labels)
-            for c in selector
-        )
-        for selector in item.shape.selectors or ((),)
+    known = tuple(
+        tuple(c for c in selector if c.key in labels or not c.key.startswith("ray.io/"))
+        for selector in shape.selectors
     )
-    return labels_allow and could_hold({**unstated, **node_type.resources}, item)
+    return can_run(Item(Shape(shape.resources, known)), resources, labels)

@@ -1,25 +1,18 @@
-"""Says which entries of demand each node holds, and so why it is bought or kept."""
+"""Says which entries of demand each node holds."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from autoscalerd.model.demand import Demand, DemandKind, DemandRef
-from autoscalerd.model.plan import Holds, Launch, NewNodes
-from autoscalerd.model.policy import Policy
-from autoscalerd.model.reasons import Code, Reason
-from autoscalerd.planner.allocation import Allocation, loaded_nodes
+from autoscalerd.model.demand import DemandRef
+from autoscalerd.model.plan import Holds, NewNodes
+from autoscalerd.planner.allocation import Allocation
 from autoscalerd.planner.assignment import Assignment
 from autoscalerd.planner.capacity import Counts, Item
 from autoscalerd.planner.demand import PendingBundles
-from autoscalerd.planner.scale_down import minimum_reason
+from autoscalerd.planner.offerings.candidates import Candidate
 
-# A node that holds several kinds is bought for the first of them.
-_KINDS = (DemandKind.GANG, DemandKind.FLOOR, DemandKind.REQUEST, DemandKind.HEADROOM)
-
-TOO_TIGHT = Reason(Code.DEMAND, "without it, the waiting work may not fit on the other nodes")
-
-Row = tuple[int, Holds]
+Row = tuple[int, Holds]  # so many nodes, and what each holds
 
 
 @dataclass(slots=True)
@@ -29,7 +22,7 @@ class _Unassigned:
 
 
 class _Distributor:
-    """Hands each item's places to the claims on it, in their order."""
+    """Hands each item's places to the entries that ask for it, in their order."""
 
     def __init__(self, pending_bundles: Iterable[PendingBundles]) -> None:
         self._unassigned: dict[Item, deque[_Unassigned]] = {}
@@ -57,32 +50,39 @@ class _Distributor:
             yield copies, holds
 
 
-def find_placements(allocation: Allocation) -> tuple[dict[str, Holds], list[NewNodes]]:
+def find_placements(allocation: Allocation) -> tuple[dict[str, Holds], dict[Candidate, list[Row]]]:
     existing, new = _placements(allocation.work)
     floor_existing, floor_new = _placements(allocation.floor)
     for node_id, holds in floor_existing.items():
         existing[node_id] = {**existing[node_id], **holds} if node_id in existing else holds
-    rows = [
-        NewNodes(name, count, holds)
-        for name in sorted({*new, *floor_new})
-        for count, holds in _overlay(new.get(name, []), floor_new.get(name, []))
-    ]
+    rows: dict[Candidate, list[Row]] = {}
+    for host in sorted({**new, **floor_new}, key=lambda candidate: candidate.name):
+        overlaid = _overlay(new.get(host, []), floor_new.get(host, []))
+        rows.setdefault(host.any_host, []).extend(overlaid)
     return existing, rows
 
 
-def _placements(assignment: Assignment) -> tuple[dict[str, Holds], dict[str, list[Row]]]:
+def new_nodes(rows: Mapping[Candidate, list[Row]]) -> tuple[NewNodes, ...]:
+    return tuple(
+        NewNodes(candidate.node_type.name, count, holds, candidate.offering)
+        for candidate in rows
+        for count, holds in rows[candidate]
+    )
+
+
+def _placements(assignment: Assignment) -> tuple[dict[str, Holds], dict[Candidate, list[Row]]]:
     distributor = _Distributor(assignment.served)
     existing: dict[str, Holds] = {}
-    loaded = list(loaded_nodes(assignment.packing))
+    loaded = list(assignment.packing.loaded_nodes())
     for bin, nodes in loaded:
         first = 0
         for count, holds in distributor.distribute(bin.holds, len(nodes)):
             existing.update((node.id, holds) for node in nodes[first : first + count])
             first += count
-    new: dict[str, list[Row]] = {}
+    new: dict[Candidate, list[Row]] = {}
     for bin, nodes in loaded:
-        if count := bin.count - len(nodes):
-            new.setdefault(bin.node_class.node_type, []).extend(
+        if (count := bin.count - len(nodes)) and bin.node_class.candidate:
+            new.setdefault(bin.node_class.candidate, []).extend(
                 distributor.distribute(bin.holds, count)
             )
     return existing, new
@@ -99,55 +99,3 @@ def _overlay(work: list[Row], floor: list[Row]) -> Iterator[Row]:
             if nodes > count:
                 stack.append((nodes - count, holds))
     yield from reversed(stacks[0] or stacks[1])
-
-
-class Reasons:
-    def __init__(self, demand: Demand, policy: Policy) -> None:
-        self._demand = demand
-        self._policy = policy
-        self._by_ref: dict[DemandRef, Reason] = {}
-
-    def for_holding(self, holds: Holds) -> Reason:
-        ref = min(holds, key=lambda ref: (_KINDS.index(ref.kind), -holds[ref])).entry
-        if ref not in self._by_ref:
-            self._by_ref[ref] = self._describe(ref)
-        return self._by_ref[ref]
-
-    def launches(
-        self, counts: Counter[str], minimums: Mapping[str, int], rows: Iterable[NewNodes]
-    ) -> Iterator[Launch]:
-        """One for each type and code. Each names the demand that most of its nodes are for."""
-        by_type: dict[str, Counter[Reason]] = {name: Counter() for name in counts}
-        for row in rows:
-            by_type[row.node_type][self.for_holding(row.holds)] += row.count
-        for node_type in sorted(self._policy.node_types, key=lambda t: t.name):
-            name, hosts = node_type.name, node_type.hosts
-            left = counts[name] - minimums.get(name, 0)
-            if name in minimums:
-                yield Launch(name, minimums[name], minimum_reason(node_type))
-            by_code: dict[Code, tuple[Reason, int]] = {}
-            for reason, count in by_type.get(name, Counter()).most_common():
-                first, earlier = by_code.get(reason.code, (reason, 0))
-                by_code[reason.code] = first, earlier + count
-            # Plain demand alone is paced, so it is what gives way to the other reasons.
-            for reason, count in sorted(by_code.values(), key=lambda r: r[0].code is Code.DEMAND):
-                if count := min(left, count + -count % hosts):
-                    yield Launch(name, count, reason)
-                    left -= count
-            if left:
-                yield Launch(name, left, TOO_TIGHT)
-
-    def _describe(self, ref: DemandRef) -> Reason:
-        kind, index = ref.kind, ref.position
-        if kind is DemandKind.GANG:
-            group = self._demand.gangs[index].id[:8]
-            return Reason(Code.PLACEMENT_GROUP, f"placement group {group} is waiting")
-        if kind is DemandKind.REQUEST:
-            return Reason(
-                Code.DEMAND, f"work that needs {self._demand.requests[index].shape} is waiting"
-            )
-        if kind is DemandKind.FLOOR:
-            floor = self._demand.floor[index]
-            return Reason(Code.FLOOR, f"request_resources asks for {floor.count} x {floor.shape}")
-        spare = self._policy.headroom[index]
-        return Reason(Code.HEADROOM, f"headroom keeps {spare.count} x {spare.shape} free")

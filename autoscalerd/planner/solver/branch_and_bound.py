@@ -7,7 +7,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from autoscalerd.planner.capacity import Capacity, Counts, Item, repeats, subtract
-from autoscalerd.planner.offerings import RemainingLimits
+from autoscalerd.planner.offerings.limits import RemainingLimits
 from autoscalerd.planner.solver.problem import Cut, NodeOption, Values
 
 _EFFORT = 2_000  # items tried on a node, once there is an answer
@@ -100,26 +100,25 @@ def _worth_trying(state: _State, moves: list[_Move]) -> list[_Move]:
     """The most promising comes last. Far from the end, only that one is followed."""
     if is_small(state.left):  # the hardest item goes somewhere, so its node may as well be next
         hardest = next(item for item in state.left if any(item in move.taken for move in moves))
-        unlimited = state.remaining.money is None and state.remaining.nodes >= sum(
-            state.left.values()
-        )
+        limits, bundles = state.remaining.limits, sum(state.left.values())
+        unlimited = not limits.budget and state.remaining.left(limits.workers) >= bundles
         moves = [move for move in moves if hardest in move.taken or not unlimited]
     moves = sorted(moves, key=lambda move: move.value / move.cost)
     return moves if len(state.cuts) < _BRANCHING_DEPTH else moves[-3:]
 
 
 def _after(state: _State, move: _Move, moves: Sequence[_Move]) -> _State:
-    node_type = move.option.to_launch
-    assert node_type
+    candidate = move.option.to_launch
+    assert candidate
     # A long run of equal nodes is one step, but for its last few.
     possible = min(
-        repeats(move.taken, state.left), state.remaining.most(node_type) // node_type.hosts
+        repeats(move.taken, state.left), state.remaining.most(candidate.usage) // candidate.hosts
     )
     times = possible - 3 if possible > 6 else 1
     left = state.left.copy()
     subtract(left, move.taken, times)
     cuts = (*state.cuts, *(Cut(move.option, pattern, times) for pattern in move.patterns))
-    remaining = state.remaining.after(node_type, times * node_type.hosts)
+    remaining = state.remaining.after(candidate.usage, times * candidate.hosts)
     least = state.least + (move.cost - move.floor) * times
     return _State(left, remaining, state.cost + move.cost * times, least, cuts, moves)
 
@@ -138,7 +137,7 @@ class _Searcher:
         if not state.left:
             return moves
         for option in self._options:
-            if option.to_launch and state.remaining.most(option.to_launch):
+            if option.to_launch and state.remaining.most(option.to_launch.usage, option.hosts):
                 earlier = [move for move in state.moves if move.option is option]
                 still_hold = len(earlier) == 1 and repeats(earlier[0].taken, state.left)
                 moves += earlier if still_hold else self._fillings(option, state.left)

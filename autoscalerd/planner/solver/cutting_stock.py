@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 
-from autoscalerd.model.resources import UNIT
-from autoscalerd.planner.capacity import ACCELERATORS, Counts, repeats, subtract
-from autoscalerd.planner.offerings import RemainingLimits
+from autoscalerd.planner.capacity import Counts, repeats, subtract
+from autoscalerd.planner.offerings.limits import RemainingLimits
 from autoscalerd.planner.solver.branch_and_bound import is_small, search
-from autoscalerd.planner.solver.problem import Cut, NodeOption, SharedLimit, Values
+from autoscalerd.planner.solver.problem import Cut, NodeOption, Share, Values
 
 _FEW_NODES = 12
 
@@ -18,7 +17,7 @@ def cover(
     left: Counts, options: Sequence[NodeOption], remaining: RemainingLimits, spent: float
 ) -> list[Cut]:
     """Where the limits do not allow all of it, covers as much as they do."""
-    unit_cost = _unit_cost(left, options)
+    unit_cost = unit_costs(options)
     work = _Work({item: count for item, count in left.items() if item in unit_cost}, remaining)
     new_options = [option for option in options if option.to_launch]
     owned = [option for option in options if not option.to_launch]
@@ -30,7 +29,7 @@ def cover(
             for option in new_options
             if (items := [item for item in option.items if item in work.left])
         ]
-    if not work.left or not _needs_relaxation(work.left, new_options, remaining):
+    if not work.left or not _needs_relaxation(work.left, new_options):
         floors = unit_cost if len(work.left) == 1 else dict.fromkeys(unit_cost, 0.0)
         return work.finish(owned, new_options, unit_cost, floors, spent).cuts
     # Loaded on use: a daemon that never meets such a problem is spared their memory.
@@ -51,44 +50,16 @@ def cover(
     ).cuts
 
 
-def cover_bulk_together(
-    left: Counts, options: Sequence[NodeOption], remaining: RemainingLimits
+def round_shares(
+    left: Counts, remaining: RemainingLimits, shares: list[Share], duals: Values
 ) -> list[Cut]:
-    """Fills accelerator nodes with other work in mind. It gets no more of them, nor of devices."""
-    from autoscalerd.planner.solver.lp import relax
-
-    unit_cost = _unit_cost(left, options)
-    work = _Work({item: count for item, count in left.items() if item in unit_cost}, remaining)
-    accelerated = {item: count for item, count in work.left.items() if item.accelerated}
-    theirs = {
-        replace(option, items=items): option
-        for option in options
-        if (items := [item for item in option.items if item.accelerated])
-    }
-    if not theirs:
-        return []
-    alone, _ = relax(accelerated, list(theirs), remaining, unit_cost)
-    shared_limits = []
-    for weigh in (lambda option: 1.0, _devices):
-        weights = {option: weigh(option) for option in theirs.values() if option.to_launch}
-        most = sum(weights.get(theirs[option], 0.0) * amount for option, _, amount in alone)
-        shared_limits.append(SharedLimit(weights, most))
-    seeds = [(theirs[option], pattern) for option, pattern, _ in alone]
-    shares, duals = relax(work.left, options, remaining, unit_cost, shared_limits, seeds)
-    rightful = {
-        option for option in options if not option.to_launch or option not in theirs.values()
-    }
-    shares = [s for s in shares if s[0] in rightful or any(item.accelerated for item in s[1])]
-    # No accelerator work may be dropped from a pattern, or its node would be bought for guests.
-    work.round(shares, {**duals, **dict.fromkeys(accelerated, 1.0)})
+    """The whole nodes in a relaxation's answer."""
+    work = _Work(left.copy(), remaining)
+    work.round(shares, duals)
     return work.cuts
 
 
-def _devices(option: NodeOption) -> float:
-    return sum(option.capacity.free.get(name, 0) for name in sorted(ACCELERATORS)) / UNIT
-
-
-def _unit_cost(left: Counts, options: Sequence[NodeOption]) -> Values:
+def unit_costs(options: Sequence[NodeOption]) -> Values:
     """One that only our own nodes can hold is worth as much as the dearest node."""
     highest_cost = max((option.cost for option in options), default=0.0)
     unit_cost = {item: highest_cost for option in options for item in option.items}
@@ -100,12 +71,10 @@ def _unit_cost(left: Counts, options: Sequence[NodeOption]) -> Values:
     return unit_cost
 
 
-def _needs_relaxation(
-    left: Counts, new_options: Sequence[NodeOption], remaining: RemainingLimits
-) -> bool:
+def _needs_relaxation(left: Counts, new_options: Sequence[NodeOption]) -> bool:
     if len(left) > 1:
         return not is_small(left)
-    # For one kind of item the choice is plain, unless the node limit favours large nodes.
+    # For one kind of item the choice is plain, unless a limit favours other nodes.
     ((item, count),) = left.items()
     cheapest = min(
         new_options, key=lambda option: option.cost / option.capacity.fits(item), default=None
@@ -113,10 +82,7 @@ def _needs_relaxation(
     return (
         len(new_options) > 1
         and cheapest is not None
-        and (
-            count > remaining.nodes * cheapest.capacity.fits(item)
-            or count > cheapest.most * cheapest.capacity.fits(item)
-        )
+        and count > cheapest.most * cheapest.capacity.fits(item)
     )
 
 
@@ -153,7 +119,7 @@ class _Work:
             self.cuts.append(cut)
         return self
 
-    def round(self, shares: list[tuple[NodeOption, Counts, float]], duals: Values) -> None:
+    def round(self, shares: list[Share], duals: Values) -> None:
         """Take the whole nodes of each share, then one more where it would be full."""
         for option, pattern, amount in shares:
             nodes = int(amount + 1e-6)
@@ -177,7 +143,7 @@ class _Work:
 
     def _use(self, option: NodeOption, pattern: Counts, nodes: int) -> int:
         most = (
-            self.remaining.most(option.to_launch)
+            self.remaining.most(option.to_launch.usage, option.hosts)
             if option.to_launch
             else option.most - self.used[option]
         )
@@ -187,5 +153,5 @@ class _Work:
             self.cuts.append(Cut(option, pattern, nodes))
             self.used[option] += nodes
             if option.to_launch:
-                self.remaining = self.remaining.after(option.to_launch, nodes)
+                self.remaining = self.remaining.after(option.to_launch.usage, nodes)
         return nodes

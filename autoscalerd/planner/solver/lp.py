@@ -10,17 +10,15 @@ import highspy
 import numpy as np
 
 from autoscalerd.planner.capacity import Counts, Item
-from autoscalerd.planner.offerings import RemainingLimits, money
+from autoscalerd.planner.offerings.limits import Limit, RemainingLimits
 from autoscalerd.planner.solver.knapsack import Knapsack
-from autoscalerd.planner.solver.problem import NodeOption, SharedLimit, Values
+from autoscalerd.planner.solver.problem import NodeOption, Share, SharedLimit, Values
 
 _MOST_ROUNDS = 40
 _PATIENCE = 4  # rounds
 _STALLED_BELOW = 0.001  # of the cost, gained in that many rounds
 _FEW_ITEMS = 6
 _UNMET_PENALTY = 1000.0  # times what the bundle would cost
-
-Share = tuple[NodeOption, Counts, float]
 
 
 def relax(
@@ -64,15 +62,16 @@ def relax(
 
 
 def _limits(options: Sequence[NodeOption], remaining: RemainingLimits) -> Iterator[SharedLimit]:
-    prices = {
-        option: money(option.to_launch.price_per_hour) for option in options if option.to_launch
-    }
-    yield SharedLimit(dict.fromkeys(prices, 1.0), max(0, remaining.nodes))
-    if remaining.money is not None:
-        highest_cost = max([1, *prices.values()])
-        yield SharedLimit(
-            {o: p / highest_cost for o, p in prices.items()}, max(0, remaining.money) / highest_cost
-        )
+    """Those that several options share. An option's own `most` covers the others."""
+    users: dict[Limit, dict[NodeOption, int]] = {}
+    for option in options:
+        for limit, amount in option.to_launch.usage if option.to_launch else ():
+            users.setdefault(limit, {})[option] = amount
+    for limit, amounts in users.items():
+        if limit.is_cap and len(amounts) > 1:
+            unit = max(amounts.values())  # keeps the solver's numbers near 1
+            weights = {option: amount / unit for option, amount in amounts.items()}
+            yield SharedLimit(weights, max(0, remaining.left(limit)) / unit)
 
 
 class _Master:

@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from autoscalerd.model.policy import NodeType
 from autoscalerd.planner.capacity import Capacity, Counts, Item
+from autoscalerd.planner.offerings.candidates import Candidate
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class NodeOption:
-    """Equal nodes that may be used: some that we have, or a type to buy."""
+    """Equal nodes that may be used: some that are there, or an offering to launch."""
 
     capacity: Capacity
     items: list[Item]  # those that it may take, hardest first
     cost: float
     most: int
-    to_launch: NodeType | None = None
+    to_launch: Candidate | None = None
 
     @property
     def hosts(self) -> int:
@@ -31,10 +31,11 @@ class Cut:
 
 @dataclass(frozen=True, slots=True)
 class SharedLimit:
-    """A limit that several offers share. Each node used counts its offer's weight."""
+    """A limit that several options share. Each node used counts its option's weight."""
 
     weights: Mapping[NodeOption, float]
     most: float
 
 
+Share = tuple[NodeOption, Counts, float]  # a pattern, on a fractional number of nodes
 Values = Mapping[Item, float]  # what covering one more bundle is worth

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from autoscalerd.model.demand import Topology
@@ -9,6 +7,7 @@ from autoscalerd.planner import plan
 from tests.planner.problems import (
     NOW,
     SOLD_OUT,
+    changed,
     gang,
     kind,
     named,
@@ -45,17 +44,17 @@ def test_it_buys_at_the_lowest_total_price(tasks, expected):
 
 @pytest.mark.parametrize("requests", [[want(16, CPU)], [want(800, CPU), want(400, {"CPU": 2})]])
 def test_at_an_equal_price_it_buys_the_fewest_nodes(requests):
-    assert set(launches([SMALL, replace(LARGE, price_per_hour=0.4)], *requests)) == {"large"}
+    assert set(launches([SMALL, changed(LARGE, price_per_hour=0.4)], *requests)) == {"large"}
 
 
 def test_priority_beats_price_until_its_type_runs_out():
-    dear = replace(SMALL, price_per_hour=9, priority=1, max_workers=2)
+    dear = changed(SMALL, price_per_hour=9, priority=1, max_workers=2)
     assert launches([dear, LARGE], want(12, CPU)) == {"small": 2, "large": 1}
 
 
 def test_without_every_price_types_are_weighed_by_their_resources():
-    free_of_charge = replace(LARGE, price_per_hour=0.0)
-    assert launches([replace(SMALL, price_per_hour=None), free_of_charge], want(2, CPU)) == {
+    free_of_charge = changed(LARGE, price_per_hour=0.0)
+    assert launches([changed(SMALL, price_per_hour=None), free_of_charge], want(2, CPU)) == {
         "small": 1
     }
 
@@ -83,13 +82,13 @@ def test_a_backed_off_type_gives_way_until_its_time_is_up():
 
 
 def test_plain_work_never_causes_an_accelerator_node_but_may_ride_on_one():
-    bargain = replace(GPU, price_per_hour=0.01, priority=5)
+    bargain = changed(GPU, price_per_hour=0.01, priority=5)
     result = launches([SMALL, bargain], want(27, CPU), want(1, {"GPU": 1, "CPU": 1}))
     assert result == {"gpu": 1, "small": 10}
 
 
 def test_plain_work_waits_for_its_own_types_rather_than_buy_an_accelerator():
-    result = solve([replace(SMALL, max_workers=1), GPU], want(5, CPU))
+    result = solve([changed(SMALL, max_workers=1), GPU], want(5, CPU))
     assert (result.launch_counts(), unmet(result)) == (
         {"small": 1},
         {"request/0": (3, "max_workers")},
@@ -111,15 +110,15 @@ def test_a_fraction_of_a_gpu_must_fit_on_one_device(fractions, nodes):
 
 
 def test_a_zero_amount_asks_for_nothing_and_an_empty_bundle_still_needs_its_labels():
-    ssd = replace(LARGE, labels={"disk": "ssd"})
+    ssd = changed(LARGE, labels={"disk": "ssd"})
     assert launches([SMALL, GPU], want(1, {"CPU": 1, "GPU": 0})) == {"small": 1}
     assert launches([SMALL, ssd], want(500, {"CPU": 0}, {"disk": "ssd"})) == {"large": 1}
 
 
 def test_fallback_selectors_are_tried_in_order_whatever_they_cost():
     types = [
-        replace(SMALL, labels={"zone": "b"}),
-        replace(LARGE, labels={"zone": "a"}, max_workers=1),
+        changed(SMALL, labels={"zone": "b"}),
+        changed(LARGE, labels={"zone": "a"}, max_workers=1),
     ]
     selectors = {"zone": "nowhere"}, {"zone": "a"}, {"zone": "!a"}
     assert launches(types, want(1, CPU, *selectors)) == {"large": 1}
@@ -165,7 +164,7 @@ def test_a_rescheduled_bundle_avoids_its_groups_other_nodes():
 
 def test_a_group_gets_all_its_nodes_or_none():
     groups = [gang("STRICT_SPREAD", *[shape({"CPU": 2})] * 2) for _ in range(2)]
-    result = solve([replace(SMALL, max_workers=3)], gangs=groups)
+    result = solve([changed(SMALL, max_workers=3)], gangs=groups)
     assert (result.launch_counts(), unmet(result)) == ({"small": 2}, {"gang/1": (1, "max_workers")})
 
 
@@ -209,7 +208,7 @@ def test_a_multi_host_type_is_bought_whole_and_weighed_whole():
 
 def test_only_what_nothing_could_ever_run_is_reported_to_ray_as_infeasible():
     huge, wrong_label = want(1, {"CPU": 64}), want(1, {"CPU": 3}, {"team": "x"})
-    types = [replace(SMALL, max_workers=0), LARGE]
+    types = [changed(SMALL, max_workers=0), LARGE]
     assert solve(types, huge, wrong_label).infeasible.shapes == (wrong_label.shape, huge.shape)
     # Ray would fail this other work too, since it matches by resources alone.
     assert solve(types, huge, wrong_label, want(1, {"CPU": 3})).infeasible.shapes == (huge.shape,)
@@ -255,7 +254,7 @@ def test_an_overcommitted_node_has_no_room():
 
 
 def test_a_fallback_selector_is_used_before_an_accelerator_node_is_bought_for_other_work():
-    types = [replace(GPU, labels={"zone": "a"}), replace(SMALL, labels={"zone": "b"})]
+    types = [changed(GPU, labels={"zone": "a"}), changed(SMALL, labels={"zone": "b"})]
     assert launches(types, want(1, CPU, {"zone": "a"}, {"zone": "b"})) == {"small": 1}
 
 
@@ -263,6 +262,6 @@ def test_a_fallback_selector_is_used_before_an_accelerator_node_is_bought_for_ot
     "cheap", [kind("a", 0.01, {"CPU": 2, "GPU": 1}), kind("a", 0.01, {"CPU": 2}, priority=-1)]
 )
 def test_a_cheap_domain_does_not_outrank_priority_or_the_accelerator_rule(cheap):
-    types = [replace(cheap, labels={"zone": "a"}), replace(SMALL, labels={"zone": "b"})]
+    types = [changed(cheap, labels={"zone": "a"}), changed(SMALL, labels={"zone": "b"})]
     group = gang("PACK", shape(CPU), topology=Topology("zone"))
     assert launches(types, gangs=[group]) == {"small": 1}

@@ -1,0 +1,1 @@
+"""Which offerings may be launched for which work, at what cost, and within which limits."""

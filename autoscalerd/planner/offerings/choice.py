@@ -1,0 +1,224 @@
+"""Which offerings a bundle may be launched on, and what the solver takes each to cost.
+
+In order: its selectors, the types' priority, reserved places, markets. Price decides the rest.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import inf
+
+from autoscalerd.model.offering import Offering, OfferingId
+from autoscalerd.model.policy import NodeType, Policy
+from autoscalerd.model.resources import Amounts
+from autoscalerd.model.selectors import matches
+from autoscalerd.model.snapshot import Backoff, Node, Snapshot
+from autoscalerd.planner import accelerators
+from autoscalerd.planner.capacity import Capacity, Item, capacity_for
+from autoscalerd.planner.offerings.candidates import Candidate, Lookalikes, candidates_of
+from autoscalerd.planner.offerings.limits import Limit, RemainingLimits
+from autoscalerd.planner.offerings.markets import MarketOrder
+from autoscalerd.planner.offerings.shortlist import Needs, Unavailable, shortlist
+
+# Of the lowest price. Too small to outweigh a price, it makes fewer nodes win at an equal one.
+_COST_OF_A_NODE = 1e-6
+
+
+class Offerings:
+    """For one plan."""
+
+    def __init__(self, snapshot: Snapshot, policy: Policy, now: float, needs: Needs) -> None:
+        self._candidates = candidates = candidates_of(policy)
+        self._needs = needs
+        self.label_keys = needs.label_keys
+        self.types, self.launchable_types = candidates.types, candidates.launchable
+        self.limits = candidates.limits
+        self.cost_of_a_node = _COST_OF_A_NODE * candidates.lowest_price
+        self._type_backoffs = {n: b for n, b in snapshot.backoffs.items() if b.until > now}
+        self._backoffs = {i: b for i, b in snapshot.offering_backoffs.items() if b.until > now}
+        self.has_backoffs = bool(self._type_backoffs or self._backoffs)
+        self._unavailable = Unavailable(frozenset(self._type_backoffs), frozenset(self._backoffs))
+        self.markets = MarketOrder(policy.node_types, snapshot.spot_failing_s, self._backoffs)
+        self.first_host_resources = {
+            name for t in policy.node_types if t.hosts > 1 for name in t.first_host_resources
+        }.intersection(needs.resources)
+        self._in_reserved_places = self.limits.in_reserved_places(snapshot.nodes)
+        self._capacities: dict[int, tuple[Amounts, Capacity]] = {}
+        self._shortlists: dict[object, list[tuple[Candidate, Capacity]]] = {}
+        self._ranks: dict[object, list[list[Candidate]]] = {}
+        self._unit_costs: dict[Item, float] = {}
+        self._of_nodes: dict[OfferingId | str, Candidate | None] = {}
+
+    def cost_of(self, candidate: Candidate) -> float:
+        """What the solver minimises, for one node."""
+        return candidate.price + self.cost_of_a_node
+
+    def cost(self, counts: Mapping[Candidate, int]) -> float:
+        return sum(sorted(self.cost_of(candidate) * n for candidate, n in counts.items()))
+
+    def best(self, item: Item, remaining: RemainingLimits) -> list[Candidate]:
+        """Those that the solver may choose among now."""
+        full = remaining.full_pools
+        for rank in self._ranked(item, full):
+            found = self._launchable(rank, remaining)
+            with_room = [c for c in found if c.pool not in full] if full else found
+            chosen = self.markets.preferred(with_room, rank, stay_on_spot=bool(full))
+            if chosen or (full and found):  # the spread is no reason to take a later rank
+                return chosen
+        return []
+
+    def available(self, item: Item, remaining: RemainingLimits) -> list[Candidate]:
+        """Those that can be launched now, under any selector and priority."""
+        eligible = self.eligible(item)
+        found = [c for c in self._launchable(eligible, remaining) if not c.is_reserved]
+        return self.markets.preferred(found, eligible, stay_on_spot=False)
+
+    def eligible(self, item: Item) -> list[Candidate]:
+        """Those that the item may cause to be launched, limits and back-offs aside."""
+        ranks = self._ranked(item, frozenset())
+        return ranks[0] if len(ranks) == 1 else list({c: 0 for rank in ranks for c in rank})
+
+    def may_launch_for(self, candidate: Candidate, items: Iterable[Item]) -> bool:
+        """Whether one of the items on such a node is a reason to launch it."""
+        return any(
+            accelerators.may_cause(i, candidate.accelerated, self.eligible(i)) for i in items
+        )
+
+    def backoff(self, offering: Offering) -> Backoff | None:
+        own = self._backoffs.get(offering.id) if self._backoffs else None
+        return self._type_backoffs.get(offering.node_type) or own
+
+    def not_backed_off(self, offerings: Iterable[Offering]) -> Iterator[Offering]:
+        return (offering for offering in offerings if not self.backoff(offering))
+
+    def is_failing(self, node_type: NodeType) -> bool:
+        return next(self.not_backed_off(node_type.offerings), None) is None
+
+    def unit_cost(self, item: Item) -> float:
+        """What one bundle costs on nodes filled with its like. Infinite if none can be launched."""
+        if item not in self._unit_costs:
+            costs = (
+                self.cost_of(c) / self.capacity(c.resources).fits(item) for c in self.eligible(item)
+            )
+            self._unit_costs[item] = min(costs, default=inf)
+        return self._unit_costs[item]
+
+    def hardest_first(self, items: Iterable[Item]) -> list[Item]:
+        return sorted(
+            items,
+            key=lambda i: (not i.accelerated, -self.unit_cost(i), i.shape, i.apart, len(i.parts)),
+        )
+
+    def fill_order(self, candidate: Candidate | None) -> tuple[object, ...]:
+        """Dear nodes are filled last, which leaves them free to go."""
+        if candidate is None:
+            return ()
+        host = candidate.any_host
+        return host.accelerated, self.cost_of(host), host.name, host is not candidate
+
+    def capacity(self, resources: Amounts) -> Capacity:
+        """Of an empty node. It is shared, so copy it before taking from it."""
+        known = self._capacities.get(id(resources))
+        if known is None:  # `resources` is kept too, so that its id is not used again
+            known = resources, capacity_for(self._needs.resources, resources)
+            self._capacities[id(resources)] = known
+        return known[1]
+
+    def lookalikes(self, node_type: str) -> list[Lookalikes]:
+        """All its offerings, with none dropped."""
+        return self._candidates.lookalikes(self.label_keys)[node_type]
+
+    def shortlisted(self) -> list[Candidate]:
+        return [candidate for candidate, _ in self._shortlist(frozenset(), "")]
+
+    def candidate(self, offering: Offering) -> Candidate:
+        return self._candidates.of(offering)
+
+    def launched_as(self, node: Node) -> Candidate | None:
+        """None if its type is not in the config."""
+        key = node.offering.id if node.offering else node.node_type
+        if key not in self._of_nodes:
+            self._of_nodes[key] = self._launched_as(node)
+        candidate = self._of_nodes[key]
+        if candidate and node.id in self._in_reserved_places:
+            candidate = self._candidates.of(candidate.offering, reserved=True)
+        if candidate and self.first_host_resources.intersection(node.total):
+            return self._first_host(candidate)
+        return candidate
+
+    def by_host(self, counts: Mapping[Candidate, int]) -> Counter[Candidate]:
+        """Tells each replica's first host from the others, where the work does."""
+        hosts: Counter[Candidate] = Counter()
+        for candidate, count in counts.items():
+            replicas = count // candidate.hosts
+            hosts[self._first_host(candidate)] += replicas
+            hosts[candidate] += count - replicas
+        return +hosts
+
+    def _first_host(self, candidate: Candidate) -> Candidate:
+        added = candidate.node_type.first_host_resources
+        if candidate.hosts == 1 or self.first_host_resources.isdisjoint(added):
+            return candidate
+        return self._candidates.first_host(candidate)
+
+    def _launched_as(self, node: Node) -> Candidate | None:
+        if node.node_type not in self.types:
+            return None
+        if node.offering is None or node.offering.node_type != node.node_type:
+            return self.candidate(self.types[node.node_type].offerings[0])
+        listed = self._candidates.find(node.offering.id)
+        return self.candidate(listed) if listed else self._candidates.make(node.offering)
+
+    def _launchable(self, rank: Sequence[Candidate], remaining: RemainingLimits) -> list[Candidate]:
+        if self.has_backoffs:
+            rank = [candidate for candidate in rank if not self.backoff(candidate.offering)]
+        return [c for c in rank if remaining.most(c.usage, c.hosts)]
+
+    def _shortlist(self, full: frozenset[Limit], only: str) -> list[tuple[Candidate, Capacity]]:
+        if (full, only) not in self._shortlists:
+            unavailable = self._unavailable._replace(pools=full)
+            found = shortlist(self._candidates, self._needs, unavailable, only)
+            self._shortlists[full, only] = [(c, self.capacity(c.resources)) for c in found]
+        return self._shortlists[full, only]
+
+    def _ranked(self, item: Item, full: frozenset[Limit]) -> list[list[Candidate]]:
+        if (item, full) not in self._ranks:
+            self._ranks[item, full] = self._rank(item, self._large_enough(item, full))
+        return self._ranks[item, full]
+
+    def _large_enough(self, item: Item, full: frozenset[Limit]) -> list[Candidate]:
+        listed = self._shortlist(full, item.node_type)
+        if any(name in self.first_host_resources for name, _ in item.sums):
+            first_hosts = (self._first_host(candidate) for candidate, _ in listed)
+            listed = [(candidate, self.capacity(candidate.resources)) for candidate in first_hosts]
+        return [candidate for candidate, capacity in listed if capacity.fits(item)]
+
+    def _rank(self, item: Item, found: list[Candidate]) -> list[list[Candidate]]:
+        selectors = item.shape.selectors
+        if selectors:
+            found = [candidate for candidate in found if item.shape.allows(candidate.labels)]
+        found = accelerators.only_if_needed(item, found)
+        ranks: list[list[Candidate]] = []
+        for selector in selectors or ((),):
+            matching = (
+                [c for c in found if matches(selector, c.labels)] if len(selectors) > 1 else found
+            )
+            priorities = sorted({c.node_type.priority for c in matching}, reverse=True)
+            ranks += ([c for c in matching if c.node_type.priority == p] for p in priorities)
+        return ranks
+
+
+def whole_replicas(hosts: Mapping[Candidate, int]) -> Counter[Candidate]:
+    """The launches that give at least these hosts. It undoes `Offerings.by_host`."""
+    counts: Counter[Candidate] = Counter()
+    for candidate, count in hosts.items():
+        counts[candidate.any_host] += count
+    for candidate, count in hosts.items():
+        if replica := candidate.other_hosts:
+            counts[replica] = max(counts[replica], count * replica.hosts)
+    return Counter({candidate: n + -n % candidate.hosts for candidate, n in counts.items()})
+
+
+def after_launching(remaining: RemainingLimits, counts: Mapping[Candidate, int]) -> RemainingLimits:
+    for candidate, count in counts.items():
+        remaining = remaining.after(candidate.usage, count)
+    return remaining

@@ -1,0 +1,178 @@
+"""Everything that caps launches, as one kind of value: a limit, and what each node uses of it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from autoscalerd.model.offering import Market, Offering, OfferingId
+from autoscalerd.model.policy import NodeType, Policy
+from autoscalerd.model.resources import UNIT, Amounts, describe_quantity
+from autoscalerd.model.snapshot import Node, Phase
+
+_NO_LIMIT = 2**200
+_MONEY_UNIT = 1e-9  # whole numbers of these add up exactly, in any order
+
+
+class LimitKind(Enum):
+    TYPE_WORKERS = auto()
+    TYPE_RESOURCE = auto()
+    CLUSTER_WORKERS = auto()
+    BUDGET = auto()
+    RESERVATION = auto()  # its free places
+    SPOT_POOL = auto()  # caps nothing, and is counted for the spread
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Limit:
+    kind: LimitKind
+    most: int
+    node_type: str = ""
+    resource: str = ""
+
+    @property
+    def is_cap(self) -> bool:
+        """Whether it is one that the operator has set."""
+        return self.kind not in (LimitKind.RESERVATION, LimitKind.SPOT_POOL)
+
+    def __str__(self) -> str:
+        if self.kind is LimitKind.BUDGET:
+            budget = self.most * _MONEY_UNIT
+            return f"workers may cost at most {budget:g} an hour (max_price_per_hour)"
+        if self.kind is LimitKind.TYPE_RESOURCE:
+            most = describe_quantity(self.resource, self.most / UNIT)
+            return f"{self.node_type} may have at most {most} {self.resource} (its limits)"
+        workers = "1 worker" if self.most == 1 else f"{self.most} workers"
+        if self.kind is LimitKind.TYPE_WORKERS:
+            return f"{self.node_type} may have at most {workers} (its max_workers)"
+        return f"the cluster may have at most {workers} (max_workers)"
+
+
+Usage = tuple[tuple[Limit, int], ...]  # with no zeros
+
+
+class Limits:
+    """Those of one policy."""
+
+    def __init__(self, policy: Policy) -> None:
+        budget = policy.max_price_per_hour
+        self.workers = Limit(LimitKind.CLUSTER_WORKERS, policy.max_workers)
+        self.budget = None if budget is None else Limit(LimitKind.BUDGET, _money(budget))
+        self.type_workers = {
+            t.name: Limit(LimitKind.TYPE_WORKERS, t.max_workers, t.name) for t in policy.node_types
+        }
+        self.reservations: dict[OfferingId, Limit] = {
+            offering.id: Limit(LimitKind.RESERVATION, offering.reserved, t.name)
+            for t in policy.node_types
+            for offering in t.offerings
+            if offering.reserved > 0
+        }
+        self._types = {t.name: t for t in policy.node_types}
+        self._type_resources = {
+            t.name: [
+                Limit(LimitKind.TYPE_RESOURCE, most, t.name, name)
+                for name, most in sorted(t.max_resources.items())
+            ]
+            for t in policy.node_types
+            if t.max_resources
+        }
+        self._pools: dict[tuple[str, str, str], Limit] = {}
+
+    def pool(self, offering: Offering) -> Limit | None:
+        """Its instance type and zone, if it is spot and its type is spread."""
+        node_type = self._types.get(offering.node_type)
+        if offering.market is not Market.SPOT or not node_type or node_type.max_pool_share >= 1:
+            return None
+        key = offering.node_type, offering.instance_type, offering.zone
+        if key not in self._pools:
+            self._pools[key] = Limit(LimitKind.SPOT_POOL, _NO_LIMIT, offering.node_type)
+        return self._pools[key]
+
+    def usage(self, offering: Offering) -> Usage:
+        """Of one host. Its type may have left the config."""
+        name, resources = offering.node_type, offering.resources
+        amounts: list[tuple[Limit | None, int]] = [(self.type_workers.get(name), 1)]
+        amounts += ((r, resources.get(r.resource, 0)) for r in self._type_resources.get(name, ()))
+        amounts += (
+            (self.workers, 1),
+            (self.budget, _money(offering.price_per_hour)),
+            (self.pool(offering), _size_in_pool(resources)),
+        )
+        return tuple((limit, amount) for limit, amount in amounts if limit and amount > 0)
+
+    def usage_of_node(self, node: Node) -> Usage:
+        """At the price of what it was launched as, whatever has become of its type since."""
+        return self.usage(node.offering or self._presumed_offering(node))
+
+    def in_reserved_places(self, workers: Iterable[Node]) -> dict[str, Limit]:
+        """By node id. The cloud's count of free places cannot know of launches under way."""
+        pending: dict[Limit, list[str]] = {}
+        for node in workers if self.reservations else ():
+            is_pending = node.phase in (Phase.REQUESTED, Phase.BOOTING)
+            if is_pending and node.offering and (limit := self.reservations.get(node.offering.id)):
+                pending.setdefault(limit, []).append(node.id)
+        return {i: limit for limit, ids in pending.items() for i in sorted(ids)[: limit.most]}
+
+    def left_by(self, workers: Sequence[Node]) -> "RemainingLimits":
+        alike: dict[object, list[Node]] = {}
+        for node in workers:
+            size = id(node.offering) if node.offering else node.total.get("CPU")
+            alike.setdefault((node.node_type, size), []).append(node)
+        used = Counter(self.in_reserved_places(workers).values())
+        for nodes in alike.values():
+            for limit, amount in self.usage_of_node(nodes[0]):
+                used[limit] += amount * len(nodes)
+        return RemainingLimits(self, used)
+
+    def _presumed_offering(self, node: Node) -> Offering:
+        node_type = self._types.get(node.node_type) or NodeType(node.node_type, {})
+        first = node_type.offerings[0]
+        return replace(first, resources=node.total) if node_type.has_requirements else first
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class RemainingLimits:
+    limits: Limits
+    used: Mapping[Limit, int] = field(default_factory=dict)
+    full_pools: frozenset[Limit] = frozenset()  # spot pools that are to get no more nodes
+
+    def left(self, limit: Limit) -> int:
+        """Negative when the cluster is over it."""
+        return limit.most - self.used.get(limit, 0)
+
+    def most(self, usage: Usage, hosts: int = 1) -> int:
+        """How many more such nodes the limits allow, in whole replicas."""
+        most, used = _NO_LIMIT, self.used
+        for limit, amount in usage:
+            count = (limit.most - used.get(limit, 0)) // amount
+            if count < most:
+                most = count
+        return most - most % hosts if most > 0 else 0
+
+    def reached(self, usage: Usage, nodes: int) -> list[Limit]:
+        """Those that do not allow so many such nodes: a type's own first, then the tightest."""
+        short = [use for use in usage if self.most((use,)) < nodes]
+        short.sort(key=lambda use: (not use[0].node_type, self.most((use,))))
+        return [limit for limit, _ in short]
+
+    def after(self, usage: Usage, count: int) -> "RemainingLimits":
+        used = dict(self.used)
+        for limit, amount in usage:
+            used[limit] = used.get(limit, 0) + amount * count
+        return RemainingLimits(self.limits, used, self.full_pools)
+
+    def without_shared_limits(self) -> "RemainingLimits":
+        shared = filter(None, (self.limits.workers, self.limits.budget))
+        return replace(self, used={**self.used, **dict.fromkeys(shared, -_NO_LIMIT)})
+
+    def key(self) -> object:
+        """Equal for equal values."""
+        return frozenset(entry for entry in self.used.items() if entry[1]), self.full_pools
+
+
+def _money(price: float | None) -> int:
+    return round((price or 0.0) / _MONEY_UNIT)
+
+
+def _size_in_pool(resources: Amounts) -> int:
+    return resources.get("CPU") or UNIT
