@@ -19,7 +19,7 @@ auth:
 
 head_node_type: head
 available_node_types:
-  # CPUs, memory and GPUs are looked up from the shape. Values written here win.
+  # CPUs, memory, GPUs and prices are looked up from the shape. Values written here win.
   head:
     resources: {CPU: 0}        # keeps tasks off the head
     node_config: &machine      # any LaunchInstanceDetails field, in snake case
@@ -45,12 +45,13 @@ available_node_types:
       boot_volume_size_in_gbs: 200
 
 setup_commands:
-  - cloud-init status --wait || true
-  - sudo apt-get update && sudo apt-get install -y python3-pip
+  # A new machine's own updates hold apt's locks for a while.
+  - until sudo apt-get update && sudo apt-get install -y python3-pip; do sleep 5; done
   - sudo pip install 'ray[default]==2.61.0'
 head_start_ray_commands:
   # Oracle's images admit only SSH, and forget this rule when they stop.
-  - &open_firewall sudo iptables -I INPUT -s 10.77.0.0/16 -j ACCEPT
+  # It admits every private address: narrow it to your VCN's.
+  - &open_firewall sudo iptables -I INPUT -s 10.0.0.0/8,172.16.0.0/12,192.168.0.0/16 -j ACCEPT
   - ray stop
   - ray start --head --port=6379 --no-monitor    # leaves Ray's own autoscaler off
 worker_start_ray_commands:

@@ -21,6 +21,7 @@ class Trial:
     instance_type: str
     market: Market
     cpus: float
+    zones: tuple[str, ...]  # all that its type may use
 
     @property
     def cpus_at_limit(self) -> float:
@@ -67,7 +68,7 @@ class Doctor(ABC):
             request = self._request(node_type, facts, None)
             market = Market.SPOT if facts.spot else Market.ON_DEMAND
             cpus = facts.resources.get("CPU", node_type.resources.get("CPU", 0))
-            trials.append(Trial(request, facts.instance_type, market, cpus))
+            trials.append(Trial(request, facts.instance_type, market, cpus, facts.zones))
             return
         allowed = node_type.requirements.select(await self.driver.list_catalog(node_type))
         if not allowed:
@@ -75,7 +76,9 @@ class Doctor(ABC):
         smallest_last = sorted(allowed, key=lambda e: (e.in_stock, -e.cpus, -e.memory_gib))
         for entry in {entry.market: entry for entry in smallest_last}.values():
             request = self._request(node_type, facts, entry)
-            trials.append(Trial(request, entry.instance_type, entry.market, entry.cpus))
+            trials.append(
+                Trial(request, entry.instance_type, entry.market, entry.cpus, facts.zones)
+            )
 
     def _request(
         self, node_type: NodeTypeSettings, facts: TypeFacts, entry: CatalogEntry | None

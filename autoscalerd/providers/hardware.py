@@ -31,7 +31,7 @@ def ray_memory(memory_gib: float) -> float:
 
 
 def ray_resources(cpus: float, memory_gib: float, gpus: int, gpu_name: str) -> dict[str, float]:
-    """`gpu_name` is the vendor's own text."""
+    """`gpu_name` is the vendor's own text, or Ray's name."""
     resources = {"CPU": float(cpus), "memory": ray_memory(memory_gib)}
     if gpus:
         resources["GPU"] = float(gpus)

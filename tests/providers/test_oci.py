@@ -1,9 +1,11 @@
+import time
 from dataclasses import replace
 
 import asyncssh
 import pytest
 
 from autoscalerd.model import tags as tag
+from autoscalerd.model.reasons import Code
 from autoscalerd.providers import (
     Gone,
     InstanceState,
@@ -15,11 +17,14 @@ from autoscalerd.providers import (
 )
 from tests.providers.contract import DriverContract
 from tests.support import fake_oci_resources as held
+from tests.support import optional_reads
 from tests.support.fake_oci import FakeOci
+from tests.support.fake_oci_events import STREAM, stamp
 from tests.support.fake_oci_identity import TENANCY, rsa_key, write_config
 from tests.support.fake_oci_resources import DOMAINS, OTHER_SUBNET
 from tests.support.vm_drivers import HEAD_IP, HEAD_TAGS, Drivers
 
+skip_ahead = optional_reads.skip_ahead
 NEVER = 3600  # only `settle` moves things on
 NO_NETWORK = {"subnet_id": None, "availability_domain": None}
 PREEMPTIBLE = {"preemptible_instance_config": {"preemption_action": {}}}
@@ -62,8 +67,13 @@ async def drivers(cloud, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def rig(drivers):
-    return drivers.rig()
+def rig(drivers, cloud):
+    return replace(
+        drivers.rig({"preemption_stream": STREAM}),
+        fail_late=cloud.fail_late,
+        interrupt=cloud.give_notice,
+        deny=cloud.denial,
+    )
 
 
 async def launch_one(rig, cloud, **changes):
@@ -116,6 +126,11 @@ class TestLaunch:
             await launch_one(rig, cloud)
         assert (await launch_one(rig, cloud, zone=DOMAINS[1])).state == "PROVISIONING"
 
+    async def test_a_shape_that_one_domain_lacks_is_that_domains_fault(self, rig, cloud):
+        cloud.resources.lacking.add((DOMAINS[0], "VM.Standard.E4.Flex"))
+        with pytest.raises(NoCapacity, match="AD-1 does not offer"):
+            await launch_one(rig, cloud)
+
     async def test_one_whose_answer_was_lost_can_be_repeated(self, rig, cloud):
         request = await rig.request(1)
         cloud.fail("launch_instance", 500, "InternalError", after_effect=True)
@@ -154,6 +169,13 @@ class TestSkyPilotsForm:
         source = sent["sourceDetails"]
         assert (source["bootVolumeSizeInGBs"], source["bootVolumeVpusPerGB"]) == (256, 50)
         assert sent["metadata"] == {"ssh_authorized_keys": "ssh-rsa AAAA sky"}
+
+    @pytest.mark.parametrize(("preemptible", "flag"), [(True, "true"), (False, "false")])
+    async def test_it_writes_the_tag_that_skypilot_reads(self, drivers, cloud, preemptible, flag):
+        rig = drivers.rig(SKYPILOT, {"Preemptible": preemptible})
+        (instance_id,) = await rig.running(1)
+        assert not await rig.driver.tag([instance_id], FINAL_TAGS)
+        assert cloud.vms[instance_id].tags["sky_spot_flag"] == flag
 
     async def test_skypilots_compartment_is_preferred_to_the_root(self, drivers, cloud):
         named = {"id": "sky", "name": "skypilot_compartment", "lifecycleState": "ACTIVE"}
@@ -269,6 +291,131 @@ class TestList:
         assert await rig.workers() == {}
 
 
+class TestNotices:
+    async def test_a_failed_launch_is_explained_once_and_to_a_restarted_driver(self, rig, cloud):
+        (ended,) = await rig.running(1)
+        await rig.driver.terminate([ended])
+        cloud.fail_late("LimitExceeded", "too many volumes")
+        vm = await launch_one(rig, cloud)
+        cloud.settle()
+        for driver in (rig.driver, rig.driver, rig.restarted()):
+            (found,) = (await rig.workers(driver)).values()
+            assert (found.id, found.failure.code) == (vm.id, Code.OVER_QUOTA)
+            assert "too many volumes" in found.failure.detail
+        assert cloud.calls["list_work_requests"] == 1 + 2
+        cloud.denied.add("list_work_requests")
+        assert await rig.workers(rig.restarted()) == {}
+
+    async def test_a_notice_outlives_a_restart_and_a_fault_of_the_stream(
+        self, drivers, cloud, skip_ahead
+    ):
+        rig = drivers.rig({"preemption_stream": STREAM}, PREEMPTIBLE)
+        first, second = await rig.running(2)
+        cloud.publish_to_stream("not an event")
+        cloud.give_notice(first)
+        cloud.fail("get_messages", 400, "InvalidParameter", "The cursor has expired")
+        assert len(await rig.workers()) == 2
+        cloud.give_notice(second)
+        skip_ahead(15)
+        for driver in (rig.driver, rig.restarted()):
+            deadlines = [i.notice_deadline for i in (await rig.workers(driver)).values()]
+            assert deadlines == [pytest.approx(time.time() + 120, abs=60)] * 2
+
+    async def test_maintenance_shows(self, rig, cloud):
+        rebooted, ended, untouched = await rig.running(3)
+        cloud.reboots_due[rebooted] = stamp(1_800_000_000)
+        cloud.publish(cloud.vms[rebooted])
+        cloud.settle()
+        cloud.schedule(ended, "TERMINATE", 1_900_000_000)
+        cloud.schedule(untouched, "NONE", 1_900_000_000)
+        workers = await rig.workers(rig.restarted())
+        due = [workers[i].maintenance_at for i in (rebooted, ended, untouched)]
+        assert due == [1_800_000_000, 1_900_000_000, None]
+
+
+class TestCatalog:
+    @pytest.mark.parametrize(
+        ("config", "price", "min_billing_s"),
+        [
+            ({"shape_config": {"ocpus": 2, "memory_in_gbs": 10}}, 0.065, 60),
+            (PREEMPTIBLE, 0.0245, 60),
+            ({"shape_config": {"baseline_ocpu_utilization": "BASELINE_1_2"}}, 0.0365, 60),
+            ({"shape": "VM.Standard.A1.Flex"}, 0.019, 60),
+            ({"shape": "VM.GPU.A10.1"}, 2, 60),
+            ({"shape": "BM.Standard.E4.128"}, 6.272, 3600),
+            ({"shape": "VM.GPU3.1"}, None, 60),
+        ],
+    )
+    async def test_prices_and_minimum_billing(self, drivers, config, price, min_billing_s):
+        rig = drivers.rig(node_config=config)
+        facts = await rig.driver.describe((await rig.request(1)).node_type)
+        assert (facts.price_per_hour, facts.min_billing_s) == (price, min_billing_s)
+
+    async def test_a_flexible_shape_has_named_sizes_that_launch_as_they_say(self, drivers, cloud):
+        rig = drivers.rig(
+            node_config={"shape": None, "shape_config": {"ocpus": 9}}, requirements={}
+        )
+        found = {e.instance_type: e for e in await rig.catalog(market=["spot"])}
+        entry = found["VM.Standard.E5.Flex-4ocpu-32gb"]
+        assert (entry.family, entry.cpus, entry.price_per_hour) == ("VM.Standard.E5", 8, 0.092)
+        assert max(e.cpus for e in found.values() if e.family == "VM.Standard3") == 64
+        assert max(e.memory_gib for e in found.values()) == 512, "and no bare metal"
+        (launched,) = await rig.driver.launch(await rig.request_entry(entry))
+        assert cloud.vms[launched.id].launch["shapeConfig"] == {"ocpus": 4, "memoryInGBs": 32}
+        cloud.settle()
+        assert (await rig.workers(rig.restarted()))[
+            launched.id
+        ].instance_type == entry.instance_type
+
+    async def test_an_unusual_size_is_listed_when_it_is_asked_for(self, rig):
+        named = "VM.Standard.E4.Flex-5ocpu-7gb"
+        assert named in {e.instance_type for e in await rig.catalog(instance_type=[named])}
+        found = await rig.catalog(cpus={"min": 6}, memory_gib={"min": 100})
+        assert "VM.Standard.E4.Flex-3ocpu-100gb" in {entry.instance_type for entry in found}
+
+    async def test_the_architecture_is_the_images_and_else_arm_must_be_asked_for(self, drivers):
+        async def archs(image, **wanted):
+            return {e.arch for e in await drivers.rig(None, {"image_id": image}).catalog(**wanted)}
+
+        assert await archs(held.ARM_IMAGE) == {"arm64"}
+        assert await archs(None) == await archs(held.IMAGE, arch=["arm64"]) == {"x86_64"}
+        assert "arm64" in await archs(None, arch=["arm64"])
+
+    async def test_zones_are_those_of_the_subnet_with_their_own_shapes_and_stock(
+        self, drivers, cloud
+    ):
+        rig, name = drivers.rig({"availability_domain": None}), "VM.Standard.E5.Flex"
+        cloud.resources.lacking.add((DOMAINS[0], name))
+        cloud.sold_out.add((DOMAINS[1], name))
+
+        async def stock():
+            return {(e.zone, e.in_stock) for e in await rig.catalog() if name in e.instance_type}
+
+        assert await stock() == {(DOMAINS[1], False), (DOMAINS[2], True)}
+        cloud.resources.networks["subnets"][held.SUBNET]["availabilityDomain"] = DOMAINS[2]
+        assert await stock() == {(DOMAINS[2], True)}
+
+    async def test_it_does_without_prices_and_capacity_reports(self, rig, cloud):
+        cloud.denied.add("create_compute_capacity_report")
+        cloud.fail("price_list", 503, "Unavailable")
+        assert {(e.price_per_hour, e.in_stock) for e in await rig.catalog()} == {(None, True)}
+
+    async def test_a_diagnosis_names_each_missing_permission_and_limit(self, drivers, cloud):
+        rig = drivers.rig(
+            {"preemption_stream": "none"},
+            requirements={"cpus": {"min": 4}, "family": ["VM.Standard.E4"]},
+        )
+        cloud.denied |= {"create_compute_capacity_report", "list_work_requests"}
+        cloud.core_limit = 400
+        results = await rig.driver.diagnose(rig.driver.context.settings)
+        assert {result.subject for result in results if result.passed is False} == {
+            "capacity reports for cpu",
+            "work requests",
+            "the preemption stream",
+            "service limit standard-e4-memory-count",
+        }
+
+
 class TestWrites:
     async def test_a_tag_written_meanwhile_is_not_lost(self, rig, cloud):
         (instance_id,) = await rig.running(1)
@@ -326,6 +473,12 @@ class TestCredentials:
         rig = drivers.rig({"use_instance_principal": True})
         assert await rig.workers() == {}  # it reads shapes, then instances
         assert cloud.calls["x509"] == fetched
+
+    async def test_a_token_that_still_holds_outlives_a_failed_renewal(self, drivers, cloud):
+        cloud.identity.token_lifetime_s = 200
+        cloud.fail("x509", 503, "ServiceUnavailable", skip=1)
+        assert await drivers.rig({"use_instance_principal": True}).workers() == {}
+        assert cloud.calls["x509"] == 2
 
     async def test_without_a_config_file_the_instance_principal_is_used(self, drivers, cloud):
         assert await drivers.rig({"oci_config_file": "~/none"}).workers() == {}

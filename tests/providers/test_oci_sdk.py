@@ -10,6 +10,7 @@ from autoscalerd.providers.oci.api import service_url
 from autoscalerd.providers.oci.options import ProviderOptions
 from tests.support import fake_oci_resources as held
 from tests.support.fake_oci import ROUTES, FakeOci
+from tests.support.fake_oci_events import STREAM
 from tests.support.fake_oci_identity import REGION, TENANCY, write_config
 from tests.support.fake_oci_resources import COMPARTMENT, DOMAINS
 from tests.support.vm_drivers import HEAD_IP, Drivers
@@ -93,20 +94,25 @@ def test_the_sdks_instance_principal_works_against_the_fake(cloud, connect):
 def test_hosts_are_the_sdks(tmp_path):
     config = oci.config.from_file(str(write_config(tmp_path)))
     options = ProviderOptions(region=REGION)
-    for name, kind in (("core", oci.core.ComputeClient), ("identity", oci.identity.IdentityClient)):
+    kinds = {"core": oci.core.ComputeClient, "identity": oci.identity.IdentityClient}
+    kinds |= {"limits": oci.limits.LimitsClient, "streaming": oci.streaming.StreamAdminClient}
+    for name, kind in kinds.items():
         assert kind(config).base_client.get_endpoint().startswith(service_url(name, options))
     assert service_url("auth", options) == oci.regions.endpoint_for("auth", REGION)
 
 
 async def test_the_sdk_can_repeat_every_call_that_the_driver_makes(cloud, connect, tmp_path):
     """Its models drop unknown fields and blank unknown enums, which exposes a misspelling."""
-    kinds = (oci.core.ComputeClient, oci.core.VirtualNetworkClient, oci.identity.IdentityClient)
+    kinds = (oci.core.ComputeClient, oci.core.VirtualNetworkClient, oci.limits.LimitsClient)
+    kinds += (oci.work_requests.WorkRequestClient, oci.identity.IdentityClient)
+    kinds += (oci.streaming.StreamAdminClient, oci.streaming.StreamClient)
     clients = [connect(kind) for kind in kinds]
     exchanges, perform = [], cloud.perform
 
     def record(action, handler):
         reply = perform(action, handler)
-        exchanges.append((cloud.requests[-1], json.loads(json.dumps(reply))))
+        if action != "price_list":  # which is no part of the API
+            exchanges.append((cloud.requests[-1], json.loads(json.dumps(reply))))
         return reply
 
     cloud.perform = record
@@ -158,7 +164,15 @@ async def use_every_action(cloud, folder):
     for call in (rig.driver.stop, rig.driver.start, rig.driver.terminate):
         assert not await call(ids)
         cloud.settle()
-    await drivers.rig(provider, {"preemptible_instance_config": {}}).running(1)
+    rig = drivers.rig(provider | {"preemption_stream": STREAM}, {"preemptible_instance_config": {}})
+    (instance_id,) = await rig.running(1)
+    cloud.give_notice(instance_id)
+    cloud.schedule(instance_id, "STOP", 0)
+    cloud.fail_late()
+    await rig.driver.launch(await rig.request(1))
+    cloud.settle()
+    await rig.catalog(cpus={"max": 2})
+    await rig.driver.diagnose(rig.driver.context.settings)
     await drivers.close()
 
 

@@ -4,18 +4,20 @@ import base64
 import json
 import re
 from collections.abc import Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from urllib.parse import unquote
 
 from aiohttp import web
 
 from tests.support import fake_oci_resources as held
-from tests.support.fake_oci_identity import REGION, Identity
+from tests.support.fake_oci_events import EventActions, stamp
+from tests.support.fake_oci_identity import REGION, TENANCY, Identity
 from tests.support.fake_oci_resources import COMPARTMENT, DOMAINS, SHAPES, SUBNET, found, related
 from tests.support.fake_vm_cloud import FakeVmCloud, require
 
 ID_FORMAT = "ocid1.instance.oc1.iad.{:08x}"
+VERSIONS = {"services": "20190729", "streams": "20180418"}
 ROUTES = {
     "GET instances": "list_instances",
     "POST instances": "launch_instance",
@@ -25,6 +27,14 @@ ROUTES = {
     "DELETE instances/*": "terminate_instance",
     "GET vnicAttachments": "list_vnic_attachments",
     "GET vnics/*": "get_vnic",
+    "GET workRequests": "list_work_requests",
+    "GET workRequests/*/errors": "list_work_request_errors",
+    "GET instanceMaintenanceEvents": "list_instance_maintenance_events",
+    "POST computeCapacityReports": "create_compute_capacity_report",
+    "GET services/*/limits/*/resourceAvailability": "get_resource_availability",
+    "GET streams/*": "get_stream",
+    "POST streams/*/cursors": "create_cursor",
+    "GET streams/*/messages": "get_messages",
     "GET shapes": "list_shapes",
     "GET images": "list_images",
     "GET compartments": "list_compartments",
@@ -53,13 +63,18 @@ class Call:
         return [record for record in records if wanted.items() <= record.items()]
 
 
-class FakeOci(FakeVmCloud):
+class FakeOci(EventActions, FakeVmCloud):
     RUNNING, STOPPED, GONE = "RUNNING", "STOPPED", "TERMINATED"
 
     def __init__(self, **behaviour):
         super().__init__(**behaviour)
         self.identity, self.resources = Identity(), held.Resources()
         self.full_domains = set()
+        self.sold_out = set()  # (domain, shape)
+        self.admits_shortage = True  # if not, only a launch finds that a pool is sold out
+        self.most_instances = 10**6  # the service limit, which stopped instances count toward
+        self.core_limit = 10_000  # what the Limits service says of each limit and domain
+        self.denied = set()  # actions
         self.requests = []
         self._launches = {}  # by retry token
 
@@ -76,25 +91,35 @@ class FakeOci(FakeVmCloud):
         usual = {"shape": "VM.Standard2.2", "createVnicDetails": {"subnetId": SUBNET}, **place}
         return self.create_vm(ID_FORMAT, "RUNNING", tags, usual | launch, ip)
 
+    @contextmanager
+    def denial(self):
+        self.denied.add("get_network")
+        yield
+        self.denied.clear()
+
     def answer(self, request, body):
         if request.path.startswith("/opc/v2/"):
             return self.identity.metadata(request)
         if request.path == "/v1/x509":
             return self.perform("x509", lambda: self.identity.federate(request, body))
+        if request.path == "/pls/apex/cetools/api/v1/products/":
+            return web.json_response(self.perform("price_list", held.price_list))
         self.identity.verify(request, body)
-        steps = request.rel_url.raw_path.removeprefix("/20160918/").split("/")
+        _, version, *steps = request.rel_url.raw_path.split("/")
+        found(version == VERSIONS.get(steps[0], "20160918"))
         route = "/".join("*" if position % 2 else step for position, step in enumerate(steps))
         action = found(ROUTES.get(f"{request.method} {route}"))
         ids, given = [unquote(step) for step in steps[1::2]], json.loads(body or "{}")
         call = Call(action, steps[0], ids, dict(request.query), given, request.headers)
         self.requests.append(call)
-        if action.startswith("list_"):
+        found(action not in self.denied)
+        if action.startswith("list_") and not ids:
             require("compartmentId" in call.query, 400, "MissingParameter")
         handler = getattr(self, action, None) or getattr(self.resources, action)
         reply = self.perform(action, lambda: handler(call))
         if reply is None:
             return web.Response(status=204)
-        if isinstance(reply, list) and action != "list_availability_domains":
+        if isinstance(reply, list) and action not in ("list_availability_domains", "get_messages"):
             reply = one_page(call, reply)
         return web.json_response(reply, headers=call.reply_headers)
 
@@ -102,13 +127,16 @@ class FakeOci(FakeVmCloud):
         return {"code": error.code, "message": error.message}
 
     def render(self, vm):
+        size = SHAPES[vm.launch["shape"]] | vm.launch.get("shapeConfig", {})
         echoed = ("availabilityDomain", "compartmentId", "shape", "preemptibleInstanceConfig")
         return {
             "id": vm.id,
             "lifecycleState": vm.state,
             "freeformTags": dict(vm.tags),
             "metadata": vm.launch.get("metadata", {}),
-            "timeCreated": f"{datetime.fromtimestamp(vm.created_at, UTC):%FT%T.000Z}",
+            "timeCreated": stamp(vm.created_at),
+            "timeMaintenanceRebootDue": self.reboots_due.get(vm.id),
+            "shapeConfig": {k: size[k] for k in ("ocpus", "memoryInGBs")},
             **{name: vm.launch.get(name) for name in echoed},
         }
 
@@ -178,9 +206,24 @@ class FakeOci(FakeVmCloud):
             "nsgIds": details.get("nsgIds", []),
         }
 
+    def create_compute_capacity_report(self, call):
+        require(call.body["compartmentId"] == TENANCY, 400, "InvalidParameter")
+        domain, rows = call.body["availabilityDomain"], []
+        for row in call.body["shapeAvailabilities"]:
+            is_out = self.admits_shortage and self._is_full(domain, row["instanceShape"])
+            rows.append(
+                row | {"availabilityStatus": "OUT_OF_HOST_CAPACITY" if is_out else "AVAILABLE"}
+            )
+        return {"shapeAvailabilities": rows}
+
+    def get_resource_availability(self, call):
+        require("availabilityDomain" in call.query, 400, "InvalidParameter")
+        return {"used": 1, "available": self.core_limit - 1}
+
     def _launch(self, body):
         source, metadata = body["sourceDetails"], body.get("metadata", {})
         found(body["availabilityDomain"] in DOMAINS and body["shape"] in SHAPES)
+        found((body["availabilityDomain"], body["shape"]) not in self.resources.lacking)
         related(body["createVnicDetails"]["subnetId"] in self.resources.networks["subnets"])
         if source["imageId"] == held.MARKET_IMAGE:
             found(self.resources.subscriptions)
@@ -191,19 +234,28 @@ class FakeOci(FakeVmCloud):
             and source.get("bootVolumeSizeInGBs", 50) >= 50
             and ("shapeConfig" in body) == SHAPES[body["shape"]]["isFlexible"]
             and body.get("shapeConfig", {}).get("ocpus", 1) >= 1
+            and not (body["shape"].startswith("BM.") and "preemptibleInstanceConfig" in body)
             and len(json.dumps(metadata)) <= 32_000
         )
         require(valid, 400, "InvalidParameter")
         tags = checked_tags(body)
+        counted = sum(vm.state != "TERMINATED" for vm in self.vms.values())
+        require(counted < self.most_instances, 400, "LimitExceeded", "service limits exceeded")
         self._require_capacity(body)
         user_data = base64.b64decode(metadata.get("user_data", ""), validate=True).decode()
         vm = self.create_vm(ID_FORMAT, "PROVISIONING", tags, body, user_data=user_data)
         boot_s = self.boot_time(vm)
-        self.set_state(vm, "PROVISIONING", (boot_s / 2, "STARTING"), (boot_s, "RUNNING"))
+        if self.record_launch(vm):
+            self.set_state(vm, "PROVISIONING", (boot_s / 2, "STARTING"), (boot_s, "RUNNING"))
+        else:
+            self.set_state(vm, "PROVISIONING", (boot_s / 2, "TERMINATED"))
         return vm
 
+    def _is_full(self, domain, shape):
+        return domain in self.full_domains or (domain, shape) in self.sold_out
+
     def _require_capacity(self, launch):
-        has_room = launch["availabilityDomain"] not in self.full_domains
+        has_room = not self._is_full(launch["availabilityDomain"], launch["shape"])
         require(has_room, 500, "InternalError", "Out of host capacity.")
 
 

@@ -6,7 +6,7 @@ from tests.support.fake_vm_cloud import require
 
 COMPARTMENT = "ocid1.compartment.oc1..ray"
 SUBNET, OTHER_SUBNET = "ocid1.subnet.oc1..one", "ocid1.subnet.oc1..two"
-DOMAINS = ("Uocm:US-ASHBURN-AD-1", "Uocm:US-ASHBURN-AD-2")
+DOMAINS = ("Uocm:US-ASHBURN-AD-1", "Uocm:US-ASHBURN-AD-2", "Uocm:US-ASHBURN-AD-3")
 IMAGE, ARM_IMAGE = "ocid1.image.oc1..ubuntu", "ocid1.image.oc1..ubuntu-arm"
 MARKET_IMAGE, LISTING = "ocid1.image.oc1..market", "ocid1.appcataloglisting.oc1..gpu"
 LISTING_VERSION = "2024.1 GPU"
@@ -24,20 +24,49 @@ def shape(ocpus, memory, **more):
     return {"ocpus": ocpus, "memoryInGBs": memory, **usual, **more}
 
 
-def flexible(memory):
-    return shape(1.0, memory, isFlexible=True, memoryOptions={"defaultPerOcpuInGBs": memory})
+def flexible(memory, family, most_ocpus=64):
+    memory_options = {"minInGBs": 1, "maxInGBs": 1760, "maxPerNumaNodeInGBs": 512}
+    memory_options |= {"defaultPerOcpuInGBs": memory, "minPerOcpuInGBs": 1, "maxPerOcpuInGBs": 64}
+    return shape(
+        1.0,
+        memory,
+        isFlexible=True,
+        ocpuOptions={"min": 1, "max": 114, "maxPerNumaNode": most_ocpus},
+        memoryOptions=memory_options,
+        quotaNames=[f"standard-{family}-core-count", f"standard-{family}-memory-count"],
+    )
 
 
 SHAPES = {
-    "VM.Standard.E4.Flex": flexible(16.0),
-    "VM.Standard.A1.Flex": flexible(6.0),
-    "VM.Standard.A2.Flex": flexible(6.0),
+    "VM.Standard.E4.Flex": flexible(16.0, "e4") | {"baselineOcpuUtilizations": ["BASELINE_1_2"]},
+    "VM.Standard.E5.Flex": flexible(12.0, "e5"),
+    "VM.Standard3.Flex": flexible(16.0, "x9", most_ocpus=32),
+    "VM.Standard.A1.Flex": flexible(6.0, "a1"),
+    "VM.Standard.A2.Flex": flexible(6.0, "a2"),
+    "BM.Standard.E4.128": shape(128.0, 2048.0),
     "VM.Standard2.2": shape(2.0, 30.0),
     "VM.GPU.A10.1": shape(15.0, 240.0, gpus=1, gpuDescription="NVIDIA® A10"),
     "VM.GPU3.1": shape(
         6.0, 90.0, gpus=1, gpuDescription="NVIDIA® Tesla® V100", isBilledForStoppedInstance=True
     ),
 }
+
+
+# Part numbers and their rates in Oracle's price list. A1 has a free first tier.
+RATES = {
+    "B93113": [0.025], "B93114": [0.0015], "B97384": [0.03], "B97385": [0.002],
+    "B94176": [0.04], "B94177": [0.0015], "B93297": [0, 0.01], "B93298": [0, 0.0015],
+    "B95909": [2.0],
+}  # fmt: skip
+
+
+def price_list():
+    def item(part, tiers):
+        prices = [{"model": "PAY_AS_YOU_GO", "value": value} for value in tiers]
+        in_dollars = {"currencyCode": "USD", "prices": prices}
+        return {"partNumber": part, "currencyCodeLocalizations": [in_dollars]}
+
+    return {"items": [*(item(*pair) for pair in RATES.items()), {"partNumber": "B00000"}]}
 
 
 def image_for(shape_name):
@@ -56,6 +85,7 @@ def related(condition):
 class Resources:
     def __init__(self):
         self.compartments, self.subscriptions = [], []
+        self.lacking = set()  # (domain, shape)
         self.networks = {kind: {} for kind in NETWORK_KINDS}
         for subnet in (SUBNET, OTHER_SUBNET):
             self.networks["subnets"][subnet] = {"id": subnet, "lifecycleState": "AVAILABLE"}
@@ -67,7 +97,14 @@ class Resources:
         return [{"name": name} for name in DOMAINS]
 
     def list_shapes(self, call):
-        return [{"shape": name, **details} for _ in DOMAINS for name, details in SHAPES.items()]
+        image = call.query.get("imageId")
+        return [
+            {"shape": name, **details}
+            for domain in DOMAINS
+            for name, details in SHAPES.items()
+            if call.query.get("availabilityDomain", domain) == domain
+            if (domain, name) not in self.lacking and image in (None, MARKET_IMAGE, image_for(name))
+        ]
 
     def list_images(self, call):
         ubuntu = {"operatingSystem": "Canonical Ubuntu", "operatingSystemVersion": "22.04"}

@@ -13,7 +13,7 @@ from autoscalerd.providers.errors import Misconfigured, NoCapacity, Throttled
 from autoscalerd.providers.optional_read import OptionalRead
 
 _CALLS_AT_ONCE = 8
-_MOST_S = 40.0  # for a whole catalog; the next look-up goes on from there
+_MOST_S = 120.0  # for a whole catalog; the next look-up goes on from there
 _THROTTLED_S = 0.5
 
 

@@ -23,7 +23,7 @@ class Prices:
         self._of_one = {m: OptionalRead[dict[Pool, float]](f"{m} prices") for m in Market}
         # These are dozens of pages, which node types share.
         self._of_all = {
-            m: OptionalRead[dict[Pool, float]](f"{m} prices", fresh_s=600.0, timeout_s=45.0)
+            m: OptionalRead[dict[Pool, float]](f"{m} prices", fresh_s=600.0, timeout_s=120.0)
             for m in Market
         }
 

@@ -1,4 +1,4 @@
-"""Signed calls to OCI's Core and Identity APIs."""
+"""Signed calls to OCI's Core, Identity, Limits and Streaming APIs."""
 
 import json
 from collections.abc import Mapping
@@ -12,10 +12,22 @@ from autoscalerd.providers.oci.options import ProviderOptions
 
 Json = dict[str, Any]
 
-_VERSION = "20160918"
 _PAGE = 100
-_IDENTITY_COLLECTIONS = ("availabilityDomains", "compartments")
-_HOSTS = {"core": "iaas.{}.{}", "identity": "identity.{}.oci.{}", "auth": "auth.{}.{}"}
+_HOSTS = {
+    "core": "iaas.{}.{}",
+    "identity": "identity.{}.oci.{}",
+    "auth": "auth.{}.{}",
+    "limits": "limits.{}.oci.{}",
+    "streaming": "streaming.{}.oci.{}",
+}
+_CORE = ("core", "20160918")
+# The service and version of each collection that is not Core's.
+_COLLECTIONS = {
+    "availabilityDomains": ("identity", "20160918"),
+    "compartments": ("identity", "20160918"),
+    "services": ("limits", "20190729"),
+    "streams": ("streaming", "20180418"),
+}
 
 
 def service_url(service: str, options: ProviderOptions) -> str:
@@ -27,6 +39,7 @@ class Api:
 
     def __init__(self, options: ProviderOptions, endpoint: str | None) -> None:
         self._urls = {name: (endpoint or service_url(name, options)).rstrip("/") for name in _HOSTS}
+        self._endpoint = endpoint
         self._compartment = options.compartment
         self._http = HttpClient()
         self._credentials = Credentials(options, self._http, self._urls["auth"])
@@ -38,9 +51,11 @@ class Api:
         query: Mapping[str, object] | None = None,
         body: Json | None = None,
         headers: Mapping[str, str] | None = None,
+        base: str = "",  # for a resource that has a host of its own
     ) -> Response:
-        base = self._urls["identity" if path[0] in _IDENTITY_COLLECTIONS else "core"]
-        url = "/".join([base, _VERSION, *(quote(step, safe="") for step in path)])
+        service, version = _COLLECTIONS.get(path[0], _CORE)
+        base = base if base and not self._endpoint else self._urls[service]
+        url = "/".join([base.rstrip("/"), version, *(quote(step, safe="") for step in path)])
         if query:
             url += f"?{urlencode(query, quote_via=quote)}"
         data = b"" if body is None else json.dumps(body, sort_keys=True).encode()
@@ -54,9 +69,8 @@ class Api:
             raise classify(f"{method} /{'/'.join(path)}", reply)
         return reply
 
-    async def get(self, *path: str) -> Json:
-        found: Json = (await self.send("GET", *path)).json()
-        return found
+    async def get(self, *path: str) -> Any:
+        return (await self.send("GET", *path)).json()
 
     async def list_all(self, collection: str, **filters: object) -> list[Json]:
         """Within our compartment, unless `filters` names another."""
@@ -71,9 +85,12 @@ class Api:
                 return items
             query["page"] = page
 
+    async def tenancy(self) -> str:
+        return (await self._credentials.current()).tenancy
+
     async def compartment(self) -> str:
         if not self._compartment:  # SkyPilot's file names none, and this is its rule
-            root = (await self._credentials.current()).tenancy
+            root = await self.tenancy()
             named = await self.list_all(
                 "compartments",
                 compartmentId=root,

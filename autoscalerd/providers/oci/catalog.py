@@ -1,20 +1,13 @@
 """What can be launched: shapes and their sizes, images and availability domains."""
 
 import math
-from dataclasses import dataclass
 
-from autoscalerd.providers.errors import Misconfigured
-from autoscalerd.providers.hardware import ray_resources
+from autoscalerd.providers.errors import Misconfigured, ProviderError
 from autoscalerd.providers.oci.api import Api, Json
 from autoscalerd.providers.oci.options import NodeConfig
+from autoscalerd.providers.oci.shapes import Size, cpus_per_ocpu
 
 _AGREEMENT = ("oracleTermsOfUseLink", "eulaLink", "timeRetrieved", "signature")
-
-
-@dataclass(frozen=True, slots=True)
-class Size:
-    resources: dict[str, float]
-    shape_config: Json | None  # None for a shape of fixed size
 
 
 class Catalog:
@@ -38,9 +31,8 @@ class Catalog:
             await self._read_shapes()
         if not (shape := self._shapes.get(config.shape)):
             raise Misconfigured(f"the shape {config.shape} is not on offer in this compartment")
-        # An OCPU is a core with two threads, or on Ampere A2 two cores. On A1 it is one core.
-        vcpus_per_ocpu = 1 if "A1" in config.shape.split(".") else 2
-        ocpus, memory, shape_config = shape["ocpus"], shape["memoryInGBs"], None
+        vcpus_per_ocpu = cpus_per_ocpu(config.shape)
+        ocpus, memory = shape["ocpus"], shape["memoryInGBs"]
         if shape.get("isFlexible"):
             wanted = config.shape_config
             per_ocpu = (shape.get("memoryOptions") or {}).get(
@@ -48,9 +40,14 @@ class Catalog:
             ) or memory / ocpus
             ocpus = wanted.ocpus or math.ceil((wanted.vcpus or 0) / vcpus_per_ocpu) or ocpus
             memory = wanted.memory_in_gbs or ocpus * per_ocpu
-            shape_config = {**(wanted.model_extra or {}), "ocpus": ocpus, "memory_in_gbs": memory}
-        gpus = shape.get("gpus") or 0, shape.get("gpuDescription") or ""
-        return Size(ray_resources(ocpus * vcpus_per_ocpu, memory, *gpus), shape_config)
+        return Size(shape, ocpus, memory)
+
+    async def is_missing_from(self, domain: str, shape: str) -> bool:
+        try:
+            listed = await self._api.list_all("shapes", availabilityDomain=domain)
+        except ProviderError:
+            return False
+        return all(found["shape"] != shape for found in listed)
 
     async def image(self, config: NodeConfig) -> str:
         if not config.image and config.shape not in self._images:

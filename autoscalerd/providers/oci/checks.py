@@ -55,6 +55,8 @@ def _check_type(
     node_type: NodeTypeSettings, options: ProviderOptions, settings: Settings
 ) -> Findings:
     config, problems, lookups = node_config(node_type), {}, {}
+    if not config.shape and not node_type.requirements:
+        problems["shape"] = "is required, such as VM.Standard.E5.Flex"
     if fault := tagging.fault_in_user_tags(config.freeform_tags):
         problems["freeform_tags"] = fault
     if "user_data" in config.metadata and settings.autoscalerd.worker_setup == "cloud-init":
@@ -68,13 +70,18 @@ def _check_type(
     if node_type.node_config.get("compartment_id", options.compartment) != options.compartment:
         problems["compartment_id"] = "must be the provider's, since only that one is listed"
     if node_type.max_workers:
-        lookups["shape"] = "its CPUs, memory and GPUs"
+        if not node_type.requirements:
+            lookups["shape"] = "its CPUs, memory, GPUs and price"
         if not config.image:
             lookups["image_id"] = "the newest Ubuntu 22.04 for the shape"
         if not config.subnet and not options.subnet:
             lookups["subnet_id"] = "that of the head's instance"
         if not config.availability_domain and not options.availability_domain:
-            lookups["availability_domain"] = "that of the head's instance, else each in the region"
+            lookups["availability_domain"] = (
+                "each that the subnet reaches"
+                if node_type.requirements
+                else "that of the head's instance, else each in the region"
+            )
     names = {} if form_of(node_type) is NodeConfig else _SKYPILOT_NAMES
     problems, lookups = ({names.get(k, k): v for k, v in m.items()} for m in (problems, lookups))
     key = node_config_key(node_type.name)

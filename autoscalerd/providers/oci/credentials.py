@@ -20,6 +20,7 @@ from autoscalerd.providers.http import HttpClient
 from autoscalerd.providers.oci.errors import classify
 from autoscalerd.providers.oci.options import ProviderOptions
 from autoscalerd.providers.oci.signing import Signer, load_key
+from autoscalerd.providers.optional_read import OptionalRead
 
 _METADATA_URL = "http://169.254.169.254/opc/v2"
 _METADATA_TIMEOUT_S = 10.0
@@ -34,12 +35,19 @@ class Credentials:
         self._metadata = HttpClient(use_proxy=False)
         self._renewal = asyncio.Lock()  # every call needs its result, so none waits in vain
         self._signer: Signer | None = None
+        # Until the token in hand expires, a renewal that fails need fail no call.
+        self._early_renewal = OptionalRead[Signer]("the next token", retry_s=30.0)
 
     async def current(self) -> Signer:
         async with self._renewal:
-            if self._signer is None or self._signer.expires_at - time.time() < _RENEW_BEFORE_S:
-                self._signer = await self._load()
-            return self._signer
+            signer, now = self._signer, time.time()
+            if signer is None or now >= signer.expires_at:
+                signer = await self._load()
+            elif signer.expires_at - now < _RENEW_BEFORE_S:
+                renewed = await self._early_renewal.get(self._load)
+                signer = renewed if renewed and renewed.expires_at >= signer.expires_at else signer
+            self._signer = signer
+            return signer
 
     def forget(self) -> None:
         self._signer = None

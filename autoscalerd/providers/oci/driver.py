@@ -1,41 +1,54 @@
 """Workers on Oracle Cloud Infrastructure, where each call acts on one instance."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from autoscalerd.config.file_rules import FileRules
 from autoscalerd.config.paths import local_path
+from autoscalerd.config.requirements import Requirements
 from autoscalerd.config.settings import NodeTypeSettings, Settings
+from autoscalerd.model.offering import CatalogEntry, Market
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings
-from autoscalerd.model.tags import Tags
+from autoscalerd.model.tags import NODE_TYPE, Tags
 from autoscalerd.providers.driver import (
     Capabilities,
+    Diagnosis,
     Driver,
     DriverContext,
     Failures,
     Instance,
     LaunchRequest,
 )
-from autoscalerd.providers.errors import Gone, ProviderError
+from autoscalerd.providers.errors import Gone, NoCapacity, ProviderError
+from autoscalerd.providers.hardware import ray_resources
 from autoscalerd.providers.oci import checks, tagging
 from autoscalerd.providers.oci.api import Api, Json
 from autoscalerd.providers.oci.bootstrap import bootstrap
 from autoscalerd.providers.oci.catalog import Catalog
+from autoscalerd.providers.oci.diagnosis import OciDoctor
 from autoscalerd.providers.oci.errors import Conflict, NotFound
+from autoscalerd.providers.oci.failed_launches import FailedLaunches
 from autoscalerd.providers.oci.file_rules import FILE_RULES, SKYPILOT_FILE_RULES
-from autoscalerd.providers.oci.instances import Inventory, to_instance
-from autoscalerd.providers.oci.launching import Launches
+from autoscalerd.providers.oci.instances import ENDING, Inventory, to_instance
+from autoscalerd.providers.oci.launching import Launches, config_of
+from autoscalerd.providers.oci.notices import Notices
+from autoscalerd.providers.oci.offerings import Offerings
 from autoscalerd.providers.oci.options import node_config, provider_options
-
-_ENDING = ("TERMINATING", "TERMINATED")
+from autoscalerd.providers.oci.prices import PriceList, price_of
+from autoscalerd.providers.oci.shapes import sized_name
 
 Write = Callable[[str], Awaitable[object]]
 
 
 class OciDriver(Driver):
     capabilities = Capabilities(
-        concurrent_writes=4, list_interval_s=10.0, can_stop=True, takes_user_data=True
+        concurrent_writes=4,
+        list_interval_s=10.0,
+        can_stop=True,
+        takes_user_data=True,
+        lists_catalog=True,
     )
 
     def __init__(self, context: DriverContext) -> None:
@@ -46,8 +59,13 @@ class OciDriver(Driver):
         self._catalog = Catalog(self._api)
         self._inventory = Inventory(self._api, settings.cluster_name)
         self._launches = Launches(
-            self._options, settings.auth, self._catalog, self._inventory, context.head_ip
+            self._api, self._options, settings.auth, self._catalog, self._inventory, context.head_ip
         )
+        self._price_list = PriceList(settings.provider.endpoint)
+        self._offerings = Offerings(self._api, self._price_list)
+        self._failed_launches = FailedLaunches(self._api)
+        self._notices = Notices(self._api, self._options.preemption_stream)
+        self._node_types = dict(settings.available_node_types)  # as last described
 
     @classmethod
     def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
@@ -59,34 +77,68 @@ class OciDriver(Driver):
 
     async def list_instances(self) -> Sequence[Instance]:
         await self._catalog.load_shapes()
-        return [self._instance(record, ip) for record, ip in await self._inventory.members()]
+        members = await self._inventory.members()
+        failures = await self._failed_launches.among([record for record, _ in members])
+        listed = []
+        for record, ip in members:
+            if failure := failures.get(record["id"]):
+                ended = self._instance(record, ip)
+                listed.append(replace(ended, failure=failure.reason, ended_at=failure.at))
+            elif record["lifecycleState"] != "TERMINATED":
+                listed.append(self._instance(record, ip))
+        return await self._notices.apply(listed)
 
     async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
+        self._node_types[node_type.name] = node_type
         config, zones = node_config(node_type), TypeFacts().zones
-        size = await self._catalog.size(config)
+        if node_type.requirements:
+            if node_type.max_workers:
+                zones = await self._launches.reached_domains(config)
+            return TypeFacts(zones=zones)
+        size, price = await self._catalog.size(config), None
         if node_type.max_workers:  # look these up now, so that a fault shows before any launch
             await self._launches.vnic(config)
             await self._catalog.image(config)
             zones = await self._launches.domains(config)
+            if node_type.price_per_hour is None:
+                price = price_of(size, config.market, config, await self._price_list.rates())
+        entry = size.entry
         return TypeFacts(
-            resources=size.resources,
+            resources=ray_resources(entry.cpus, entry.memory_gib, entry.gpus, entry.accelerator),
             instance_type=config.shape,
+            price_per_hour=price,
             zones=zones,
-            spot=config.preemptible_instance_config is not None,
+            spot=config.market is Market.SPOT,
+            min_billing_s=entry.min_billing_s,
+        )
+
+    async def list_catalog(self, node_type: NodeTypeSettings) -> Sequence[CatalogEntry]:
+        config = node_config(node_type)
+        domains = await self._launches.reached_domains(config)
+        return await self._offerings.entries(
+            config, node_type.requirements or Requirements(), domains
         )
 
     async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
-        config = node_config(request.node_type)
-        details = await self._launches.details(config, request, await self._api.compartment())
+        config = config_of(request)
+        if self.context.settings.provider.type != "oci":  # so that SkyPilot can take it back
+            flag = {tagging.SKYPILOT_SPOT: str(config.market is Market.SPOT).lower()}
+            request = replace(request, tags={**request.tags, **flag})
+        details = await self._launches.details(config, request)
         await self._catalog.subscribe(config)
-        token = {"opc-retry-token": request.token}
-        reply = await self._api.send("POST", "instances", body=details, headers=token)
+        token, domain = {"opc-retry-token": request.token}, details["availabilityDomain"]
+        try:
+            reply = await self._api.send("POST", "instances", body=details, headers=token)
+        except NotFound as error:  # which is also how OCI says that we may not
+            if await self._catalog.is_missing_from(domain, config.shape):
+                raise NoCapacity(f"{domain} does not offer {config.shape}: {error}") from error
+            raise
         return [self._instance(reply.json(), "")]
 
     async def terminate(self, ids: Sequence[str]) -> Failures:
         query = {"preserveBootVolume": "false"}
         return await self._each(
-            ids, lambda i: self._api.send("DELETE", "instances", i, query=query), _ENDING
+            ids, lambda i: self._api.send("DELETE", "instances", i, query=query), ENDING
         )
 
     async def start(self, ids: Sequence[str]) -> Failures:
@@ -98,6 +150,10 @@ class OciDriver(Driver):
 
     async def tag(self, ids: Sequence[str], tags: Tags) -> Failures:
         return await self._each(ids, lambda i: tagging.write(self._api, i, tags))
+
+    async def diagnose(self, settings: Settings) -> Sequence[Diagnosis]:
+        parts = self._api, self._catalog, self._launches, self._notices, self._price_list
+        return await OciDoctor(self, settings, *parts).diagnose()
 
     async def bootstrap(self) -> Mapping[str, object]:
         # The head's principal is rarely allowed to make networks, so a user's profile comes first.
@@ -112,9 +168,15 @@ class OciDriver(Driver):
 
     async def close(self) -> None:
         await self._api.close()
+        await self._price_list.close()
 
     def _instance(self, record: Json, ip: str) -> Instance:
-        return to_instance(record, ip, self._catalog.is_free_while_stopped(record["shape"]))
+        shape = record["shape"]
+        node_type = self._node_types.get((record.get("freeformTags") or {}).get(NODE_TYPE, ""))
+        # Only a catalog names the sizes of a flexible shape.
+        sized = node_type and node_type.requirements
+        name = sized_name(shape, record.get("shapeConfig")) if sized else shape
+        return to_instance(record, ip, self._catalog.is_free_while_stopped(shape), name)
 
     def _action(self, action: str) -> Write:
         return lambda i: self._api.send("POST", "instances", i, query={"action": action})
@@ -139,6 +201,6 @@ class OciDriver(Driver):
                 state = "TERMINATED"
             if state in done:
                 return
-            if state in _ENDING:
+            if state in ENDING:
                 raise Gone(f"{instance_id} no longer exists") from refusal
             raise

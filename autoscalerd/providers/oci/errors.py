@@ -36,6 +36,12 @@ def classify(what: str, reply: Response) -> ProviderError:
     return error
 
 
+def classify_late(code: str, message: str) -> ProviderError:
+    """An error of a work request. If the fault is OCI's own, another domain may do."""
+    kind = NoCapacity if code.startswith("Internal") else _kind(400, code, message)
+    return kind(f"{code}: {message[:_LONGEST_MESSAGE]}".rstrip(": "))
+
+
 def _kind(status: int, code: str, message: str) -> type[ProviderError]:
     if "out of host capacity" in message.lower() or code == "OutOfCapacity":  # it comes as a 500
         return NoCapacity

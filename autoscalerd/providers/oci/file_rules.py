@@ -12,7 +12,6 @@ FILE_RULES = FileRules(
     defaults=VM_DEFAULTS,
     scope_keys=("region", "compartment_id", "compartment_ocid"),
     needs_node_types=True,
-    looks_up_prices=False,
 )
 # These have `type: external`, for which Ray supplies no commands.
 SKYPILOT_FILE_RULES = replace(

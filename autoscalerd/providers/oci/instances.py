@@ -11,6 +11,7 @@ from autoscalerd.providers.driver import Instance, InstanceState
 from autoscalerd.providers.oci.api import Api, Json
 from autoscalerd.providers.oci.errors import NotFound
 
+ENDING = ("TERMINATING", "TERMINATED")
 _READS_AT_ONCE = 8
 _STATES = {
     "RUNNING": InstanceState.RUNNING,
@@ -37,13 +38,17 @@ class Inventory:
         self._heads: dict[str, HeadInstance] = {}  # by address
 
     async def members(self) -> list[tuple[Json, str]]:
-        """The cluster's instances, each with its private address if it has one yet."""
+        """The cluster's instances, terminated ones too, each with its private address if known."""
         found = {
             record["id"]: record
             for record in await self._api.list_all("instances")
-            if record["lifecycleState"] != "TERMINATED" and self._is_ours(record)
+            if self._is_ours(record)
         }
-        self._vnics = {i: vnic for i, vnic in self._vnics.items() if i in found}
+        self._vnics = {
+            i: vnic
+            for i, vnic in self._vnics.items()
+            if found.get(i, {}).get("lifecycleState", "TERMINATED") != "TERMINATED"
+        }
         settled = [i for i, r in found.items() if r["lifecycleState"] in ("RUNNING", "STOPPED")]
         await self._read_vnics(settled, self._vnics)
         return [(r, self._vnics.get(i, {}).get("privateIp", "")) for i, r in found.items()]
@@ -103,9 +108,16 @@ class Inventory:
                     raise error
 
 
-def to_instance(record: Json, private_ip: str, free_while_stopped: bool) -> Instance:
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def to_instance(
+    record: Json, private_ip: str, free_while_stopped: bool, instance_type: str
+) -> Instance:
     state = _STATES.get(record["lifecycleState"], InstanceState.PENDING)
     spot = bool(record.get("preemptibleInstanceConfig"))
+    reboot_due = record.get("timeMaintenanceRebootDue")
     unreachable = state is InstanceState.RUNNING and not private_ip
     return Instance(
         id=record["id"],
@@ -115,7 +127,9 @@ def to_instance(record: Json, private_ip: str, free_while_stopped: bool) -> Inst
         zone=record["availabilityDomain"],
         spot=spot,
         reusable=free_while_stopped and not spot,
-        launched_at=datetime.fromisoformat(record["timeCreated"]).timestamp(),
+        launched_at=parse_time(record["timeCreated"]),
+        instance_type=instance_type,
+        maintenance_at=parse_time(reboot_due) if reboot_due else None,
         detail="its VNIC is not attached yet, or we may not read it" if unreachable else "",
     )
 

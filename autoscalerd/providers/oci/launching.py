@@ -8,13 +8,20 @@ from typing import Any
 
 from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import AuthSettings
+from autoscalerd.model.offering import Market
 from autoscalerd.providers.driver import LaunchRequest
 from autoscalerd.providers.errors import Misconfigured
 from autoscalerd.providers.oci import tagging
-from autoscalerd.providers.oci.api import Json
+from autoscalerd.providers.oci.api import Api, Json
 from autoscalerd.providers.oci.catalog import Catalog
 from autoscalerd.providers.oci.instances import HeadInstance, Inventory
-from autoscalerd.providers.oci.options import NodeConfig, ProviderOptions
+from autoscalerd.providers.oci.options import (
+    NodeConfig,
+    PreemptibleConfig,
+    ProviderOptions,
+    node_config,
+)
+from autoscalerd.providers.oci.shapes import shape_of
 from autoscalerd.providers.ssh_keys import read_public_key
 
 _MOST_METADATA_BYTES = 32_000
@@ -31,15 +38,32 @@ _FREE_FORM = {
 }
 
 
+def config_of(request: LaunchRequest) -> NodeConfig:
+    config = node_config(request.node_type)
+    if not (entry := request.entry):
+        return config
+    size = {"ocpus": None, "vcpus": entry.cpus, "memory_in_gbs": entry.memory_gib}
+    preemptible = config.preemptible_instance_config or PreemptibleConfig()
+    return config.model_copy(
+        update={
+            "shape": shape_of(entry.instance_type),
+            "shape_config": config.shape_config.model_copy(update=size),
+            "preemptible_instance_config": preemptible if entry.market is Market.SPOT else None,
+        }
+    )
+
+
 class Launches:
     def __init__(
         self,
+        api: Api,
         options: ProviderOptions,
         auth: AuthSettings,
         catalog: Catalog,
         inventory: Inventory,
         head_ip: Callable[[], str],
     ) -> None:
+        self._api = api
         self._options = options
         self._auth = auth
         self._catalog = catalog
@@ -51,6 +75,18 @@ class Launches:
         if not written and (head := await self._head()):
             return (head.domain,)
         return await self._catalog.domains(written)
+
+    async def reached_domains(self, config: NodeConfig) -> tuple[str, ...]:
+        """For a type with requirements. A regional subnet reaches every domain."""
+        written = config.availability_domain or self._options.availability_domain
+        own = (await self.subnet(config)).get("availabilityDomain")
+        domains = await self._catalog.domains(written)
+        if not (reached := tuple(d for d in domains if not own or d.lower() == own.lower())):
+            raise Misconfigured(f"its subnet is in {own}, which availability_domain leaves out")
+        return reached
+
+    async def subnet(self, config: NodeConfig) -> Json:
+        return dict(await self._api.get("subnets", (await self.vnic(config))["subnet_id"]))
 
     async def vnic(self, config: NodeConfig) -> Json:
         details = config.create_vnic_details
@@ -69,7 +105,8 @@ class Launches:
             "assign_public_ip": bool(self._options.assign_public_ip if public is None else public),
         }
 
-    async def details(self, config: NodeConfig, request: LaunchRequest, compartment: str) -> Json:
+    async def details(self, config: NodeConfig, request: LaunchRequest) -> Json:
+        size = (await self._catalog.size(config)).shape_config
         source = {
             "source_type": "image",
             "boot_volume_size_in_gbs": config.boot_volume_size_in_gbs,
@@ -82,20 +119,22 @@ class Launches:
                 "display_name": f"ray-{request.token}",
                 **(config.model_extra or {}),
                 **config.model_dump(include={"shape", "preemptible_instance_config"}),
-                "compartment_id": compartment,
+                "compartment_id": await self._api.compartment(),
                 "availability_domain": request.zone or (await self.domains(config))[0],
-                "shape_config": (await self._catalog.size(config)).shape_config,
+                "shape_config": size and (config.shape_config.model_extra or {}) | size,
                 "source_details": source,
                 "create_vnic_details": await self.vnic(config),
                 "metadata": await self._metadata(config, request.user_data),
                 "freeform_tags": tagging.merge(config.freeform_tags, request.tags),
             }
         )
-        size = sum(
+        length = sum(
             len(json.dumps(details.get(key, ""))) for key in ("metadata", "extendedMetadata")
         )
-        if size > _MOST_METADATA_BYTES:
-            raise Misconfigured(f"user data and SSH keys take {size} bytes, and OCI allows 32,000")
+        if length > _MOST_METADATA_BYTES:
+            raise Misconfigured(
+                f"user data and SSH keys take {length} bytes, and OCI allows 32,000"
+            )
         return details
 
     async def _head(self) -> HeadInstance | None:

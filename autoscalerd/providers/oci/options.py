@@ -17,6 +17,7 @@ from pydantic import (
 from autoscalerd.config.options import node_config_key, parse_options
 from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.config.values import Name, PositiveNumber
+from autoscalerd.model.offering import Market
 
 
 def _host_part(value: str) -> str:
@@ -60,6 +61,7 @@ class ProviderOptions(_Keys):
     oci_config_profile: Name = "DEFAULT"
     use_instance_principal: bool | None = None
     metadata_endpoint: str = ""
+    preemption_stream: str = ""  # an OCID
     create_iam_resources: bool = False
     # SkyPilot's names for `compartment_id` and `subnet_id`
     compartment_ocid: str = ""
@@ -108,7 +110,7 @@ class PreemptibleConfig(_PassedOn):
 class NodeConfig(_PassedOn):
     """LaunchInstanceDetails in snake case, with short cuts to the nested keys most in use."""
 
-    shape: Name
+    shape: str = ""
     shape_config: ShapeConfig = ShapeConfig()
     availability_domain: Names = ()
     subnet_id: str = ""
@@ -131,9 +133,19 @@ class NodeConfig(_PassedOn):
     def image(self) -> str:
         return self.source_details.image_id or self.image_id
 
+    @property
+    def market(self) -> Market:
+        return Market.SPOT if self.preemptible_instance_config else Market.ON_DEMAND
+
+    @property
+    def baseline(self) -> str:
+        """Of a burstable instance; "" for any other."""
+        written = (self.shape_config.model_extra or {}).get("baseline_ocpu_utilization")
+        return "" if written in (None, "BASELINE_1_1") else str(written)
+
 
 class SkyPilotNodeConfig(_Keys):
-    InstanceType: Name
+    InstanceType: str = ""
     VCPUs: PositiveNumber | None = None
     MemoryInGbs: PositiveNumber | None = None
     BootVolumeSize: BootVolumeGb | None = None

@@ -14,6 +14,7 @@ _KEY = re.compile(r"[!-\-/-~]{1,100}")  # printable ASCII, but for the space and
 # Ray's tags and ours fill all ten, so these give way to others. Nothing reads the first, and
 # without the second a reused node only has its files copied again.
 _EXPENDABLE = (tag.NODE_NAME, tag.MOUNTS_HASH)
+SKYPILOT_SPOT = "sky_spot_flag"  # SkyPilot's provider fails on an instance that lacks it
 
 
 async def write(api: Api, instance_id: str, tags: Tags) -> None:
@@ -35,7 +36,7 @@ async def write(api: Api, instance_id: str, tags: Tags) -> None:
 def merge(old: Tags, new: Tags) -> dict[str, str]:
     replaced = {key.lower() for key in new}  # OCI's keys ignore case
     merged = {**{key: value for key, value in old.items() if key.lower() not in replaced}, **new}
-    for key in _EXPENDABLE:
+    for key in (*_EXPENDABLE, SKYPILOT_SPOT):
         if len(merged) > _MOST_TAGS:
             merged.pop(key, None)
     if len(merged) > _MOST_TAGS:

@@ -1,0 +1,95 @@
+"""The shapes and sizes that a node type can launch, by domain and market."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from autoscalerd.config.requirements import Requirements
+from autoscalerd.model.offering import CatalogEntry, Market
+from autoscalerd.providers.oci.api import Api, Json
+from autoscalerd.providers.oci.options import NodeConfig
+from autoscalerd.providers.oci.prices import PriceList, price_of
+from autoscalerd.providers.oci.shapes import Size, sized_name, sizes_of
+from autoscalerd.providers.optional_read import OptionalRead
+
+_SIZES_IN_A_REPORT = 20
+
+
+class Offerings:
+    def __init__(self, api: Api, price_list: PriceList) -> None:
+        self._api = api
+        self._price_list = price_list
+        self._sold_out = OptionalRead[set[str]]("capacity reports", timeout_s=30.0)
+
+    async def entries(
+        self, config: NodeConfig, wanted: Requirements, domains: Sequence[str]
+    ) -> list[CatalogEntry]:
+        rates, entries = await self._price_list.rates(), []
+        for domain in domains:
+            sizes = await self._sizes(config, wanted, domain)
+            found = [
+                replace(
+                    size.entry,
+                    zone=domain,
+                    market=market,
+                    price_per_hour=price_of(size, market, config, rates),
+                )
+                for size in sizes.values()
+                for market in _markets(size, config)
+                if market in wanted.market
+            ]
+            asked = {entry.instance_type for entry in wanted.select(found)}
+            read = partial(read_sold_out, self._api, domain, [sizes[n] for n in sorted(asked)])
+            sold_out = await self._sold_out.get(read, (domain, frozenset(asked))) or set()
+            entries += [replace(e, in_stock=e.instance_type not in sold_out) for e in found]
+        return entries
+
+    async def _sizes(
+        self, config: NodeConfig, wanted: Requirements, domain: str
+    ) -> dict[str, Size]:
+        for_image = {"imageId": config.image} if config.image else {}
+        shapes = await self._api.list_all("shapes", availabilityDomain=domain, **for_image)
+        # With no image named, each shape gets Ubuntu for its own architecture. Set-up commands
+        # are rarely written for Arm by chance, so that has to be asked for.
+        may_be_arm = config.image or "arm64" in wanted.arch
+        return {
+            size.entry.instance_type: size
+            for shape in shapes
+            if _takes_settings(shape, config)
+            for size in sizes_of(shape, wanted)
+            if may_be_arm or size.entry.arch != "arm64"
+        }
+
+
+async def read_sold_out(api: Api, domain: str, sizes: Sequence[Size]) -> set[str]:
+    """A report has no market. Preemptible capacity is spare capacity, so it goes first."""
+    names = set()
+    for first in range(0, len(sizes), _SIZES_IN_A_REPORT):
+        asked = [
+            {"instanceShape": size.shape["shape"], "instanceShapeConfig": size.shape_config}
+            for size in sizes[first : first + _SIZES_IN_A_REPORT]
+        ]
+        body = {
+            "compartmentId": await api.tenancy(),
+            "availabilityDomain": domain,
+            "shapeAvailabilities": [{k: v for k, v in row.items() if v} for row in asked],
+        }
+        report = (await api.send("POST", "computeCapacityReports", body=body)).json()
+        for row in report["shapeAvailabilities"]:
+            if row["availabilityStatus"] != "AVAILABLE":
+                names.add(sized_name(row["instanceShape"], row.get("instanceShapeConfig")))
+    return names
+
+
+def _markets(size: Size, config: NodeConfig) -> Iterator[Market]:
+    yield Market.ON_DEMAND
+    placed = (config.model_extra or {}).keys() & {"capacity_reservation_id", "dedicated_vm_host_id"}
+    if not (size.entry.bare_metal or size.entry.burstable or config.baseline or placed):
+        yield Market.SPOT
+
+
+def _takes_settings(shape: Json, config: NodeConfig) -> bool:
+    platform = ((config.model_extra or {}).get("platform_config") or {}).get("type")
+    return platform in (None, (shape.get("platformConfigOptions") or {}).get("type")) and (
+        not config.baseline or config.baseline in (shape.get("baselineOcpuUtilizations") or ())
+    )
