@@ -15,6 +15,13 @@ from autoscalerd.model.problems import Findings, Problem
 from autoscalerd.model.resources import is_hardware
 
 _BASE_URL = re.compile(r"https?://[^\s/?#@]+(/[^\s?#]*)?")
+_WAITS_FOR_CLOUD_INIT = re.compile(r"cloud-init +status\b[^;&|]* (--wait|-w)\b")
+_WORKER_COMMANDS = (
+    "initialization_commands",
+    "setup_commands",
+    "worker_setup_commands",
+    "worker_start_ray_commands",
+)
 _MOVED_KEYS = ("head_node", "worker_nodes")
 _RETIRED_KEYS = {
     "autoscaling_mode": "use upscaling_speed",
@@ -40,7 +47,7 @@ def take_legacy_keys(document: dict[str, Any]) -> list[Problem]:
 def check_rules(file: ClusterFile, written: Mapping[str, Any], rules: FileRules) -> Findings:
     """`written` is the document before any default was applied."""
     problems = [*_identity(file), *_node_types(file, rules), *_limits(file, rules), *_docker(file)]
-    warnings = [*_without_effect(file, rules)]
+    warnings = [*_without_effect(file, rules), *_waits_for_itself(file)]
     if not written.get("cluster_name") and rules.needs_file:
         message = f"is not set, so we manage the instances of the cluster {file.cluster_name}"
         warnings.append(Problem("cluster_name", message))
@@ -133,6 +140,17 @@ def _without_effect(file: ClusterFile, rules: FileRules) -> Iterator[Problem]:
     if head and head.min_workers > (most := max_workers_of(file, file.head_node_type)):
         key = f"available_node_types.{file.head_node_type}.min_workers"
         yield Problem(key, f"is lowered to this type's max_workers of {most}")
+
+
+def _waits_for_itself(file: ClusterFile) -> Iterator[Problem]:
+    if file.autoscalerd.worker_setup != "cloud-init":
+        return
+    types = {f"available_node_types.{name}.": t for name, t in file.available_node_types.items()}
+    for prefix, section in {"": file, **types}.items():
+        for key in _WORKER_COMMANDS:
+            if any(map(_WAITS_FOR_CLOUD_INIT.search, getattr(section, key, None) or ())):
+                message = "waits for cloud-init, which runs it, so no worker will join; remove that"
+                yield Problem(prefix + key, message)
 
 
 def _prices(file: ClusterFile, rules: FileRules) -> Findings:

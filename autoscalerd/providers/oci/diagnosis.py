@@ -67,11 +67,8 @@ class OciDoctor(Doctor):
             yield await self._limit(limit, domains[limit], amount)
 
     async def _optional_reads(self) -> AsyncIterator[Diagnosis]:
-        requests = self._api.send(
-            "GET",
-            "workRequests",
-            query={"compartmentId": await self._api.compartment(), "limit": 1},
-        )
+        query = {"compartmentId": await self._api.compartment()}
+        requests = self._api.send("GET", "workRequests", query=query)
         yield await attempt("work requests", requests, "allow `inspect work-requests`")
         maintenance = self._notices.read_maintenance()
         yield await attempt("maintenance events", maintenance, "allow `read instance-family`")
