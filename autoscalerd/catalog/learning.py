@@ -16,7 +16,7 @@ from autoscalerd.model.snapshot import Node, Phase
 from autoscalerd.setup.hashes import config_hash, hash_of
 
 LEARNED_FILE = "learned.json"
-_GOOD_ENOUGH = 3  # of the nodes that join together, so that a thousand cost no more than a few
+_GOOD_ENOUGH = 2  # of the nodes that join together, so that a thousand cost no more than a few
 
 Size = tuple[str, str]  # a node type, and its `size_key`
 
