@@ -1,11 +1,19 @@
 """Learns each node type's real size and labels from its nodes, and keeps that across restarts."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import Literal
+from typing import Literal, TypeVar
 
-from autoscalerd.catalog.sizes import SAMPLES_KEPT, Sample, Verdict, judge, lacking, sample_of
+from autoscalerd.catalog.sizes import (
+    SAMPLES_KEPT,
+    Sample,
+    Verdict,
+    judge,
+    lacking,
+    sample_of,
+    steadied,
+)
 from autoscalerd.catalog.stored import StateFiles
 from autoscalerd.config.settings import Settings
 from autoscalerd.model.labels import INSTANCE_TYPE_LABEL
@@ -18,6 +26,8 @@ from autoscalerd.setup.hashes import config_hash, hash_of
 LEARNED_FILE = "learned.json"
 _GOOD_ENOUGH = 2  # of the nodes that join together, so that a thousand cost no more than a few
 
+Host = TypeVar("Host")
+Joined = tuple[Node, Collection[str]]  # with the resources and labels that only this host was given
 Size = tuple[str, str]  # a node type, and its `size_key`
 
 
@@ -61,22 +71,20 @@ class Learner:
             for key, promised in _promises(node_type).items()
             if same_size_hosts
         }
+        self._verdicts = {size: v for size, v in self._verdicts.items() if size in self._promises}
         self._judge_at = 0.0
 
     def observe(
-        self,
-        nodes: Iterable[Node],
-        now: float,
-        own: Callable[[Node], Collection[str]] = lambda node: (),
+        self, live: Mapping[str, Host], describe: Callable[[Host], Joined], now: float
     ) -> None:
-        """Each round's nodes. `own` names the resources and labels that one host was given."""
-        workers = [node for node in nodes if node.phase is Phase.LIVE and node.managed]
-        before, self._live = self._live, {node.id for node in workers}
+        """`live` has the running workers by id. Only those that are new are described."""
+        before, self._live = self._live, set(live)
         if before == self._live and now < self._judge_at:
             return
+        joined = [describe(host) for key, host in live.items() if not before or key not in before]
+        own = {node.id: names for node, names in joined}
         changed = False
-        joined = (node for node in workers if not before or node.id not in before)
-        for size, group in self._by_size(joined).items():
+        for size, group in self._by_size(node for node, _ in joined).items():
             if before is not None:
                 changed |= self._add(size, group, now, own)
             elif not self._samples[size[0]].sizes.get(size[1]):
@@ -88,10 +96,9 @@ class Learner:
 
     def observe_once(self, nodes: Iterable[Node], now: float) -> None:
         """For a single plan, which takes every node at its word."""
-        workers = [node for node in nodes if node.phase is Phase.LIVE and node.managed]
-        self._live = set()
+        workers = (node for node in nodes if node.phase is Phase.LIVE)
         for size, group in self._by_size(workers).items():
-            self._add(size, group, now, lambda node: ())
+            self._add(size, group, now, {})
         self._judge_all(now)
 
     @property
@@ -111,7 +118,7 @@ class Learner:
     def _by_size(self, nodes: Iterable[Node]) -> dict[Size, list[Node]]:
         by_type: dict[str, list[Node]] = {name: [] for name in self._types}
         for node in nodes:
-            if not node.outdated and node.total and node.node_type in by_type:
+            if node.managed and not node.outdated and node.total and node.node_type in by_type:
                 by_type[node.node_type].append(node)
         groups: dict[Size, list[Node]] = {}
         for name, group in by_type.items():
@@ -127,7 +134,7 @@ class Learner:
         size: Size,
         nodes: Sequence[Node],
         now: float,
-        own: Callable[[Node], Collection[str]],
+        own: Mapping[str, Collection[str]],
         *,
         only_good: bool = False,
     ) -> bool:
@@ -135,7 +142,7 @@ class Learner:
         promised = self._promises[size]
         good, short = list[Sample](), list[Sample]()
         for node in nodes:
-            sample = sample_of(node, promised, now, own(node))
+            sample = sample_of(node, promised, now, own.get(node.id, ()))
             (short if lacking(sample, promised) else good).append(sample)
             if len(good) == _GOOD_ENOUGH:
                 break
@@ -154,7 +161,8 @@ class Learner:
         self._judge_at = min((v.retry_at or inf for v in self._verdicts.values()), default=inf)
         learned: dict[str, dict[str, Measurement]] = {}
         for (name, key), verdict in self._verdicts.items():
-            learned.setdefault(name, {})[key] = verdict.measurement
+            earlier = self.learned.get(name, {}).get(key)
+            learned.setdefault(name, {})[key] = steadied(verdict.measurement, earlier)
         if learned != self.learned:
             self.learned = learned
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import structlog
 
@@ -17,11 +17,12 @@ from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.providers import Capabilities, Driver, ProviderError
 from autoscalerd.runtime.clock import Clock
+from autoscalerd.setup.hashes import hash_of
 
 log = structlog.get_logger()
 T = TypeVar("T")
 
-REFRESH_S = 3600.0  # spot prices move
+_REFRESH_S = 3600.0  # spot prices move
 _RETRY_S = 10.0
 _RETRY_WITH_ANSWER_S = 60.0
 _WAIT_WITH_ANSWER_S = 10.0
@@ -47,9 +48,14 @@ class Described:
     undescribed: Mapping[str, Reason]  # types that cannot be launched until a look-up succeeds
 
 
+class _Subject(NamedTuple):
+    node_type: str
+    machine_key: str
+    settings_hash: str  # a driver may read any of the type's settings
+
+
 @dataclass(slots=True)
 class _Lookup:
-    subject: object  # all that the driver may have read
     task: asyncio.Task[None] | None = None
     due_at: float = 0.0
     failure: Reason | None = None
@@ -70,57 +76,60 @@ class Lookups:
         self._on_answer = on_answer
         self._answers = load_answers(files)  # by `machine_key`
         self._stored = dict(self._answers)
-        self._lookups: dict[tuple[str, str], _Lookup] = {}  # by node type and `machine_key`
+        self._lookups: dict[_Subject, _Lookup] = {}
         self._slots = asyncio.Semaphore(_CONCURRENT_LOOKUPS)
+        self._has_news = False
+
+    @property
+    def is_due(self) -> bool:
+        """Whether `describe` has a look-up to start, or something new to say."""
+        now = self._clock.now()
+        return self._has_news or any(now >= lookup.due_at for lookup in self._lookups.values())
 
     async def describe(
         self, provider: Provider, settings: Settings, *, to_the_end: bool = False
     ) -> Described:
         """Starts the look-ups that are due, and waits a while for those of new or edited types."""
-        keys = self._keys(settings)
+        subjects, started = self._subjects(settings), self._clock.now()
         waits: list[tuple[float, asyncio.Task[None]]] = []
-        for name, node_type in settings.available_node_types.items():
-            subject = settings.provider, node_type
-            lookup = self._lookups.get((name, keys[name]))
-            is_new = lookup is None or lookup.subject != subject
-            if lookup is None or is_new:
-                if lookup and lookup.task:
-                    lookup.task.cancel()
-                lookup = self._lookups[name, keys[name]] = _Lookup(subject)
-            if self._clock.now() >= lookup.due_at:
-                lookup.due_at = inf
-                work = self._look_up(provider, node_type, keys[name], lookup)
-                lookup.task = asyncio.create_task(work, name=f"look up {name}")
-                has_answer = keys[name] in self._answers
-                wait_s = _WAIT_WITH_ANSWER_S if has_answer else provider.capabilities.call_timeout_s
-                waits += [(wait_s, lookup.task)] if is_new else []
-        started = self._clock.now()
-        for wait_s, task in waits:
-            left_s = max(0.0, started + wait_s - self._clock.now())
-            await asyncio.wait([task], timeout=None if to_the_end else left_s)
-        return self._described(settings, keys)
+        for subject in subjects:
+            lookup = self._lookups.setdefault(subject, _Lookup())
+            if started < lookup.due_at:
+                continue
+            is_new, key = lookup.task is None, subject.machine_key
+            node_type = settings.available_node_types[subject.node_type]
+            lookup.task = asyncio.create_task(self._look_up(provider, node_type, key, lookup))
+            lookup.due_at = inf
+            if is_new:
+                longest_s = provider.capabilities.call_timeout_s
+                wait_s = _WAIT_WITH_ANSWER_S if key in self._answers else longest_s
+                waits.append((started + wait_s, lookup.task))
+        for until, task in waits:
+            left_s = None if to_the_end else max(0.0, until - self._clock.now())
+            await asyncio.wait([task], timeout=left_s)
+        self._has_news = False
+        return self._described(settings, subjects)
 
     def keep_only(self, settings: Settings) -> None:
-        """For the config in force: forgets the other configs' types, and stores the answers."""
-        keys = self._keys(settings)
-        for unused in self._lookups.keys() - keys.items():
+        """Forgets the types of other configs, and stores the answers for this one's."""
+        subjects = self._subjects(settings)
+        for unused in self._lookups.keys() - subjects:
             if task := self._lookups.pop(unused).task:
                 task.cancel()
-        self._answers = {key: self._answers[key] for key in keys.values() if key in self._answers}
+        keys = {subject.machine_key for subject in subjects}
+        self._answers = {key: answer for key, answer in self._answers.items() if key in keys}
         if self._answers != self._stored:
             self._stored = dict(self._answers)
             store_answers(self._files, self._answers)
 
-    @property
-    def next_due_at(self) -> float:
-        return min((lookup.due_at for lookup in self._lookups.values()), default=inf)
-
     def problems(self) -> list[Reason]:
         """For types that are launched from an earlier answer."""
-        for (name, key), lookup in self._lookups.items():
+        for (name, key, _), lookup in self._lookups.items():
             if lookup.failure and (answer := self._answers.get(key)):
                 minutes = (self._clock.wall() - answer.at) / 60
-                detail = f"{name} cannot be looked up, so its prices are {minutes:.0f} minutes old"
+                detail = (
+                    f"{name} cannot be looked up, so the answer of {minutes:.0f} min ago is used"
+                )
                 return [Reason(Code.LOOKUP_FAILING, f"{detail}: {lookup.failure.detail}")]
         return []
 
@@ -130,22 +139,27 @@ class Lookups:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _keys(self, settings: Settings) -> dict[str, str]:
-        types = settings.available_node_types
-        return {n: machine_key(settings, t, self._lists_catalog(t)) for n, t in types.items()}
+    def _subjects(self, settings: Settings) -> list[_Subject]:
+        return [
+            _Subject(
+                name, machine_key(settings, t, self._lists_catalog(t)), hash_of(t.model_dump())[0]
+            )
+            for name, t in settings.available_node_types.items()
+        ]
 
     def _lists_catalog(self, node_type: NodeTypeSettings) -> bool:
         return self._given is None and needs_catalog(node_type)
 
-    def _described(self, settings: Settings, keys: Mapping[str, str]) -> Described:
+    def _described(self, settings: Settings, subjects: Sequence[_Subject]) -> Described:
         facts, catalogs, undescribed = {}, {}, {}
-        for name, node_type in settings.available_node_types.items():
-            if answer := self._answers.get(keys[name]):
+        for subject in subjects:
+            name = subject.node_type
+            if answer := self._answers.get(subject.machine_key):
                 facts[name] = answer.facts
-                if needs_catalog(node_type):
+                if needs_catalog(settings.available_node_types[name]):
                     catalogs[name] = answer.catalog if self._given is None else self._given
             else:
-                undescribed[name] = self._lookups[name, keys[name]].failure or _NO_ANSWER_YET
+                undescribed[name] = self._lookups[subject].failure or _NO_ANSWER_YET
         return Described(facts, catalogs, undescribed)
 
     async def _look_up(
@@ -163,9 +177,10 @@ class Lookups:
             wait_s = _RETRY_WITH_ANSWER_S if key in self._answers else _RETRY_S
         else:
             self._answers[key] = answer.over(self._answers.get(key))
-            lookup.failure, wait_s = None, REFRESH_S
+            lookup.failure, wait_s = None, _REFRESH_S
+            self._has_news = True
+            self._on_answer()
         lookup.due_at = self._clock.now() + wait_s
-        self._on_answer()
 
     async def _ask(self, provider: Provider, node_type: NodeTypeSettings) -> Answer:
         facts = await provider.read("describe", lambda driver: driver.describe(node_type))

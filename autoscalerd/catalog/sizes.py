@@ -20,6 +20,7 @@ SAMPLES_KEPT = 5
 SHORT_IN_A_ROW = 3
 # Ray takes `memory` from what is free as it starts, which differs a little each time.
 _MEMORY_TOLERANCE = 0.9
+_MEMORY_NOISE = 1.02
 # A shortfall stops the launches that could disprove it, so it is put to the test again.
 _FIRST_RETRY_S = 900.0
 _RETRY_GROWTH = 4
@@ -113,6 +114,21 @@ def judge(
     restored = {name: promised.resources[name] for name in lacks if name in promised.resources}
     labels = {**found.labels, **promised.labels}
     return Verdict(Measurement({**found.resources, **restored}, labels))
+
+
+def steadied(latest: Measurement, earlier: Measurement | None) -> Measurement:
+    """A little more memory is no news, and each change makes the planner start afresh."""
+    if (
+        not earlier
+        or earlier.labels != latest.labels
+        or earlier.resources.keys() != latest.resources.keys()
+    ):
+        return latest
+    is_close = all(
+        old <= latest.resources[name] <= old * (_MEMORY_NOISE if name.endswith("memory") else 1)
+        for name, old in earlier.resources.items()
+    )
+    return earlier if is_close else latest
 
 
 def _is_slice_head(name: str) -> bool:

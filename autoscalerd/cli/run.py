@@ -10,7 +10,13 @@ from typing import Annotated
 
 import typer
 
-from autoscalerd.cli.options import DEFAULT_LISTEN, AddressOption, ConfigOption, StateDirOption
+from autoscalerd.cli.options import (
+    DEFAULT_LISTEN,
+    AddressOption,
+    ConfigOption,
+    OfferingsOption,
+    StateDirOption,
+)
 
 
 class Level(StrEnum):
@@ -40,6 +46,7 @@ def command(
         ),
     ] = None,
     state_dir: StateDirOption = None,
+    offerings: OfferingsOption = None,
     dry_run: Annotated[
         bool,
         typer.Option("--dry-run", envvar="AUTOSCALERD_DRY_RUN", help="Decide, and change nothing."),
@@ -70,6 +77,7 @@ def command(
         state_dir=state_dir,
         dry_run=dry_run,
         record=record,
+        offerings=offerings,
     )
     with logging_without_waiting(log_level):
         asyncio.run(run_daemon(options))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from autoscalerd.cli.options import ConfigOption, Format, FormatOption
+from autoscalerd.cli.options import ConfigOption, Format, FormatOption, OfferingsOption
 
 
 def command(
@@ -20,6 +20,7 @@ def command(
             help="Also run this file, merged over those of --config. Repeat it for more columns.",
         ),
     ] = None,
+    offerings: OfferingsOption = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a report with charts.")
     ] = None,
@@ -37,10 +38,12 @@ def command(
     base = config or []
     stacks = [base] if base or not compare else []
     stacks += ([*base, path] for path in compare or ())
-    loaded, candidates = simulating.load(workload, stacks, seed)
+    loaded, candidates = simulating.load(workload, stacks, seed, offerings)
     if html:
         trace = [workload.parent / loaded.trace] if loaded.trace else []
-        simulating.check_report_path(html, [workload, *trace, *base, *(compare or ())])
+        simulating.check_report_path(
+            html, [workload, *trace, *base, *(compare or ()), *filter(None, [offerings])]
+        )
     comparison = simulating.run(workload.stem, loaded, candidates, every_round=every_round)
     simulating.show(comparison, output)
     if html:

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
+from autoscalerd.catalog.csv_file import read_offerings
 from autoscalerd.cli import tables
 from autoscalerd.cli.options import BadOption, Format
 from autoscalerd.cli.phrases import printable
@@ -25,17 +26,18 @@ from autoscalerd.whatif.workload import Workload, load_workload
 
 
 def load(
-    path: Path, stacks: Sequence[Sequence[Path]], seed: int | None
+    path: Path, stacks: Sequence[Sequence[Path]], seed: int | None, offerings: Path | None = None
 ) -> tuple[Workload, list[Candidate]]:
     """Reads everything before anything runs, so that a mistake costs no waiting."""
     workload, found = load_workload(path)
     if seed is not None:
         workload = workload.model_copy(update={"seed": seed})
+    catalog = read_offerings(offerings) if offerings else None
     warnings, candidates = list(found), []
     for name, stack in zip(name_configs(stacks), stacks, strict=True):
         loaded = load_checked(stack)
         warnings += loaded.warnings
-        candidates.append(prepare(name, loaded.settings, workload))
+        candidates.append(prepare(name, loaded.settings, workload, catalog))
     for key, name in unknown_types(workload, candidates):
         warnings.append(Problem(key, f"no config has a node type named {name}", str(path)))
     for warning in dict.fromkeys(warnings):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from operator import ge
 
 from autoscalerd.config.requirements import Requirements
 from autoscalerd.config.settings import NodeTypeSettings, Settings
@@ -115,7 +116,7 @@ def usable_entries(
         raise ConfigError([Problem(f"{key}.{loosen}", f"leaves no machine to launch; {advice}")])
     if written.price_per_hour is None:  # one with no price cannot be weighed against the others
         entries = [entry for entry in entries if entry.price_per_hour is not None] or entries
-    return [entry for entry in entries if entry.in_stock] or entries
+    return _without_sold_out(entries)
 
 
 def launch_facts(
@@ -155,6 +156,21 @@ def stated_over(written: NodeTypeSettings, found: Mapping[str, float]) -> dict[s
         if not (written.requirements and amount and is_hardware(name))
     }
     return {**stated, **found, **stated}
+
+
+def _without_sold_out(entries: Sequence[CatalogEntry]) -> list[CatalogEntry]:
+    """One that nothing in stock can replace stays, or its work would be called infeasible."""
+    in_stock = {(e.accelerator, e.cpus, e.memory_gib, e.gpus) for e in entries if e.in_stock}
+
+    @cache
+    def is_replaceable(accelerator: str, *size: float) -> bool:
+        return any(kind == accelerator and all(map(ge, other, size)) for kind, *other in in_stock)
+
+    return [
+        e
+        for e in entries
+        if e.in_stock or not is_replaceable(e.accelerator, e.cpus, e.memory_gib, e.gpus)
+    ]
 
 
 def _entry_of(offering: Offering, catalog: Sequence[CatalogEntry]) -> CatalogEntry:

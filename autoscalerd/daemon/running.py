@@ -11,6 +11,9 @@ from pathlib import Path
 import structlog
 
 from autoscalerd import __version__
+from autoscalerd.catalog.checking import check_requirements
+from autoscalerd.catalog.csv_file import read_offerings
+from autoscalerd.catalog.stored import StateFiles
 from autoscalerd.config.settings import Settings
 from autoscalerd.daemon import systemd
 from autoscalerd.daemon.addresses import gcs_address
@@ -49,6 +52,7 @@ class RunOptions:
     state_dir: Path | None = None
     dry_run: bool = False
     record: Path | None = None
+    offerings: Path | None = None
 
 
 async def run_daemon(options: RunOptions) -> None:
@@ -63,6 +67,9 @@ async def run_daemon(options: RunOptions) -> None:
         tls_credentials()
     except GcsError as error:  # as a bad config, so that systemd does not keep restarting us
         raise ConfigError([Problem("", str(error))]) from error
+    offerings = read_offerings(options.offerings) if options.offerings else None
+    if problems := check_requirements(settings, offerings).problems:
+        raise ConfigError(problems)
     only_watching = options.dry_run or find_driver(settings.provider).capabilities.read_only
     state_dir = options.state_dir or default_state_dir(settings)
     # One that only watches must not take the journal of the one that acts.
@@ -97,6 +104,8 @@ async def run_daemon(options: RunOptions) -> None:
         make_setup=make_setup,
         run_planner=PlannerThread(options.record).plan,
         dry_run=options.dry_run,
+        files=StateFiles(state_dir, read_only=only_watching),
+        offerings=offerings,
         metrics_address=lambda: listener.public_address(reconciler.head_ip),
         ledger=ledger,
     )

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from autoscalerd.config.offerings import launch_facts
+from autoscalerd.config.policy import Catalogs, with_learned
 from autoscalerd.config.settings import Settings
 from autoscalerd.fleet.worker import Worker
 from autoscalerd.model import tags as tag
-from autoscalerd.model.offering import Offering, OfferingId
+from autoscalerd.model.offering import CatalogEntry, Learned, Offering, OfferingId
 from autoscalerd.model.policy import NodeType, Policy, TypeFacts
 from autoscalerd.model.reasons import Reason
 from autoscalerd.providers import Driver, LaunchRequest
@@ -24,10 +26,17 @@ class ActiveConfig:
     head: Head
     facts: Mapping[str, TypeFacts]
     undescribed: Mapping[str, Reason]  # types that cannot be launched until a look-up succeeds
-    policy: Policy  # its headroom is that of when it was prepared
+    catalogs: Catalogs
+    stated_policy: Policy  # from the file and the provider alone
+    learned: Learned
     setup: WorkerSetup
     launch_hashes: Mapping[str, tuple[str, ...]]  # Ray's, with their older spellings
     config_hashes: Mapping[str, str]  # of what else outdates a node
+
+    @cached_property
+    def policy(self) -> Policy:
+        """Its headroom is that of when it was prepared."""
+        return with_learned(self.stated_policy, self.learned)
 
     @cached_property
     def node_types(self) -> Mapping[str, NodeType]:
@@ -58,19 +67,22 @@ class ActiveConfig:
 
     def facts_of(self, offering: Offering) -> TypeFacts:
         """What set-up is to know of such a machine."""
-        return self.facts[offering.node_type]
+        return self._launch_facts(offering)[0]
 
     def launch_request(
         self, offering: Offering, count: int, token: str, tags: tag.Tags
     ) -> LaunchRequest:
         node_type = self.settings.available_node_types[offering.node_type]
+        facts, entry = self._launch_facts(offering)
         return LaunchRequest(
             token=token,
             node_type=node_type,
             count=count,
             tags=tags,
             zone=offering.location,
-            user_data=self.setup.user_data(node_type, self.facts_of(offering)),
+            user_data=self.setup.user_data(node_type, facts),
+            entry=entry,
+            facts=facts if entry else None,
         )
 
     def launch_inputs(self, node_type: str) -> object:
@@ -105,3 +117,7 @@ class ActiveConfig:
     def owner_on_adoption(self, node_type: str) -> tag.Owner:
         hashes = self.launch_hashes.get(node_type)
         return tag.Owner("", adopted_under=hashes[0][:_HASH_PREFIX] if hashes else "")
+
+    def _launch_facts(self, offering: Offering) -> tuple[TypeFacts, CatalogEntry | None]:
+        name = offering.node_type
+        return launch_facts(self.settings, self.facts[name], self.catalogs.get(name, ()), offering)

@@ -116,8 +116,7 @@ class Fleet:
             yield self._garbage_collector.alert
 
     def observe(self, config: ActiveConfig, ray: RayIndex, listing: Listing) -> None:
-        if config is not self.store.config:
-            self._configure(config)
+        self.configure(config)
         self._ray, earlier, self._listing = ray, self._listing, listing
         if is_new := listing is not earlier:
             self._adopter.adopt(listing, listing.unseen_since(earlier), ray)
@@ -184,8 +183,9 @@ class Fleet:
         self._booter.stop_setups()
         self._tags.abandon()
 
-    def _configure(self, config: ActiveConfig) -> None:
-        before = self.store.config
+    def configure(self, config: ActiveConfig) -> None:
+        if config is (before := self.store.config):
+            return
         self.store.configure(config)
         for name in before.node_types:
             if config.launch_inputs(name) != before.launch_inputs(name):

@@ -8,6 +8,7 @@ from statistics import median_low
 
 import structlog
 
+from autoscalerd.catalog.stored import StateFiles
 from autoscalerd.config.settings import Settings
 from autoscalerd.fleet.config_preparer import ConfigPreparer, MakeDriver, MakeSetup
 from autoscalerd.fleet.listing import Lister
@@ -17,6 +18,7 @@ from autoscalerd.leader_election.election import Election
 from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.ledger.observation import Observation
 from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
+from autoscalerd.model.offering import CatalogEntry
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import Event, EventKind, Health, Mode, Status
 from autoscalerd.reconciler.billing import billed_nodes
@@ -64,6 +66,8 @@ class Reconciler:
         pause: Callable[[float], Awaitable[None]] = asyncio.sleep,  # between rounds
         dry_run: bool = False,
         metrics_address: Callable[[], str | None] = lambda: None,  # for Ray's service discovery
+        files: StateFiles | None = None,
+        offerings: Sequence[CatalogEntry] | None = None,  # in place of the provider's catalog
         ledger: Ledger | None = None,
     ) -> None:
         self.live_nodes: Sequence[RayNode] = ()
@@ -75,7 +79,9 @@ class Reconciler:
         self._pause = pause
         self._metrics_address = metrics_address
         self._ledger = ledger
-        self._configs = configs = ConfigPreparer(settings, make_driver, make_setup, runtime)
+        self._configs = configs = ConfigPreparer(
+            settings, make_driver, make_setup, runtime, files or StateFiles(None), offerings
+        )
         self._provider = ProviderClient(lambda: configs.driver, runtime, lambda: self.may_act)
         self._lister = Lister(
             self._provider,
@@ -222,6 +228,7 @@ class Reconciler:
             provider=self._provider,
             lister=self._lister,
             run_planner=self._run_planner,
+            learn=self._configs.learn,
             runtime=self._runtime,
             replaced_ids=lambda: self._heads.replaced,
             metrics_address=self._metrics_address,

@@ -10,6 +10,7 @@ from autoscalerd.fleet.fleet import Fleet
 from autoscalerd.fleet.listing import Lister, Listing
 from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.fleet.ray_index import RayIndex
+from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.gcs.protocol import Gcs, GcsError
 from autoscalerd.leader_election.election import Election
 from autoscalerd.model.cluster import ClusterState, HeadIdentity, Report
@@ -67,6 +68,7 @@ class Session:
         provider: ProviderClient,
         lister: Lister,
         run_planner: RunPlanner,
+        learn: Callable[[WorkerStore], ActiveConfig],
         runtime: Runtime,
         replaced_ids: Callable[[], frozenset[str]],
         metrics_address: Callable[[], str | None],
@@ -77,6 +79,7 @@ class Session:
         self._gcs = gcs
         self._provider = provider
         self._lister = lister
+        self._learn = learn
         self._runtime = runtime
         self._clock = runtime.clock
         self._replaced_ids = replaced_ids
@@ -120,6 +123,8 @@ class Session:
         ray = RayIndex(state)
         term = self._observe(config, ray, listing)
         fleet, may = term.fleet, self._permissions()
+        config = self._learn(fleet.store)  # before a node that came up short has another launched
+        fleet.configure(config)
 
         # Do what needs no plan, straight after the read that would have shown a late join.
         if may.write:

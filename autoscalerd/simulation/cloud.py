@@ -1,7 +1,7 @@
 """A simulated cloud: machines that boot into raylets, and lists that lag behind them."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +9,14 @@ from autoscalerd.config.policy import build_policy
 from autoscalerd.config.settings import Settings
 from autoscalerd.model import tags as tag
 from autoscalerd.model.policy import NodeType, TypeFacts
-from autoscalerd.providers import Instance, InstanceState, LaunchRequest, NoCapacity
+from autoscalerd.providers import (
+    CatalogEntry,
+    Instance,
+    InstanceState,
+    LaunchRequest,
+    Market,
+    NoCapacity,
+)
 from autoscalerd.simulation.head import SimulatedHead
 from autoscalerd.simulation.raylet import Raylet
 from autoscalerd.simulation.virtual_time import VirtualClock
@@ -29,6 +36,7 @@ class Conditions:
     stock: Callable[[str, str], float] = lambda node_type, zone: float("inf")
     joins: Callable[["Machine"], bool] = lambda machine: True
     facts: Callable[[str], TypeFacts] = lambda node_type: TypeFacts()
+    catalog: Callable[[str], Sequence[CatalogEntry]] = lambda node_type: ()
     starts_ray: bool = True  # otherwise our set-up must
 
 
@@ -95,13 +103,14 @@ class SimulatedCloud:
                     "max_price_per_hour": None,
                 }
             )
-            (node_type,) = build_policy(alone, {name: facts}, 0.0).node_types
+            catalog = {name: [request.entry]} if request.entry else None
+            (node_type,) = build_policy(alone, {name: facts}, 0.0, catalog).node_types
             self._by_token[request.token] = [
                 self.create(
                     node_type,
                     request.tags,
                     request.zone,
-                    facts.spot,
+                    node_type.offerings[0].market is Market.SPOT,
                     f"{request.token}/{n // facts.hosts}" * (facts.hosts > 1),
                 )
                 for n in range(count)
@@ -124,6 +133,7 @@ class SimulatedCloud:
             private_ip="10." + ".".join(map(str, self.launched.to_bytes(3))),
             zone=zone,
             spot=spot,
+            instance_type=node_type.instance_type if node_type.has_requirements else "",
             reusable=not spot and not replica,
             replica=replica,
         )

@@ -12,6 +12,7 @@ from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.tags import RUNTIME_HASH, Tags
 from autoscalerd.providers import (
     Capabilities,
+    CatalogEntry,
     Driver,
     DriverContext,
     Failures,
@@ -82,6 +83,9 @@ class SimulatedDriver(Driver):
 
     async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
         return self._cloud.conditions.facts(node_type.name)
+
+    async def list_catalog(self, node_type: NodeTypeSettings) -> Sequence[CatalogEntry]:
+        return await self._call("catalog", lambda: self._cloud.conditions.catalog(node_type.name))
 
     async def list_instances(self) -> Sequence[Instance]:
         if queue_s := self._api.list_queue_s():

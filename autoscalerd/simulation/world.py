@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from random import Random
 
+from autoscalerd.catalog.stored import StateFiles
 from autoscalerd.config.settings import Settings
 from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.model.plan import Plan
@@ -35,6 +36,7 @@ class World:
         self.head = SimulatedHead(self.clock, self.rng, head)
         self.cloud = SimulatedCloud(self.head, self.clock)
         self.api = Api()
+        self.files = StateFiles(None)
         self.ledger: Ledger | None = None  # for the daemons started from now on
         self.daemons: list[SimulatedDaemon] = []
         # To save rounds: the shortest pause between two, and how much longer when Ray is quiet.
@@ -96,6 +98,7 @@ class SimulatedDaemon:
             run_planner=self._run_planner,
             pause=lambda seconds: world.pause(self.reconciler, seconds),
             dry_run=dry_run,
+            files=world.files,
             ledger=world.ledger,
         )
         self.task = asyncio.create_task(self.reconciler.run())

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autoscalerd.config.policy import build_policy
+from autoscalerd.catalog.offline import given_catalogs
+from autoscalerd.config.policy import Catalogs, build_policy
 from autoscalerd.config.settings import Settings
 from autoscalerd.model.policy import Policy, TypeFacts
 from autoscalerd.model.problems import ConfigError, Problem
-from autoscalerd.providers import Capabilities
+from autoscalerd.providers import Capabilities, CatalogEntry
 from autoscalerd.providers.registry import find_driver
 from autoscalerd.simulation.virtual_time import MONDAY_2024
 from autoscalerd.whatif.workload import Workload
@@ -19,11 +20,17 @@ class Candidate:
     name: str
     settings: Settings
     facts: dict[str, TypeFacts]
+    catalogs: Catalogs
     policy: Policy
     capabilities: Capabilities  # its own provider's batch sizes, and whether it stops machines
 
 
-def prepare(name: str, settings: Settings, workload: Workload) -> Candidate:
+def prepare(
+    name: str,
+    settings: Settings,
+    workload: Workload,
+    offerings: Sequence[CatalogEntry] | None = None,
+) -> Candidate:
     """Raises ConfigError."""
     capabilities = find_driver(settings.provider).capabilities
     facts = {}
@@ -36,13 +43,17 @@ def prepare(name: str, settings: Settings, workload: Workload) -> Candidate:
             min_billing_s=workload.min_billing if kind.min_billing is None else kind.min_billing,
         )
     try:
-        policy = build_policy(settings, facts, MONDAY_2024)
+        catalogs = {
+            kind: [replace(entry, min_billing_s=facts[kind].min_billing_s) for entry in entries]
+            for kind, entries in given_catalogs(settings, offerings).items()
+        }
+        policy = build_policy(settings, facts, MONDAY_2024, catalogs)
         if problems := list(_obstacles(policy, capabilities)):
             raise ConfigError(problems)
     except ConfigError as error:
         raise ConfigError(replace(problem, file=name) for problem in error.problems) from None
     return Candidate(
-        name, settings, facts, policy, replace(capabilities, supplies_node_types=False)
+        name, settings, facts, catalogs, policy, replace(capabilities, supplies_node_types=False)
     )
 
 

@@ -128,6 +128,7 @@ class _Trial(World):
         workload, conditions = self._workload, self.cloud.conditions
         rng = Random(f"{workload.seed} boots")
         conditions.facts = self._candidate.facts.__getitem__
+        conditions.catalog = self._candidate.catalogs.__getitem__
         conditions.boot_s = lambda name: rng.uniform(*workload.kind(name).boot or workload.boot)
         conditions.restart_s = lambda name: rng.uniform(
             *workload.kind(name).restart or workload.restart

@@ -40,11 +40,11 @@ class Daemon:
 
     def join(self, *nodes, own=()):
         self.live += nodes
-        self.learner.observe(self.live, self.now, lambda node: own)
+        self.learner.observe({n.id: n for n in self.live}, lambda n: (n, own), self.now)
 
     def wait(self, seconds):
         self.now += seconds
-        self.learner.observe(self.live, self.now)
+        self.join()
 
     @property
     def type(self):

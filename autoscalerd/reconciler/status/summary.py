@@ -6,7 +6,7 @@ from autoscalerd import __version__
 from autoscalerd.config.settings import Settings
 from autoscalerd.model.resources import to_quantities
 from autoscalerd.model.snapshot import Phase
-from autoscalerd.model.status import Health, Status, TypeStatus
+from autoscalerd.model.status import Health, OfferingBackoff, Status, TypeStatus
 from autoscalerd.reconciler.session import Outcome, Session
 from autoscalerd.reconciler.status.demand import DemandStatus
 from autoscalerd.reconciler.status.nodes import describe_nodes
@@ -76,6 +76,9 @@ def _describe_types(outcome: Outcome) -> list[TypeStatus]:
     for node in snapshot.nodes:
         if node.managed and node.phase is not Phase.LEAVING and node.id not in going:
             desired[node.node_type] = desired.get(node.node_type, 0) + 1
+    by_type: dict[str, list[OfferingBackoff]] = {}
+    for (name, kind, location, market), backoff in snapshot.offering_backoffs.items():
+        by_type.setdefault(name, []).append(OfferingBackoff(kind, location, market, backoff))
     return [
         TypeStatus(
             t.name,
@@ -86,6 +89,7 @@ def _describe_types(outcome: Outcome) -> list[TypeStatus]:
             t.max_workers,
             desired.get(t.name, 0),
             snapshot.backoffs.get(t.name),
+            by_type.get(t.name, ()),
         )
         for t in outcome.view.policy.node_types
     ]

@@ -1,0 +1,135 @@
+"""Nodes that differ from their type, and a catalog that changes or cannot be read."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from autoscalerd.catalog.stored import StateFiles
+from autoscalerd.model.reasons import Code
+from autoscalerd.model.resources import to_amounts
+from autoscalerd.providers import Throttled
+from autoscalerd.simulation.driver import Fate
+from tests.support.catalogs import CATALOG
+from tests.support.worlds import CheckedWorld, kind, settings_for, shape, virtual
+
+GIB = 2**30
+HOUR = 3600
+CHOSEN = {"workers": kind(settings={"requirements": {"family": ["m", "arm"]}})}
+
+
+def nodes_report(world, resources_of):
+    def joins(machine):
+        found = to_amounts(resources_of(machine))
+        machine.node_type = replace(machine.node_type, resources=found)
+        return True
+
+    world.cloud.conditions.joins = joins
+
+
+async def restart(world):
+    await world.daemons[0].stop()
+    world.start_daemon()
+
+
+def instance_types(world):
+    return sorted(machine.instance.instance_type for machine in world.cloud.billed())
+
+
+@virtual
+async def test_memory_that_the_file_leaves_out_is_learnt_and_outlives_node_and_daemon(tmp_path):
+    async with CheckedWorld({"cpu": kind(CPU=4)}) as world:
+        world.files = StateFiles(tmp_path)
+        nodes_report(world, lambda machine: {"CPU": 4, "memory": 10 * GIB})
+        await world.fill(shape(CPU=4), 1, 600)
+        await world.fill(shape(CPU=1, memory=GIB), 8, 300)
+        assert world.cloud.launched == 3
+        await world.until(lambda: not world.billed(), HOUR, 10)
+        await restart(world)
+        world.work.submit(shape(CPU=1, memory=5 * GIB), 8)
+        await world.until(world.billed, 60)
+        assert (world.billed(), world.in_ray()) == ({"cpu": 4}, [])
+
+
+@virtual
+async def test_a_type_whose_nodes_lack_its_gpu_stops_being_launched_until_it_is_edited():
+    async with CheckedWorld({"gpu": kind(CPU=4, GPU=1)}) as world:
+        nodes_report(world, lambda machine: {"CPU": 4})
+        world.start_daemon()
+        world.work.submit(shape(GPU=1), 1)
+        await asyncio.sleep(HOUR)
+        assert world.cloud.launched == 2  # the first, and one more to make sure
+        assert Code.UNDERSIZED in world.problems()
+        nodes_report(world, lambda machine: {"CPU": 4, "GPU": 1})
+        mended = kind(CPU=4, GPU=1, settings={"worker_setup_commands": ["install-driver"]})
+        world.reconfigure(settings_for({"gpu": mended}))
+        await world.until(lambda: not world.work.waiting, 120)
+        assert Code.UNDERSIZED not in world.problems()
+
+
+@pytest.mark.parametrize(("bad", "launched", "waits"), [({2}, 3, False), (range(2, 99), 4, True)])
+@virtual
+async def test_a_bad_node_is_replaced_but_not_for_ever(bad, launched, waits):
+    async with CheckedWorld({"gpu": kind(CPU=4, GPU=1)}) as world:
+        nodes_report(world, lambda m: {"CPU": 4, "GPU": int(m.id[2:]) not in bad})
+        await world.fill(shape(GPU=1), 1)
+        world.work.submit(shape(GPU=1), 1)
+        await asyncio.sleep(800)
+        assert (world.cloud.launched, bool(world.work.waiting)) == (launched, waits)
+        assert (Code.UNDERSIZED in world.problems()) == waits
+
+
+@virtual
+async def test_set_up_is_never_told_what_was_learnt():
+    async with CheckedWorld(CHOSEN) as world:
+        world.cloud.conditions.catalog = lambda name: CATALOG[:1]
+        nodes_report(world, lambda machine: {"CPU": 2})
+        told, wire = [], world.start_daemon().wire
+        wire.on_write = lambda call, ids, request: request and told.append(request.facts.resources)
+        await world.fill(shape(CPU=2), 2)
+        assert [resources["CPU"] for resources in told] == [4, 4]
+
+
+@virtual
+async def test_prices_are_looked_up_again_each_hour():
+    async with CheckedWorld(CHOSEN) as world:
+        world.cloud.conditions.catalog = lambda name: CATALOG
+        await world.fill(shape(CPU=4), 1)
+        world.cloud.conditions.catalog = lambda name: [
+            replace(CATALOG[0], price_per_hour=0.1),
+            *CATALOG[1:],
+        ]
+        await asyncio.sleep(HOUR)
+        await world.fill(shape(CPU=4), 1)
+        assert instance_types(world) == ["arm.large", "m.large"]
+
+
+@pytest.mark.parametrize("fate", [Fate(error=Throttled("prices are down")), Fate(takes_s=HOUR)])
+@virtual
+async def test_a_restart_during_a_pricing_outage_launches_from_the_stored_catalog(tmp_path, fate):
+    async with CheckedWorld(CHOSEN, max_price_per_hour=50) as world:
+        world.files = StateFiles(tmp_path)
+        world.cloud.conditions.catalog = lambda name: CATALOG
+        await world.fill(shape(CPU=4), 1)
+        world.api.fate = lambda operation: fate if operation == "catalog" else Fate()
+        await restart(world)
+        world.work.submit(shape(CPU=4), 1)
+        await world.until(lambda: instance_types(world) == ["arm.large"] * 2, 60)
+        await world.until(lambda: Code.LOOKUP_FAILING in world.problems(), 330, 10)
+        assert world.status().health.ready
+        world.mend()
+        await world.until(lambda: not world.problems(), 400, 10)
+
+
+@virtual
+async def test_a_type_with_no_catalog_yet_holds_up_no_other():
+    async with CheckedWorld(CHOSEN | {"plain": kind(slot=1)}) as world:
+        world.cloud.conditions.catalog = lambda name: CATALOG
+        world.fail("catalog", Throttled("prices are down"))
+        world.work.submit(shape(CPU=4), 1)
+        world.work.submit(shape(slot=1), 1)
+        world.start_daemon()
+        await asyncio.sleep(120)
+        assert (world.billed(), Code.LOOKUP_FAILING in world.problems()) == ({"plain": 1}, True)
+        world.mend()
+        await world.until(lambda: not world.work.waiting, 120)
