@@ -24,7 +24,7 @@ from autoscalerd.model.status import Event, EventKind, Health, Mode, Status
 from autoscalerd.reconciler.billing import billed_nodes
 from autoscalerd.reconciler.head_loss import HeadLoss
 from autoscalerd.reconciler.plan_runner import RunPlanner
-from autoscalerd.reconciler.session import Session
+from autoscalerd.reconciler.session import Outcome, Session
 from autoscalerd.reconciler.status.summary import StatusWriter
 from autoscalerd.runtime import Runtime
 from autoscalerd.runtime.heads import HeadRecord
@@ -69,6 +69,8 @@ class Reconciler:
         files: StateFiles | None = None,
         offerings: Sequence[CatalogEntry] | None = None,  # in place of the provider's catalog
         ledger: Ledger | None = None,
+        make_election: Callable[..., Election] = Election,
+        make_lister: Callable[..., Lister] = Lister,
     ) -> None:
         self.live_nodes: Sequence[RayNode] = ()
         self._runtime = runtime
@@ -82,8 +84,9 @@ class Reconciler:
         self._configs = configs = ConfigPreparer(
             settings, make_driver, make_setup, runtime, files or StateFiles(None), offerings
         )
+        self._make_election = make_election
         self._provider = ProviderClient(lambda: configs.driver, runtime, lambda: self.may_act)
-        self._lister = Lister(
+        self._lister = make_lister(
             self._provider,
             runtime,
             interval_s=lambda: configs.settings.autoscalerd.list_interval_s,
@@ -139,6 +142,10 @@ class Reconciler:
     def is_waiting(self) -> bool:
         """Whether only Ray or a long timer can give it something to do."""
         return self._session is not None and self._session.is_waiting
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self._session.outcome if self._session else None
 
     @property
     def head_ip(self) -> str:
@@ -217,7 +224,7 @@ class Reconciler:
         self._heads.saw(head.cluster_id)
         self._configs.refresh()  # this head may have another auth token
         log.info("connected", address=self._gcs_address, ray_version=head.ray_version)
-        election = Election(
+        election = self._make_election(
             self._gcs, self._runtime, self._fixed_mode, follows_a_cluster=bool(self._heads.replaced)
         )
         self._election_task = self._runtime.tasks.spawn("election", election.run(self.is_live))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable, Container
 from dataclasses import replace
 from math import floor
 from random import Random
@@ -27,6 +28,7 @@ class SimulatedHead:
         self.floor: tuple[Request, ...] = ()
         self.demand_trails_s = 0.0  # raylets are polled one by one, so demand may trail use
         self.changed = asyncio.Event()
+        self.on_change: Callable[[], None] = lambda: None
         self.joins_and_deaths = 0
         self.work = Scheduler(clock, self._see_change)
         self._clock = clock
@@ -59,7 +61,7 @@ class SimulatedHead:
         self._see_change(raylet)
         self.work.add(raylet)
         self.joins_and_deaths += 1
-        self.changed.set()
+        self._announce()
         return raylet
 
     def crash(self, raylet: Raylet) -> None:
@@ -79,6 +81,11 @@ class SimulatedHead:
             self.work.drain(raylet)
             self._shown[node_id] = raylet.report()
         return raylet.draining or not raylet.running
+
+    def forget_dead_nodes(self, keep: Container[str]) -> None:
+        """The oldest, up to the first of an instance to keep. Each costs time in every read."""
+        while self._dead and self._dead[0].instance_id not in keep:
+            self._dead.popleft()
 
     def state(self) -> ClusterState:
         now = self._clock.now()
@@ -127,7 +134,11 @@ class SimulatedHead:
         last = self._shown.pop(raylet.node_id)
         self._dead.append(replace(last, status=RayStatus.DEAD, total={}, available={}, labels={}))
         self.joins_and_deaths += 1
+        self._announce()
+
+    def _announce(self) -> None:
         self.changed.set()
+        self.on_change()
 
     def _see_change(self, raylet: Raylet | None) -> None:
         if raylet:
@@ -144,9 +155,13 @@ class SimulatedHead:
                 self._bury(raylet)
             elif raylet.running:
                 self._shown[raylet.node_id] = raylet.report()
-        self._clock.loop.call_later(self.demand_trails_s, self._show_demand, self.work.requests())
-        self.changed.set()
+        if self.demand_trails_s:
+            requests = self.work.requests()
+            self._clock.loop.call_later(self.demand_trails_s, self._show_demand, requests)
+        else:
+            self._requests = self.work.requests()
+        self._announce()
 
     def _show_demand(self, requests: tuple[Request, ...]) -> None:
         self._requests = requests
-        self.changed.set()
+        self._announce()

@@ -8,6 +8,8 @@ from random import Random
 
 from autoscalerd.catalog.stored import StateFiles
 from autoscalerd.config.settings import Settings
+from autoscalerd.fleet.listing import Lister
+from autoscalerd.leader_election.election import Election
 from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import Policy
@@ -43,6 +45,8 @@ class World:
         self.step_s: Callable[[], float] = lambda: 0.0
         self.doze_s = 0.0
         self.plan_s: Callable[[], float] = lambda: 0.0
+        self.make_election: Callable[..., Election] = Election
+        self.make_lister: Callable[..., Lister] = Lister
 
     def start_daemon(
         self, journal: Journal | None = None, *, dry_run: bool = False
@@ -99,6 +103,8 @@ class SimulatedDaemon:
             pause=lambda seconds: world.pause(self.reconciler, seconds),
             dry_run=dry_run,
             files=world.files,
+            make_election=world.make_election,
+            make_lister=world.make_lister,
             ledger=world.ledger,
         )
         self.task = asyncio.create_task(self.reconciler.run())

@@ -1,12 +1,13 @@
 """Keeps exact accounts of a run, from each change as it happens."""
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from autoscalerd.model.offering import Offering
 from autoscalerd.model.resources import UNIT
+from autoscalerd.providers import Instance
 from autoscalerd.simulation.cloud import Machine, SimulatedCloud
 from autoscalerd.simulation.head import SimulatedHead
 from autoscalerd.simulation.raylet import Raylet, Run
@@ -118,11 +119,17 @@ class BillingCloud(SimulatedCloud):
     def __init__(self, head: SimulatedHead, clock: VirtualClock, ledger: Ledger) -> None:
         super().__init__(head, clock)
         self.changed_at = 0.0
+        self.changed = asyncio.Event()  # since the last list
         self._ledger = ledger
 
-    def change(self, machine: Machine, **fields: Any) -> None:
-        super().change(machine, **fields)
+    def list_as_of(self, moment: float) -> list[Instance]:
+        self.changed.clear()
+        return super().list_as_of(moment)
+
+    def _record(self, machine: Machine, instance: Instance | None) -> None:
+        super()._record(machine, instance)
         self.changed_at = self._clock.now()
+        self.changed.set()
         if machine.is_billed and not self._ledger.is_billing(machine.id):
             kind = machine.node_type
             least_s = self.conditions.facts(kind.name).min_billing_s

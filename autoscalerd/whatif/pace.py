@@ -1,14 +1,17 @@
-"""Chooses which of the daemon's ten rounds a second are worth simulating.
+"""Chooses which of the daemon's five rounds a second are worth simulating.
 
 A round is run when it could decide something. Rounds cost time in proportion to the cluster, so a
 large one that is never quiet gets fewer: each uses up an allowance that virtual time refills.
 """
 
 import asyncio
-from math import floor
+from collections.abc import Iterator
+from math import ceil, inf
 
-from autoscalerd.model.policy import Policy
+from autoscalerd.model.demand import Demand
+from autoscalerd.planner.scale_down import RemovalTimer
 from autoscalerd.reconciler.loop import STALLED_AFTER_S, Reconciler
+from autoscalerd.reconciler.session import Outcome
 from autoscalerd.simulation.head import SimulatedHead
 from autoscalerd.simulation.virtual_time import VirtualClock
 from autoscalerd.whatif.ledger import BillingCloud
@@ -16,68 +19,101 @@ from autoscalerd.whatif.ledger import BillingCloud
 _ALLOWANCE_PER_NODE_S = 0.03
 _ALLOWANCE_PER_ENTRY_S = 0.1  # a waiting shape or placement group
 _SAVED_ALLOWANCE_S = 120.0  # so that a burst after a quiet spell is followed closely
-_LONGEST_REST_S = STALLED_AFTER_S - 10
-_WATCHFUL_REST_S = 5.0  # while a backoff, a grace period or the cloud's list may move things on
+_LONGEST_DELAY_S = STALLED_AFTER_S - 10
+_LONGEST_REST_S = 900.0
+_SCHEDULED_REST_S = 50.0  # while a headroom schedule may begin or end
+_WATCHFUL_REST_S = 5.0  # while a back-off or a grace period may move things on
 _SHORTEST_LIST_QUEUE_S = 3.0
 _LONGEST_LIST_QUEUE_S = 20.0  # well inside the deadline of a call
-_CLOUD_SETTLES_S = 40.0
-_IDLE_CLOCKS_DIFFER_S = 3.0  # the daemon's starts when it first sees the node
 _AFTER_LOAD_REPORT_S = 0.05  # the mean delay of the real loop
 
 
 class Pace:
-    def __init__(
-        self, head: SimulatedHead, cloud: BillingCloud, clock: VirtualClock, policy: Policy
-    ) -> None:
+    def __init__(self, head: SimulatedHead, cloud: BillingCloud, clock: VirtualClock) -> None:
         self.longest_delay_s = 0.0  # of a round that was due
         self._head = head
         self._cloud = cloud
         self._clock = clock
-        self._timeouts = {t.name: t.idle_timeout_s for t in policy.node_types if t.max_workers}
         self._spent_until = -_SAVED_ALLOWANCE_S
+        self._seen: tuple[Demand, int] | None = None
+        self._news_at = 0.0
+        self._earliest = self._load_due_at = 0.0
+        self._rest: asyncio.Future[None] | None = None
+        self._alarm: asyncio.TimerHandle | None = None
+        head.on_change = self._see_ray
 
-    async def pause(self, reconciler: Reconciler, seconds: float, *, watch_load: bool) -> None:
-        """With `watch_load`, as headroom needs, any change in a node's use is news."""
-        started = self._clock.now()
-        self._spent_until = max(self._spent_until, started - _SAVED_ALLOWANCE_S)
-        self._spent_until += min(self._round_allowance_s(), _LONGEST_REST_S)
-        delay_s = min(self._spent_until - started, _LONGEST_REST_S)
+    async def pause(self, reconciler: Reconciler, seconds: float) -> None:
+        now = self._clock.now()
+        self._spent_until = max(self._spent_until, now - _SAVED_ALLOWANCE_S)
+        self._spent_until += min(self._round_allowance_s(), _LONGEST_DELAY_S)
+        delay_s = min(self._spent_until - now, _LONGEST_DELAY_S)
         self.longest_delay_s = max(self.longest_delay_s, delay_s)
-        seen, due = self._news(), self._next_timeout(started) if reconciler.is_waiting else started
-        await self._sleep_past(started + max(seconds, delay_s))
-        while (now := self._clock.now()) < due and self._news() == seen:
-            if watch_load and self._head.changed.is_set():
-                break
-            if now - started >= _WATCHFUL_REST_S and self._is_unsettled(now):
-                break
-            await self._sleep_past(now)
+        self._earliest = now + max(seconds, delay_s)
+        self._seen, self._load_due_at = self._news(), inf
+        self._rest, self._alarm = self._clock.loop.create_future(), None
+        outcome = reconciler.outcome
+        if outcome is None or self._head.changed.is_set():
+            self._wake_by(now)
+        else:
+            self._wake_by(now + min(self._rests_s(outcome, reconciler.is_waiting)))
+            self._load_due_at = now + self._load_rest_s(outcome)
+        await self._rest
+
+    def see_news(self) -> None:
+        self._news_at = self._clock.now()
+        self._wake_by(self._news_at)
 
     def list_queue_s(self) -> float:
         """Lists cost time as rounds do, and one between two rounds is enough."""
         return min(max(_SHORTEST_LIST_QUEUE_S, self._round_allowance_s()), _LONGEST_LIST_QUEUE_S)
+
+    def _see_ray(self) -> None:
+        if self._news() != self._seen:
+            self.see_news()
+        else:
+            self._wake_by(self._load_due_at)
+
+    def _wake_by(self, moment: float) -> None:
+        """Just after one of Ray's load reports, which come once a second."""
+        if self._rest is None or self._rest.done() or moment == inf:
+            return
+        moment = max(moment, self._earliest, self._clock.now())
+        due = ceil(moment - _AFTER_LOAD_REPORT_S) + _AFTER_LOAD_REPORT_S
+        if self._alarm is None or due < self._alarm.when():
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm = self._clock.loop.call_at(due, _end, self._rest)
+
+    def _rests_s(self, outcome: Outcome, is_waiting: bool) -> Iterator[float]:
+        """Until each of the daemon's timers could run out."""
+        snapshot, tuning = outcome.view.snapshot, outcome.view.config.settings.autoscalerd
+        yield _SCHEDULED_REST_S if tuning.headroom else _LONGEST_REST_S
+        if not is_waiting:  # the longer nothing has happened, the less often it is worth a look
+            yield min((self._clock.now() - self._news_at) / 2, _WATCHFUL_REST_S)
+        if outcome.plan.unmet or snapshot.backoffs or snapshot.offering_backoffs:
+            yield _WATCHFUL_REST_S
+        timer = RemovalTimer(outcome.view.policy)
+        for node in snapshot.nodes:
+            if node.prepaid:
+                yield _WATCHFUL_REST_S
+            elif node.idle_s is not None or node.id in outcome.plan.unneeded:
+                yield left_s if (left_s := timer.left_s(node)) >= 0 else inf
+
+    def _load_rest_s(self, outcome: Outcome) -> float:
+        """For how long a change in nodes' use can go unseen."""
+        policy = outcome.view.policy
+        timeouts = (t.idle_timeout_s for t in policy.node_types if t.max_workers)
+        return 0.0 if policy.headroom else min(timeouts, default=inf)
 
     def _round_allowance_s(self) -> float:
         demand = self._head.demand()
         entries = len(demand.gangs) + len(demand.requests)
         return len(self._cloud.machines) * _ALLOWANCE_PER_NODE_S + entries * _ALLOWANCE_PER_ENTRY_S
 
-    def _news(self) -> object:
+    def _news(self) -> tuple[Demand, int]:
         return self._head.demand(), self._head.joins_and_deaths
 
-    def _is_unsettled(self, now: float) -> bool:
-        return self._head.work.waiting > 0 or now - self._cloud.changed_at < _CLOUD_SETTLES_S
 
-    def _next_timeout(self, now: float) -> float:
-        """The first moment at which a node could have idled for too long."""
-        timeouts = self._timeouts
-        ends = [
-            raylet.idle_since + timeouts[raylet.node_type]
-            for raylet in self._head.work.raylets.values()
-            if not raylet.runs and raylet.node_type in timeouts
-        ]
-        ends += (now + seconds for seconds in (*timeouts.values(), _LONGEST_REST_S))
-        return min(end for end in ends if end > now - _IDLE_CLOCKS_DIFFER_S)
-
-    async def _sleep_past(self, moment: float) -> None:
-        """Until just after the next of Ray's load reports, which come once a second."""
-        await asyncio.sleep(floor(moment) + 1 + _AFTER_LOAD_REPORT_S - self._clock.now())
+def _end(rest: asyncio.Future[None]) -> None:
+    if not rest.done():
+        rest.set_result(None)

@@ -4,6 +4,7 @@ import asyncio
 import gc
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import inf
 from random import Random
 
@@ -20,6 +21,7 @@ from autoscalerd.whatif.arrivals import Arrival, draw_arrivals
 from autoscalerd.whatif.candidates import Candidate
 from autoscalerd.whatif.ledger import BillingCloud, Ledger
 from autoscalerd.whatif.pace import Pace
+from autoscalerd.whatif.quiet import ListerOfChanges, Uncontested
 from autoscalerd.whatif.results import Result, Unserved
 from autoscalerd.whatif.spreading import Spreader
 from autoscalerd.whatif.workload import Outage, Workload
@@ -64,7 +66,7 @@ class _Trial(World):
         self._failure = ""
         self._ledger = Ledger(self.clock.now)
         self.cloud = cloud = BillingCloud(self.head, self.clock, self._ledger)
-        self._pace = Pace(self.head, cloud, self.clock, candidate.policy)
+        self._pace = Pace(self.head, cloud, self.clock)
         self._spreader = Spreader(self.head, self.rng)
         work = self.head.work
         work.on_begin, work.on_end = self._began, self._ended
@@ -73,6 +75,8 @@ class _Trial(World):
         self.api.capabilities = candidate.capabilities
         if not every_round:
             self.api.list_queue_s = self._pace.list_queue_s
+            self.make_election = Uncontested
+            self.make_lister = partial(ListerOfChanges, cloud, self._pace.see_news)
         self._set_conditions()
 
     async def run(self, progress: Callable[[float], None]) -> Result:
@@ -113,8 +117,8 @@ class _Trial(World):
         if self._every_round:
             await asyncio.sleep(seconds)
         else:
-            watch_load = bool(self.settings.autoscalerd.headroom)
-            await self._pace.pause(reconciler, seconds, watch_load=watch_load)
+            self.head.forget_dead_nodes(keep=self.cloud.machines)
+            await self._pace.pause(reconciler, seconds)
 
     def _began(self, raylet: Raylet, run: Run) -> None:
         self._ledger.began(raylet, run)

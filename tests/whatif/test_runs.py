@@ -70,7 +70,7 @@ def test_an_outage_interrupts_work_and_moves_it_to_a_dearer_type_until_it_ends()
 
     assert (result.jobs["hit"].interrupted, result.jobs["later"].interrupted) == (4, 0)
     assert (result.tasks.arrived, result.tasks.finished) == (8, 8)
-    assert result.jobs["hit"].wait_s.max == approx(2 * 60, abs=15)
+    assert result.jobs["hit"].wait_s.max == approx(60 + (60 - 30), abs=15)  # booting on notice
     assert {name: n.starts for name, n in result.node_types.items()} == {"spot": 2, "steady": 1}
 
 

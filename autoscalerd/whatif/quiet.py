@@ -1,0 +1,58 @@
+"""Stand-ins for the daemon's two pollers, whose calls would take most of a run's time.
+
+A run has one daemon and no faults, so its lease cannot be lost, and a list tells it nothing new
+until the cloud has changed.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from autoscalerd.fleet.listing import Lister
+from autoscalerd.leader_election.election import Election
+from autoscalerd.model.status import Mode
+from autoscalerd.whatif.ledger import BillingCloud
+
+_LONGEST_REST_WHILE_CHANGING_S = 120.0
+
+
+class Uncontested(Election):
+    @property
+    def may_act(self) -> bool:
+        return self.mode is Mode.ACTIVE
+
+    async def run(self, loop_is_live: Callable[[], bool]) -> None:
+        self.mode, self.term = Mode.ACTIVE, 1
+
+
+class ListerOfChanges(Lister):
+    def __init__(self, cloud: BillingCloud, listed: Callable[[], None], *args: Any, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        self._cloud = cloud
+        self._listed = listed
+
+    @property
+    def is_fresh(self) -> bool:
+        return self.latest is not None
+
+    async def run(self) -> None:
+        while True:
+            await self._list()
+            self._listed()
+            busy_s, quiet_s = self._intervals()
+            if self._shows_everything():
+                await self._await_change()
+            await asyncio.sleep(busy_s if self._changing.is_set() else quiet_s / 2)
+
+    def _shows_everything(self) -> bool:
+        listing = self.latest
+        if listing is None or listing.missing or self._cloud.changed.is_set():
+            return False
+        return listing.is_exact or listing.covers > self._cloud.changed_at
+
+    async def _await_change(self) -> None:
+        with suppress(TimeoutError):
+            is_changing = self._changing.is_set()
+            async with asyncio.timeout(_LONGEST_REST_WHILE_CHANGING_S if is_changing else None):
+                await self._cloud.changed.wait()
