@@ -29,7 +29,7 @@ FOUND = Reason(Code.ADOPTED, "it was already there when this daemon looked")
 # A `ray start` that was begun earlier gets this long to finish, since setting the node up again
 # would restart Ray under whatever it had taken on.
 RESUME_DELAY_S = 30.0
-_ENDING = Reason(Code.GONE, "it was already on its way out")
+FOUND_ENDING = Reason(Code.GONE, "it was already on its way out")
 
 
 class _Evidence(Enum):
@@ -171,10 +171,10 @@ def _unambiguous_addresses(listing: Listing, ray: RayIndex) -> set[str]:
 def _state_of(instance: Instance, starting: Starting, *, is_new: bool) -> State:
     match instance.state:
         case InstanceState.TERMINATING:
-            return Terminating(_ENDING)
+            return Terminating(FOUND_ENDING)
         # Some clouds list an instance as stopped between creating and starting it.
         case InstanceState.STOPPING if not is_new:
-            return Stopping(_ENDING, found=True)
+            return Stopping(FOUND_ENDING, found=True)
         case InstanceState.STOPPED if not is_new:
             return Stopped()
     return starting

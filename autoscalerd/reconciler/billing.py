@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from autoscalerd.fleet.adoption import FOUND
+from autoscalerd.fleet.adoption import FOUND_ENDING
 from autoscalerd.fleet.worker import Restarting, Starting, Stopped, Stopping, Terminating, Worker
 from autoscalerd.ledger.observation import BilledNode
 from autoscalerd.runtime.clock import Clock
@@ -34,7 +34,7 @@ def _ended_at(worker: Worker, since: float, to_wall: float) -> float | None:
     listed, state = worker.instance.ended_at, worker.state
     if listed is not None and listed >= since:
         return listed
-    if isinstance(state, Stopping | Terminating) and state.reason is not FOUND:
+    if isinstance(state, Stopping | Terminating) and state.reason is not FOUND_ENDING:
         return worker.since + to_wall
     if isinstance(state, Stopping | Stopped):
         return worker.owner.stopped_at if worker.owner else None
