@@ -10,7 +10,6 @@ from autoscalerd.ledger.runs import Runs
 from autoscalerd.ledger.shares import ALL_UNUSED, Shares, Splitter
 from autoscalerd.ledger.spend import Spend
 
-GAP_AFTER_S = 60.0
 _CLOCK_SET_BY_S = 2.0
 
 
@@ -29,7 +28,10 @@ class Books:
         return database.read_span(self._db)[1] == self._until
 
     def enter(self, seen: Observation, wall: float, steady: float) -> Spend:
-        owners, nodes = Owners(seen.workloads), {node.node_id: node for node in seen.ray_nodes}
+        owners, nodes = (
+            Owners(seen.workloads),
+            {node.node_id: node for node in seen.ray_nodes or ()},
+        )
         holdings = {
             i: find_holdings(node, seen.workloads.on(i), seen.tasks.get(i, ()), owners)
             for i, node in nodes.items()
@@ -40,23 +42,23 @@ class Books:
             node = nodes.get(billed.ray_node_id or b"")
             return (
                 splitter.split(node, billed.offering, holdings[node.node_id])
-                if node
+                if node and billed.offering
                 else ALL_UNUSED
             )
 
         with self._db:
             self._tidy(wall)
-            step = self._step(wall, steady)
+            step = self._step(wall, steady, has_view=seen.ray_nodes is not None)
             spend = self._intervals.advance(step, seen.billed, shares_of)
             spend.write(self._db)
-            self._runs.advance(step, holdings)
+            self._runs.advance(step, None if seen.ray_nodes is None else holdings)
             self._db.execute(
                 "UPDATE span SET recorded_since = min(recorded_since, ?), recorded_until = ?",
                 (step.start, wall),
             )
         return spend
 
-    def _step(self, wall: float, steady: float) -> Step:
+    def _step(self, wall: float, steady: float, *, has_view: bool) -> Step:
         """Its length comes from the steady clock, since setting the wall clock costs nothing."""
         start = min(self._until, wall)
         if self._steady_at is not None:
@@ -66,7 +68,7 @@ class Books:
         else:
             start = min(self._until, wall)
         self._until, self._steady_at = wall, steady
-        return Step(start, wall, is_gap=wall - start > GAP_AFTER_S)
+        return Step(start, wall, has_view)
 
     def _tidy(self, wall: float) -> None:
         if wall // database.HOUR_S != self._tidied_hour:

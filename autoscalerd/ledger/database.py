@@ -24,7 +24,7 @@ CREATE TABLE intervals (
     id INTEGER PRIMARY KEY, instance_id TEXT NOT NULL, node_type TEXT NOT NULL,
     instance_type TEXT NOT NULL, zone TEXT NOT NULL, market TEXT NOT NULL, price_per_hour REAL,
     min_billing_s REAL NOT NULL, billed_since REAL NOT NULL, start REAL NOT NULL, end REAL,
-    estimated_s REAL NOT NULL, boot_s REAL
+    entered_until REAL, estimated_s REAL NOT NULL, boot_s REAL
 );
 CREATE INDEX intervals_by_instance ON intervals (instance_id);
 CREATE INDEX intervals_by_end ON intervals (end);

@@ -1,4 +1,7 @@
-"""Follows each node's billed time, from its launch or start until it stops or ends."""
+"""Follows each node's billed time, from its launch or start until it stops or ends.
+
+Time is entered only once Ray or a list shows that the node was up, so none is ever taken back.
+"""
 
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -9,8 +12,11 @@ from autoscalerd.ledger.observation import BilledNode
 from autoscalerd.ledger.shares import ALL_UNATTRIBUTED, ALL_UNUSED, Shares
 from autoscalerd.ledger.spend import Pool, Spend
 
-# A node that vanished unseen is taken to have lasted half the gap, but no longer than this.
+_LONGEST_STEP_S = 60.0
+# A node that vanished is taken to have lasted half the time since it was known to be up.
 _LONGEST_GUESS_S = 300.0
+# Had a node started longer than this before the last sample, that sample would have shown it.
+_LONGEST_UNNOTICED_S = 900.0
 
 
 class Step(NamedTuple):
@@ -18,7 +24,12 @@ class Step(NamedTuple):
 
     start: float
     end: float
-    is_gap: bool  # so long that this sample says nothing of what happened in it
+    has_view: bool  # of Ray, at its end
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether nothing says what ran in it."""
+        return not self.has_view or self.end - self.start > _LONGEST_STEP_S
 
 
 @dataclass(slots=True)
@@ -32,10 +43,11 @@ class _Interval:
     zone: str
     market: str
     price_per_hour: float | None
-    min_billing_s: float
+    min_billing_s: float  # 0 if an earlier interval of the same start has paid it
     billed_since: float
     start: float
     end: float | None = None
+    entered_until: float | None = None  # None while that is the latest sample, to save writes
     estimated_s: float = 0.0
     boot_s: float | None = None
 
@@ -43,10 +55,7 @@ class _Interval:
 @dataclass(slots=True)
 class _Open:
     row: _Interval
-    booked_until: float
-    # Since when all its cost has gone one way and to no job, so that it can be taken back.
-    unowned_since: float
-    unowned_as: Shares | None = None
+    entered_until: float
     is_booting: bool = False
     reported_since: float | None = None  # the last sample's `billed_since`, which is never shifted
 
@@ -56,7 +65,7 @@ class Intervals:
         self._db = db
         self._recorded_since = since
         rows = (_Interval(*row) for row in db.execute("SELECT * FROM intervals WHERE end IS NULL"))
-        self._open = {row.instance_id: _Open(row, until, until) for row in rows}
+        self._open = {row.instance_id: _Open(row, row.entered_until or until) for row in rows}
         self._settled: set[tuple[str, float]] = set()  # ended nodes that are still listed
         self._spend = Spend()
 
@@ -64,8 +73,7 @@ class Intervals:
         """The wall clock has been set."""
         self._recorded_since = min(self._recorded_since, self._recorded_since + seconds)
         for node in self._open.values():
-            node.booked_until += seconds
-            node.unowned_since += seconds
+            node.entered_until += seconds
             node.row.billed_since += seconds
             node.row.start += seconds
             self._save(node.row)
@@ -74,91 +82,101 @@ class Intervals:
         self, step: Step, nodes: Sequence[BilledNode], shares_of: Callable[[BilledNode], Shares]
     ) -> Spend:
         self._spend = Spend()
-        guessed_end = step.start + min((step.end - step.start) / 2, _LONGEST_GUESS_S)
         present = {node.instance_id for node in nodes}
         for instance_id in [i for i in self._open if i not in present]:
-            self._end(self._open[instance_id], guessed_end, step)
+            self._guess_end(self._open[instance_id], step.end, step)
         for node in nodes:
-            known = self._open.get(node.instance_id)
-            if known and _has_restarted(known, node):
-                self._end(known, min(guessed_end, node.billed_since), step)
-                known = None
-            if node.ended_at is None:
-                self._go_on(known or self._begin(node, step), node, step, shares_of(node))
-            elif known or (node.instance_id, node.billed_since) not in self._settled:
-                self._settle(known, node, min(node.ended_at, step.end), step)
-        self._settled = {(n.instance_id, n.billed_since) for n in nodes if n.ended_at is not None}
+            if node.ended_at is None or (node.instance_id, node.ended_at) not in self._settled:
+                self._see(node, step, shares_of)
+        self._settled = {(n.instance_id, n.ended_at) for n in nodes if n.ended_at and n.offering}
         return self._spend
 
-    def _begin(self, node: BilledNode, step: Step) -> _Open:
-        offering, since = node.offering, min(node.billed_since, step.end)
-        start = min(max(since, self._booked_until(node)), step.end)
-        row = _Interval(
-            None,
-            node.instance_id,
-            offering.node_type,
-            offering.instance_type,
-            offering.zone,
-            offering.market.value,
-            offering.price_per_hour,
-            offering.min_billing_s,
-            since,
-            start,
-        )
+    def _see(self, node: BilledNode, step: Step, shares_of: Callable[[BilledNode], Shares]) -> None:
+        is_in_ray = node.ray_node_id is not None and step.has_view
+        is_up = is_in_ray and node.ended_at is None
+        up_until = step.end if is_up else min(step.end, node.listed_up_at)
+        known = self._open.get(node.instance_id)
+        if known and _has_restarted(known, node):
+            self._guess_end(known, node.billed_since, step)
+            known = None
+        known = known or self._begin(node, up_until, step)
+        if known is None:
+            return
+        known.reported_since = node.billed_since
+        if node.ended_at is not None:
+            self._end(known, min(node.ended_at, step.end), step)
+            return
+        if is_in_ray and not step.is_blind:
+            self._enter(known, step.start, ALL_UNUSED if known.is_booting else ALL_UNATTRIBUTED)
+            self._enter(known, step.end, shares_of(node))
+        else:
+            self._enter(known, up_until, ALL_UNATTRIBUTED if step.is_blind else ALL_UNUSED)
+        self._update(known, node, step)
+
+    def _begin(self, node: BilledNode, up_until: float, step: Step) -> _Open | None:
+        """None if nothing shows billed time that the ledger lacks."""
+        last = self._last_interval(node.instance_id)
+        since = min(node.billed_since, step.end)
+        last_end = (last.end or 0.0) if last else 0.0
+        if last and since < last_end:  # a list had left it out, and its minimum is paid
+            last_end = max(last_end, last.billed_since + last.min_billing_s)
+        start = max(since, last_end, self._recorded_since, step.start - _LONGEST_UNNOTICED_S)
+        is_new = start == since and since > last_end and node.offering is not None
+        if up_until <= start and not is_new:
+            return None
+        if offering := node.offering:
+            names = offering.node_type, offering.instance_type, offering.zone, offering.market.value
+            terms = offering.price_per_hour, offering.min_billing_s
+            row = _Interval(None, node.instance_id, *names, *terms, since, start)
+        elif last:  # it was ours, and costs money whoever it now seems to belong to
+            row = replace(last, id=None, billed_since=since, start=start, end=None)
+            row.estimated_s, row.boot_s = 0.0, None
+        else:
+            return None
+        if start > since:
+            row.min_billing_s = 0.0
         self._save(row)
-        is_booting = node.ray_node_id is None and start == since
-        known = self._open[node.instance_id] = _Open(row, start, start, is_booting=is_booting)
-        if start < step.start:  # it was billed before we knew of it
-            self._book(known, step.start, ALL_UNUSED if is_booting else ALL_UNATTRIBUTED)
+        is_booting = start == since and not step.is_blind
+        known = self._open[node.instance_id] = _Open(row, start, is_booting)
         return known
 
-    def _booked_until(self, node: BilledNode) -> float:
-        query = "SELECT max(end) FROM intervals WHERE instance_id = ?"
-        (end,) = self._db.execute(query, (node.instance_id,)).fetchone()
-        return max(self._recorded_since, end or 0.0)
+    def _last_interval(self, instance_id: str) -> _Interval | None:
+        query = "SELECT * FROM intervals WHERE instance_id = ? ORDER BY end DESC"
+        found = self._db.execute(query, (instance_id,)).fetchone()
+        return _Interval(*found) if found else None
 
-    def _go_on(self, known: _Open, node: BilledNode, step: Step, shares: Shares) -> None:
-        self._book(known, step.end, ALL_UNATTRIBUTED if step.is_gap else shares)
-        row, known.reported_since = known.row, node.billed_since
-        if known.is_booting and node.ray_node_id:
+    def _update(self, known: _Open, node: BilledNode, step: Step) -> None:
+        row, until = known.row, known.entered_until
+        if node.offering and row.price_per_hour != (price := node.offering.price_per_hour):
+            self._save(replace(row, end=until))
+            row = known.row = replace(row, id=None, price_per_hour=price, start=until)
+            row.estimated_s, row.boot_s = 0.0, None
+        has_joined = known.is_booting and node.ray_node_id is not None
+        if has_joined:
             known.is_booting = False
-            row.boot_s = None if step.is_gap else (step.start + step.end) / 2 - row.billed_since
+            row.boot_s = None if step.is_blind else (step.start + step.end) / 2 - row.billed_since
+        behind_at = until if until < step.end else None
+        if has_joined or row.id is None or row.entered_until != behind_at:
+            row.entered_until = behind_at
             self._save(row)
-        if row.price_per_hour != (price := node.offering.price_per_hour):
-            self._save(replace(row, end=step.end))
-            known.row = replace(row, id=None, price_per_hour=price, start=step.end, estimated_s=0)
-            known.row.boot_s, known.unowned_since = None, step.end
-            self._save(known.row)
 
-    def _settle(self, known: _Open | None, node: BilledNode, end: float, step: Step) -> None:
-        """It may have come and gone between two samples, or be in the ledger already."""
-        if known or self._booked_until(node) < end:
-            self._end(
-                known or self._begin(node, step._replace(start=min(step.start, end))), end, step
-            )
+    def _guess_end(self, known: _Open, ended_by: float, step: Step) -> None:
+        unseen_s = ended_by - known.entered_until
+        self._end(known, known.entered_until + min(unseen_s / 2, _LONGEST_GUESS_S), step)
 
     def _end(self, known: _Open, end: float, step: Step) -> None:
+        self._enter(known, end, ALL_UNATTRIBUTED if step.is_blind else ALL_UNUSED)
         row = self._open.pop(known.row.instance_id).row
-        if end < known.booked_until and known.unowned_as:  # the cloud has told us late
-            end = max(end, known.unowned_since)
-            self._add(row, (end, known.booked_until), end - known.booked_until, known.unowned_as)
-            known.booked_until = end
-        self._book(known, end, ALL_UNATTRIBUTED if step.is_gap else ALL_UNUSED)
-        row.end = known.booked_until
+        row.end, row.entered_until = known.entered_until, None
         short_s = row.billed_since + row.min_billing_s - row.end
-        if short_s > 0 and row.billed_since >= self._recorded_since:
+        if row.min_billing_s and short_s > 0:
             self._add(row, (row.end, row.end), short_s, ALL_UNUSED)
         self._save(row)
 
-    def _book(self, known: _Open, until: float, shares: Shares) -> None:
-        start = known.booked_until
-        if until <= start:
-            return
-        self._add(known.row, (start, until), until - start, shares)
-        unowned_as = shares if shares is ALL_UNUSED or shares is ALL_UNATTRIBUTED else None
-        if unowned_as is not known.unowned_as:
-            known.unowned_since, known.unowned_as = start, unowned_as
-        known.booked_until = until
+    def _enter(self, known: _Open, until: float, shares: Shares) -> None:
+        if until > (start := known.entered_until):
+            self._add(known.row, (start, until), until - start, shares)
+            known.entered_until = until
 
     def _add(
         self, row: _Interval, during: tuple[float, float], seconds: float, shares: Shares
@@ -178,6 +196,6 @@ class Intervals:
 
 
 def _has_restarted(known: _Open, node: BilledNode) -> bool:
-    """It was stopped and started again since the last sample."""
-    is_later = known.reported_since != node.billed_since > known.booked_until
+    """It was stopped and started again, unseen."""
+    is_later = known.reported_since != node.billed_since > known.entered_until
     return is_later and node.ray_node_id is None

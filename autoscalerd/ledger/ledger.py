@@ -66,13 +66,15 @@ class Ledger:
         return self._clock.wall()
 
     async def follow(self, observe: Callable[[], Observation | None], gcs: Gcs) -> None:
-        """Until cancelled. `observe` gives None while it has no view, or is a standby."""
+        """Until cancelled. `observe` gives None until the cloud is listed, and to a standby."""
         sampler = TaskSampler(gcs.task_usage)
+        with suppress(LedgerError):  # so that it begins now; a sample reports any trouble
+            await self._with_file(database.read_span)
         while True:
             nodes = 0
             try:
                 if seen := observe():
-                    nodes = len(seen.ray_nodes)
+                    nodes = len(seen.ray_nodes or seen.billed)
                     await self._sample(seen, gcs, sampler)
                     self._failure = ""
             except LedgerError as error:
@@ -100,7 +102,8 @@ class Ledger:
 
     async def _sample(self, seen: Observation, gcs: Gcs, sampler: TaskSampler) -> None:
         wall, steady = self._clock.wall(), self._clock.now()
-        seen = replace(seen, workloads=await self._latest_workloads(gcs))
+        if seen.ray_nodes:
+            seen = replace(seen, workloads=await self._latest_workloads(gcs))
         tasks = await sampler.ask(await self._offload(lambda: sampler.choose(seen, steady)))
 
         def enter(db: sqlite3.Connection) -> Spend:

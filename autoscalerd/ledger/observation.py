@@ -12,8 +12,9 @@ from autoscalerd.model.workloads import RunningTasks, Workloads
 @dataclass(frozen=True, slots=True)
 class BilledNode:
     instance_id: str
-    offering: Offering
+    offering: Offering | None  # None unless it is one of our workers
     billed_since: float  # when it was launched, or last started
+    listed_up_at: float  # the latest time at which the cloud's list proves that it was up
     ended_at: float | None = None  # once it is stopped or terminating
     ray_node_id: bytes | None = None
 
@@ -21,7 +22,7 @@ class BilledNode:
 @dataclass(frozen=True, slots=True)
 class Observation:
     billed: Sequence[BilledNode]
-    ray_nodes: Sequence[RayNode]  # every live one, the head too
+    ray_nodes: Sequence[RayNode] | None  # every live one, the head too; None with no view of Ray
     workloads: Workloads = field(default_factory=Workloads)
     node_types: Sequence[NodeType] = ()
     tasks: Mapping[bytes, Sequence[RunningTasks]] = field(default_factory=dict)  # by Ray node id

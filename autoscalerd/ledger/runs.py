@@ -36,12 +36,18 @@ class Runs:
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._blind_since: float | None = None
         self._open: defaultdict[_Kind, deque[_Run]] = defaultdict(deque)
         columns = "id, copies, start, node, job, is_replica, resources"
         for row in db.execute(f"SELECT {columns} FROM runs WHERE end IS NULL ORDER BY start"):
             self._open[_Kind(*row[3:])].append(_Run(*row[:3]))
 
-    def advance(self, step: Step, holdings: Mapping[bytes, Sequence[Holding]]) -> None:
+    def advance(self, step: Step, holdings: Mapping[bytes, Sequence[Holding]] | None) -> None:
+        """`holdings` is None while there is no view of Ray."""
+        if holdings is None:
+            self._blind_since = self._blind_since or step.start
+            return
+        step, self._blind_since = step._replace(start=self._blind_since or step.start), None
         if step.end - step.start > _LONGEST_BRIDGED_GAP_S:
             self._match(Counter(), step.start)
             step = step._replace(start=step.end)

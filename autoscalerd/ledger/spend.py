@@ -47,7 +47,7 @@ class Spend:
         *,
         is_estimated: bool = False,
     ) -> None:
-        """`seconds` of a node's time, spread over `during`. They are negative for a refund."""
+        """`seconds` of a node's time, spread over `during`."""
         stretch = self._stretches[during]
         sums, cost = stretch.pools[pool], (price_per_hour or 0.0) * seconds / HOUR_S
         sums.unused += cost * shares.unused

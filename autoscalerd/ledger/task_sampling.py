@@ -29,7 +29,7 @@ class TaskSampler:
         """Those that run tasks and have waited longest. Takes time in proportion to the cluster."""
         with_tasks = [
             node
-            for node in seen.ray_nodes
+            for node in seen.ray_nodes or ()
             if beyond_actors_and_groups(node, seen.workloads.on(node.node_id))
         ]
         self._asked_at = {n.node_id: self._asked_at.get(n.node_id, -inf) for n in with_tasks}

@@ -1,43 +1,66 @@
-"""Tells the ledger when each worker's billing began and ended."""
+"""Tells the ledger what is billed: the cloud's list, and what the fleet knows beyond it."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from autoscalerd.fleet.adoption import FOUND_ENDING
-from autoscalerd.fleet.worker import Restarting, Starting, Stopped, Stopping, Terminating, Worker
+from autoscalerd.fleet.listing import Listing
+from autoscalerd.fleet.worker import Restarting, Stopping, Terminating, Worker
 from autoscalerd.ledger.observation import BilledNode
+from autoscalerd.providers import Instance, InstanceState
 from autoscalerd.runtime.clock import Clock
 
-
-def billed_nodes(workers: Iterable[Worker], clock: Clock) -> list[BilledNode]:
-    """Leaves out a worker that is off, if nothing says since when."""
-    to_wall, nodes = clock.to_wall(0.0), []
-    for worker in workers:
-        if worker.instance.placeholder or isinstance(worker.state, Restarting):
-            continue
-        since = _billed_since(worker)
-        ended_at = _ended_at(worker, since, to_wall)
-        if ended_at is not None or not isinstance(worker.state, Stopping | Stopped | Terminating):
-            ray_node_id = worker.raylet.node_id if worker.raylet else None
-            nodes.append(
-                BilledNode(worker.id, worker.record.offering, since, ended_at, ray_node_id)
-            )
-    return nodes
+_UP = (InstanceState.PENDING, InstanceState.RUNNING)
+_ENDING = (Stopping, Terminating)
 
 
-def _billed_since(worker: Worker) -> float:
-    """The cloud knows best, but after a restart it may still give an earlier start's time."""
-    ours, theirs = worker.record.started_at, worker.instance.launched_at
-    return theirs if theirs and (worker.joined_at is None or theirs > ours) else ours
+def billed_nodes(
+    listing: Listing, workers: Mapping[str, Worker], clock: Clock, *, has_view: bool
+) -> list[BilledNode]:
+    to_wall = clock.to_wall(0.0)
+    listed_at = listing.covers + to_wall
+    found = [_billed(i, workers.get(i.id), listed_at, to_wall) for i in listing.instances.values()]
+    for worker in (w for w in workers.values() if w.id not in listing.instances):
+        is_too_new = worker.record.started_at > listed_at
+        if is_too_new or (has_view and worker.raylet) or isinstance(worker.state, _ENDING):
+            found.append(_billed(worker.instance, worker, 0.0, to_wall))
+    return [node for node in found if node]
 
 
-def _ended_at(worker: Worker, since: float, to_wall: float) -> float | None:
-    listed, state = worker.instance.ended_at, worker.state
-    if listed is not None and listed >= since:
-        return listed
-    if isinstance(state, Stopping | Terminating) and state.reason is not FOUND_ENDING:
-        return worker.since + to_wall
-    if isinstance(state, Stopping | Stopped):
-        return worker.owner.stopped_at if worker.owner else None
-    if worker.unlisted and not worker.raylet and not isinstance(state, Starting):
-        return worker.unlisted.since + to_wall
-    return None
+def _billed(
+    instance: Instance, worker: Worker | None, listed_at: float, to_wall: float
+) -> BilledNode | None:
+    """None for one that is off, if nothing says since when."""
+    since, is_up = _started_at(instance, worker), instance.state in _UP
+    if instance.placeholder:
+        return None
+    if not is_up and instance.ended_at is not None:
+        since = min(since, instance.launched_at or since)
+        listed_at = ended_at = instance.ended_at
+    elif worker and isinstance(worker.state, _ENDING) and worker.leaving is not FOUND_ENDING:
+        ended_at = worker.since + to_wall  # when the cloud accepted our call
+        listed_at = min(listed_at, ended_at) if is_up else 0.0
+    elif is_up:
+        return _node(instance, worker, since, listed_at, None)
+    else:
+        return None
+    return _node(instance, worker, since, listed_at, ended_at)
+
+
+def _node(
+    instance: Instance, worker: Worker | None, since: float, up_at: float, ended_at: float | None
+) -> BilledNode:
+    offering = worker.record.offering if worker else None
+    ray_node_id = worker.raylet.node_id if worker and worker.raylet else None
+    return BilledNode(instance.id, offering, since, up_at, ended_at, ray_node_id)
+
+
+def _started_at(instance: Instance, worker: Worker | None) -> float:
+    """The cloud knows best, but after a restart some still give the time of the first launch."""
+    theirs = instance.launched_at or 0.0
+    if (
+        worker is None
+        or isinstance(worker.state, Restarting)
+        or (theirs and worker.joined_at is None)
+    ):
+        return theirs
+    return max(theirs, worker.record.started_at)

@@ -40,7 +40,6 @@ _RETRY_S = 0.5
 _SIGN_OFF_S = 2.0
 _USUAL_LONGEST_GAP_S = 5.0
 _READY_MODES = {Mode.ACTIVE, Mode.DRY_RUN, Mode.READ_ONLY}
-_WAITING_MODES = {Mode.STARTING, Mode.STANDBY}
 _UNREADY_CODES = {
     Code.GCS_UNREACHABLE,
     Code.CLOUD_UNREADABLE,
@@ -255,12 +254,17 @@ class Reconciler:
         self._configs.set_head(Head(ip, int(port)))
 
     def _for_ledger(self) -> Observation | None:
-        session, failure = self._session, self._round_failure
-        if failure or not (session and session.outcome) or session.election.mode in _WAITING_MODES:
+        session, listing = self._session, self._lister.latest
+        if listing is None or (session and session.election.mode is Mode.STANDBY):
             return None
-        billed = billed_nodes(session.outcome.fleet.store.workers.values(), self._clock)
+        outcome = session.outcome if session else None
+        if outcome is None:
+            return Observation(billed_nodes(listing, {}, self._clock, has_view=False), None)
+        has_view = self._round_failure is None
         return Observation(
-            billed, self.live_nodes, node_types=session.outcome.view.policy.node_types
+            billed_nodes(listing, outcome.fleet.store.workers, self._clock, has_view=has_view),
+            self.live_nodes if has_view else None,
+            node_types=outcome.view.policy.node_types,
         )
 
     def _gcs_failed(self, error: GcsError) -> None:

@@ -61,7 +61,6 @@ class Metrics(Meter):
         self._unused_spend = self._counter(
             "unused_spend", "The part of it that no work reserved.", "node_type", "market"
         )
-        self._refunds: dict[object, float] = {}
         # Prometheus sees no increase in a counter's first value, so they start at 0.
         for kind in EventKind:
             self._events.labels(kind.value)
@@ -90,12 +89,8 @@ class Metrics(Meter):
             self._launch_failures.labels(event.node_type).inc(event.count)
 
     def spent(self, node_type: str, market: str, cost: float, unused: float) -> None:
-        """A counter cannot fall, so a refund is taken off what is spent next."""
-        for counter, amount in ((self._spend, cost), (self._unused_spend, unused)):
-            series = counter.labels(node_type, market)
-            amount -= self._refunds.get(series, 0.0)
-            self._refunds[series] = max(0.0, -amount)
-            series.inc(max(0.0, amount))
+        self._spend.labels(node_type, market).inc(max(0.0, cost))
+        self._unused_spend.labels(node_type, market).inc(max(0.0, unused))
 
     def render(self, status: Status) -> bytes:
         """In Prometheus's text format."""
