@@ -1,4 +1,4 @@
-"""Real Ray, the daemon, a fake Alibaba Cloud and a real sshd, together."""
+"""Real Ray, the daemon, a fake cloud and a real sshd, together."""
 
 import shlex
 import sys
@@ -10,6 +10,8 @@ from autoscalerd.demo.head import end_machines
 from autoscalerd.providers.process.machines import Machine
 from tests.support.daemon import Daemon
 from tests.support.fake_aliyun import FakeAliyun
+from tests.support.fake_gcp import FakeGcp
+from tests.support.gcp_rigs import gcp_file
 from tests.support.ray_cluster import RAY
 from tests.support.scenes import aliyun_file
 from tests.support.sshd import running_sshd
@@ -18,9 +20,16 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.ray
 
 HOST = "127.0.0.3"
+# Each cloud's fake, its cluster file, and its calls to launch and to start.
+CLOUDS = {
+    "aliyun": (FakeAliyun, aliyun_file, "RunInstances", "StartInstances"),
+    "gcp": (FakeGcp, gcp_file, "compute.instances.insert", "compute.instances.start"),
+}
 
 
-def test_a_clouds_machine_is_launched_set_up_stopped_and_reused(cluster, job, tmp_path):
+@pytest.mark.parametrize("name", CLOUDS)
+def test_a_clouds_machine_is_launched_set_up_stopped_and_reused(cluster, job, tmp_path, name):
+    fake, cluster_file, *actions = CLOUDS[name]
     machine = Machine(cluster.folder / "vm")
     start = [
         *(RAY, "start", f"--node-ip-address={HOST}", f"--temp-dir={machine.folder}"),
@@ -36,10 +45,10 @@ def test_a_clouds_machine_is_launched_set_up_stopped_and_reused(cluster, job, tm
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "RAY_USAGE_STATS_ENABLED": "0"}
     with (
         running_sshd(tmp_path, [HOST], variables) as sshd,
-        FakeAliyun(private_ip=HOST, boot_s=3600, stop_s=2) as cloud,
+        fake(private_ip=HOST, boot_s=3600, stop_s=2) as cloud,
     ):
         cloud.on_stop = lambda vm: machine.power_off()
-        config = aliyun_file(
+        config = cluster_file(
             cloud,
             idle_timeout_minutes=0.02,
             auth=sshd.auth,
@@ -70,5 +79,5 @@ def test_a_clouds_machine_is_launched_set_up_stopped_and_reused(cluster, job, tm
             end_machines([machine])
     assert again == pending.instance_id
     assert kinds[:3] == ["launch", "stop", "reuse"]
-    assert (cloud.calls["RunInstances"], cloud.calls["StartInstances"]) == (1, 1)
+    assert [cloud.calls[action] for action in actions] == [1, 1]
     assert sshd.lines(HOST) == ["setup", "start", "start"]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.support.fake_gcp_resources import IMAGE
+from tests.support.fake_gcp_resources import IMAGE, ZONES
 from tests.support.vm_drivers import Drivers
 
 NEVER = 3600  # only `settle` moves things on
@@ -22,6 +22,22 @@ def tpu(size="v4-16", **others):
 def boot_disk(**parameters):
     changed = BOOT_DISK["initializeParams"] | parameters
     return {"disks": [BOOT_DISK | {"initializeParams": changed}]}
+
+
+def gcp_file(cloud, worker=None, **changes):
+    """Workers start Ray through cloud-init, so a test only has to tell its GCS that they joined."""
+    provider = cloud.provider | {"cache_stopped_nodes": True, "other_zones": [ZONES[1]]}
+    worker = worker or {"node_config": MACHINE, "resources": {"CPU": 2}}
+    tuning = {"worker_setup": "cloud-init", "damp_short_tasks": False, "list_interval_s": 0.2}
+    return {
+        "cluster_name": "demo",
+        "max_workers": 100,
+        "provider": provider,
+        "head_node_type": "head",
+        "available_node_types": {"head": {"node_config": MACHINE}, "cpu": worker},
+        "autoscalerd": tuning,
+        **changes,
+    }
 
 
 class GcpDrivers(Drivers):

@@ -40,7 +40,14 @@ def check(settings: Settings) -> Findings:
     options, workers = provider_options(settings), [t for t in node_types if t.max_workers]
     problems = [*_provider_problems(options, settings)]
     problems += (problem for t in workers for problem in _type_problems(t, settings))
-    warnings, lookups = [], []
+    warnings = [
+        Problem(f"{node_config_key(t.name)}.deletionProtection", "keeps us from deleting workers")
+        for t in workers
+        if t.node_config.get("deletionProtection")
+    ]
+    if options.written_region not in ("", options.region):
+        warnings.append(Problem("provider.region", f"is not used: the zone is in {options.region}"))
+    lookups = []
     if not options.project_id:
         lookups.append(Problem("provider.project_id", "that of the credentials"))
     is_raised = counted_in_hosts(settings).max_workers > settings.max_workers
@@ -60,8 +67,6 @@ def check(settings: Settings) -> Findings:
 def _provider_problems(options: ProviderOptions, settings: Settings) -> Iterator[Problem]:
     if not _fits_label(settings.cluster_name, _LONGEST_CLUSTER_NAME):
         yield Problem("cluster_name", _label_rule(_LONGEST_CLUSTER_NAME))
-    if options.written_region not in ("", options.region):
-        yield Problem("provider.availability_zone", f"is not in {options.written_region}")
     if any(zone.rpartition("-")[0] != options.region for zone in options.other_zones):
         yield Problem("provider.other_zones", f"must all be in {options.region}")
 
@@ -80,8 +85,6 @@ def _type_problems(node_type: NodeTypeSettings, settings: Settings) -> Iterator[
         labels, metadata = vm.labels, [item.key for item in vm.metadata.items]
         if not (vm.machineType or vm.sourceInstanceTemplate or node_type.requirements):
             yield Problem(f"{key}.machineType", "is required, or acceleratorType for a TPU")
-        if node_type.node_config.get("deletionProtection"):
-            yield Problem(f"{key}.deletionProtection", "would keep idle workers for ever")
     yield from _label_problems(labels, f"{key}.labels")
     if "user-data" in metadata and settings.autoscalerd.worker_setup == "cloud-init":
         message = "cannot have user-data with cloud-init set-up; use initialization_commands"

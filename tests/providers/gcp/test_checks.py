@@ -18,14 +18,12 @@ USER_DATA = {"metadata": {"items": [{"key": "user-data", "value": "x"}]}}
     [
         ({"provider": {"availability_zone": None}}, "provider.availability_zone"),
         ({"provider": {"availability_zone": "a,b"}}, "provider.availability_zone"),
-        ({"provider": {"region": "us-west1"}}, "provider.availability_zone"),
         ({"provider": {"other_zones": ["us-west1-a"]}}, "provider.other_zones"),
         ({"provider": {"project_id": "a/../b"}}, "provider.project_id"),
         ({"cluster_name": "Demo"}, "cluster_name"),
         ({"cluster_name": "d" * 53}, "cluster_name"),
         ({"node_config": {"machineType": None}}, f"{NODE}.machineType"),
         ({"node_config": {"labels": {"team": "A.B"}}}, f"{NODE}.labels.team"),
-        ({"node_config": {"deletionProtection": True}}, f"{NODE}.deletionProtection"),
         ({"node_config": {"scheduling": "spot"}}, f"{NODE}.scheduling"),
         ({"node_config": tpu("v4")}, f"{NODE}.acceleratorType"),
         ({"node_config": tpu(runtimeVersion=None)}, f"{NODE}.runtimeVersion"),
@@ -35,7 +33,7 @@ USER_DATA = {"metadata": {"items": [{"key": "user-data", "value": "x"}]}}
             f"{NODE}.metadata",
         ),
         (
-            {"available_node_types": dict.fromkeys(["head", "a.b"], {"node_config": MACHINE})},  # noqa: RUF024
+            {"available_node_types": {name: {"node_config": MACHINE} for name in ("head", "a.b")}},
             "available_node_types.a.b",
         ),
     ],
@@ -48,6 +46,12 @@ def test_the_keys_that_ray_up_adds_raise_no_warning(drivers):
     added = {"_has_tpus": True, "_config_cache_path": "/tmp/ray-config"}
     findings = drivers.check(added, {"networkConfig": {"subnetwork": "x"}})
     assert (findings.problems, findings.warnings) == ((), ())
+
+
+def test_doubtful_keys_that_ray_accepts_are_only_warned_of(drivers):
+    findings = drivers.check({"region": "us-west1"}, {"deletionProtection": True})
+    assert findings.problems == ()
+    assert by_key(findings.warnings).keys() == {"provider.region", f"{NODE}.deletionProtection"}
 
 
 def test_a_limit_that_slices_loosen_for_other_types_is_pointed_out(drivers):
