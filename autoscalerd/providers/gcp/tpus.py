@@ -155,8 +155,13 @@ def _hosts(node: Json) -> list[Instance]:
     ]
     if len(hosts) == 1 or _counts_as_one(whole):
         return hosts[:1]
+    # The first host to be set up writes these for all, and the rest must not skip their set-up.
+    tags = {k: v for k, v in whole.tags.items() if k not in (tag.RUNTIME_HASH, tag.MOUNTS_HASH)}
     # Ray gives all raylets the slice's id. No host has that id, so they are matched by address.
-    return [replace(host, id=f"{path}{_HOST}{n}", replica=path) for n, host in enumerate(hosts)]
+    return [
+        replace(host, id=f"{path}{_HOST}{n}", replica=path, tags=tags)
+        for n, host in enumerate(hosts)
+    ]
 
 
 def _counts_as_one(whole: Instance) -> bool:

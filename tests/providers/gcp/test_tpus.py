@@ -90,6 +90,14 @@ async def test_hosts_share_one_label_write_and_one_deletion(drivers, cloud):
     assert in_state(await rig.workers(), InstanceState.TERMINATING) == 2
 
 
+async def test_one_hosts_set_up_does_not_count_for_another(drivers, cloud):
+    rig = drivers.rig(node_config=tpu())
+    first, second = await rig.running(2)
+    assert not await rig.driver.tag([first], {tag.RUNTIME_HASH: "r"})
+    cloud.settle()
+    assert tag.RUNTIME_HASH not in (await rig.workers())[second].tags
+
+
 @pytest.mark.parametrize(
     ("error", "code"),
     [
