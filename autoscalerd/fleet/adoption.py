@@ -102,7 +102,8 @@ class Adopter:
     def _judge(
         self, instance: Instance, ray: RayIndex, addresses: Collection[str], is_only_head: bool
     ) -> _Evidence:
-        if ray.by_instance_id(instance.id):
+        # Ray gives every raylet of a TPU slice the id of the slice.
+        if any(ray.by_instance_id(name) for name in (instance.id, instance.replica) if name):
             return _Evidence.PROOF
         if owner := tag.Owner.read(instance.tags):
             return _Evidence.PROOF if owner.cluster_id in self._our_ids else _Evidence.NONE

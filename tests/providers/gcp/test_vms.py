@@ -165,7 +165,7 @@ async def test_maintenance_is_reported_only_where_it_stops_the_vm(rig, cloud):
 
 async def test_the_owner_tag_with_every_field_fits_and_a_shorter_one_replaces_it(rig):
     (name,) = await rig.running(1)
-    longest = str(tag.Owner(CLUSTER_ID, 1798000000, "abcdefgh", config_hash="0123abcd"))
+    longest = str(tag.Owner(CLUSTER_ID, 1798000000, "abcdefgh", "0123abcd", 1 / 30_000))
     for owner in (longest, longest.ljust(157, "x"), f"v=1/cluster={CLUSTER_ID}"):
         assert not await rig.driver.tag([name], {tag.OWNER: owner})
         await rig.settle()
