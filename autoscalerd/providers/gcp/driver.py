@@ -11,7 +11,7 @@ from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.model.offering import CatalogEntry
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings
-from autoscalerd.model.tags import Tags
+from autoscalerd.model.tags import KIND_HEAD, NODE_KIND, Tags
 from autoscalerd.providers.driver import (
     Capabilities,
     Diagnosis,
@@ -68,6 +68,7 @@ class GcpDriver(Driver):
         self._tpus = Tpus(self._api, subnet, options.availability_zone, settings)
         self._catalog = Catalog(self._api, specs, options)
         self._writes = Writes()
+        self._head_ips: dict[str, str] = {}  # by id, from every list so far
 
     @classmethod
     def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
@@ -90,7 +91,9 @@ class GcpDriver(Driver):
 
     async def list_instances(self) -> Sequence[Instance]:
         vms, hosts = await asyncio.gather(self._vms.list_instances(), self._tpus.list_instances())
-        return await self._writes.apply([*vms, *hosts])
+        listed = [*vms, *hosts]
+        self._head_ips |= {i.id: i.private_ip for i in listed if i.tags.get(NODE_KIND) == KIND_HEAD}
+        return await self._writes.apply(listed)
 
     async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
         creations = await (self._tpus if is_tpu(request.node_type) else self._vms).creations(
@@ -124,10 +127,14 @@ class GcpDriver(Driver):
         return await self._each(ids, lambda machine, _: self._kind_of(machine).tag(machine, tags))
 
     async def delete_leftovers(self, cluster_ids: Collection[str]) -> Sequence[str]:
-        instances, name = await self.list_instances(), self.context.settings.cluster_name
-        zones = self._options.zones
-        stopped = leftovers.preempted(instances, cluster_ids, self.context.head_ip())
-        disks = await leftovers.unused_disks(self._api, zones, name, cluster_ids, instances)
+        # Disks come first, so that the launch of any new one shows among the instances.
+        name, head_ip = self.context.settings.cluster_name, self.context.head_ip()
+        labelled = await leftovers.list_disks(self._api, self._options.zones, name)
+        instances = await self.list_instances()
+        # Ray's labels say nothing of which head a worker serves, unless there is only one.
+        name_is_ours = bool(head_ip) and list(self._head_ips.values()) == [head_ip]
+        stopped = leftovers.preempted(instances, cluster_ids, name_is_ours=name_is_ours)
+        disks = leftovers.never_used(labelled, instances, cluster_ids)
         failures = dict(await self.terminate(stopped))
         failures |= await self._each(disks, lambda link, _: self._api.send("DELETE", link))
         for error in failures.values():

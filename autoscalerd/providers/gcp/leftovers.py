@@ -5,17 +5,14 @@ from collections.abc import Collection, Sequence
 
 from autoscalerd.model import tags as tag
 from autoscalerd.providers.driver import Instance, InstanceState
-from autoscalerd.providers.gcp.api import Api
+from autoscalerd.providers.gcp.api import Api, Json
 from autoscalerd.providers.ray_adapter.labels import from_labels
 
 
 def preempted(
-    instances: Sequence[Instance], cluster_ids: Collection[str], head_ip: str
+    instances: Sequence[Instance], cluster_ids: Collection[str], *, name_is_ours: bool
 ) -> list[str]:
     """Preemption stops a spot worker, whose disks then go on billing. Ray never deletes these."""
-    heads = [i.private_ip for i in instances if i.tags.get(tag.NODE_KIND) == tag.KIND_HEAD]
-    # Ray's labels say nothing of which head a worker serves, unless there is only one.
-    name_is_ours = bool(head_ip) and heads == [head_ip]
 
     def is_ours(instance: Instance) -> bool:
         owner = tag.Owner.read(instance.tags)
@@ -25,21 +22,20 @@ def preempted(
     return [i.id for i in workers if i.spot and i.state is InstanceState.STOPPED and is_ours(i)]
 
 
-async def unused_disks(
-    api: Api,
-    zones: Sequence[str],
-    cluster_name: str,
-    cluster_ids: Collection[str],
-    instances: Sequence[Instance],
-) -> list[str]:
-    """Links to disks made for VMs that never were. One that a person has detached is theirs."""
+async def list_disks(api: Api, zones: Sequence[str], cluster_name: str) -> list[Json]:
     named = f'labels.{tag.CLUSTER_NAME} = "{cluster_name}"'
     by_zone = await asyncio.gather(*(api.list_all(f"zones/{z}/disks", filter=named) for z in zones))
-    launching = {
-        i.tags.get(tag.LAUNCH_TOKEN) for i in instances if i.state is InstanceState.PENDING
-    }
+    return [disk for disks in by_zone for disk in disks]
+
+
+def never_used(
+    disks: Sequence[Json], instances: Sequence[Instance], cluster_ids: Collection[str]
+) -> list[str]:
+    """Links to disks made for VMs that never were. One that a person has detached is theirs."""
+    pending = (i for i in instances if i.state is InstanceState.PENDING)
+    launching = {instance.tags.get(tag.LAUNCH_TOKEN) for instance in pending}
     unused = []
-    for disk in (disk for disks in by_zone for disk in disks):
+    for disk in disks:
         tags = from_labels(disk["labels"])
         owner = tag.Owner.read(tags)
         is_ours = owner is not None and owner.cluster_id in cluster_ids

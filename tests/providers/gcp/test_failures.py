@@ -200,7 +200,8 @@ async def test_rays_preempted_workers_are_deleted_only_while_the_name_is_ours_al
     assert await rig.driver.delete_leftovers([CLUSTER_ID]) == []
     cloud.set_state(second_head, "")
     cloud.settle()
-    assert await rig.driver.delete_leftovers([CLUSTER_ID]) == [rays.id]
+    assert await rig.driver.delete_leftovers([CLUSTER_ID]) == []  # one list may be wrong
+    assert await rig.restarted().delete_leftovers([CLUSTER_ID]) == [rays.id]
 
 
 async def test_disks_that_may_be_wanted_are_left(drivers, cloud):
