@@ -9,7 +9,9 @@ pytestmark = pytest.mark.ray
 
 
 def test_selectors_on_instance_type_and_market_get_the_right_nodes(cluster, job, tmp_path):
-    (tmp_path / "offerings.csv").write_text(CSV)
+    # With the usual minimum, idle nodes would stay for the minute that is paid for.
+    rows = CSV.replace("\n", ",0\n").replace("price_per_hour,0", "price_per_hour,min_billing_s")
+    (tmp_path / "offerings.csv").write_text(rows)
     requirements = {"family": ["m", "g"], "market": ["spot", "on-demand"], "zone": ["a"]}
     config = cluster_file(requirements, idle_timeout_s=3) | {"provider": cluster.provider}
     job.run("""

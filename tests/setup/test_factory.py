@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from autoscalerd.config.offerings import launch_facts
 from autoscalerd.config.policy import build_policy
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import ConfigError
@@ -10,6 +11,7 @@ from autoscalerd.setup.environment import ray_environment
 from autoscalerd.setup.factory import check_setup, create_setup
 from autoscalerd.setup.protocol import Head
 from autoscalerd.setup.redaction import Redactor
+from tests.support.catalogs import CATALOG
 
 HEAD = Head("127.0.0.1", 6379)
 KEY = {"auth": {"ssh_private_key": "~/key"}}
@@ -66,6 +68,18 @@ def test_the_environment_gives_a_node_what_the_planner_expects(configure):
         "ray.io/node-group": found["RAY_NODE_TYPE_NAME"],
         "ray.io/market-type": found["RAY_NODE_MARKET_TYPE"],
     }
+
+
+def test_a_machine_gets_its_offering_s_labels_and_measures_its_own_memory(configure):
+    worker = {"requirements": {"family": ["g"]}, "resources": {"CPU": 2, "slot": 1}}
+    settings = configure(worker=worker)
+    _, planned = build_policy(settings, {}, 0, {"cpu": CATALOG}).node_types
+    facts, _ = launch_facts(settings, TypeFacts(), CATALOG, planned.offerings[0])
+    found = ray_environment(settings.available_node_types["cpu"], facts, "i-1")
+    resources = json.loads(found["RAY_OVERRIDE_RESOURCES"])
+    assert resources == {"CPU": 4, "GPU": 1, "accelerator_type:L4": 1, "slot": 1}
+    assert json.loads(found["RAY_OVERRIDE_LABELS"]) == planned.labels
+    assert found["RAY_CLOUD_INSTANCE_TYPE_NAME"] == "g.large"
 
 
 @pytest.mark.parametrize(

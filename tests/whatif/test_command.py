@@ -8,6 +8,7 @@ import yaml
 
 from autoscalerd.cli import simulating
 from autoscalerd.model.problems import UserError
+from tests.support.catalogs import CSV, cluster_file
 from tests.support.daemon import run_cli
 from tests.whatif.trials import FOUR_CPUS, job
 
@@ -45,6 +46,18 @@ def folder(tmp_path):
 
 def simulate(folder, line, **options):
     return run_cli("simulate", *line.split(), cwd=folder, **options)
+
+
+def test_requirements_are_met_from_an_offerings_file_and_billed_at_its_prices(folder):
+    (folder / "offerings.csv").write_text(CSV)
+    requirements = {"instance_type": ["m.large", "m.huge"], "market": ["spot", "on-demand"]}
+    (folder / "chosen.yaml").write_text(yaml.safe_dump(cluster_file(requirements)))
+    done = simulate(
+        folder, "work.yaml --config chosen.yaml --offerings offerings.csv --format json"
+    )
+    (result,) = json.loads(done.stdout)["results"]
+    assert result["tasks"]["finished"] == 8
+    assert result["nodes"]["cost"] == pytest.approx(0.08 * result["nodes"]["node_hours"], abs=1e-5)
 
 
 def test_configs_stand_side_by_side_with_a_progress_bar_on_a_terminal(folder):
