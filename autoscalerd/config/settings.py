@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from autoscalerd.config.disruption import Disruption
 from autoscalerd.config.headroom import Headroom
 from autoscalerd.config.requirements import Limits, Requirements
 from autoscalerd.config.values import (
@@ -97,6 +98,7 @@ class Tuning(Section):
     ssh_port: Port = 22
     daily_spend_alert: PositiveNumber | None = None
     headroom: tuple[Headroom, ...] = ()
+    disruption: Disruption = Disruption()
 
 
 class Settings(Section):

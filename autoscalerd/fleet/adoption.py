@@ -6,7 +6,7 @@ from contextlib import suppress
 from enum import Enum, auto
 
 from autoscalerd.fleet.listing import MISSES_TO_BELIEVE, Listing
-from autoscalerd.fleet.node_record import NodeRecord, rebuild_offering
+from autoscalerd.fleet.node_record import NodeRecord, launch_group_of, rebuild_offering
 from autoscalerd.fleet.ray_index import RayIndex
 from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.fleet.worker import (
@@ -137,7 +137,12 @@ class Adopter:
         )
         worker = Worker(
             id=instance.id,
-            record=NodeRecord(offering, intent.reason if intent else FOUND, started_at),
+            record=NodeRecord(
+                offering,
+                intent.reason if intent else FOUND,
+                started_at,
+                launch_group_of(instance.tags.get(tag.LAUNCH_TOKEN, "")),
+            ),
             instance=instance,
             owner=owner,
             state=_state_of(

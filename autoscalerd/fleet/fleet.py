@@ -169,12 +169,25 @@ class Fleet:
     def launch(self, launches: Sequence[Launch]) -> None:
         """Begin what `upscaling_speed` allows of these, and go on with earlier launches."""
         for launch in self._paced(launches):
-            if offering := self._offering_of(launch):
+            offering = self._offering_of(launch)
+            if offering and not self._warm_pool.awaits_review(launch.node_type):
                 reused = self._warm_pool.reuse(offering, launch.count, launch.reason)
                 self._launcher.enqueue(offering, launch.count - reused, launch.reason)
         self._launcher.pump()
         self._warm_pool.start(self._ray)
         self._tags.flush()
+
+    def launch_replacements(
+        self, offerings: Sequence[Offering], reason: Reason, group: str
+    ) -> None:
+        """New machines, never stopped ones, whose launch tokens begin with `group`."""
+        for offering, count in _counted(offerings):
+            self._launcher.enqueue(offering, count, reason, group)
+        self._launcher.pump()
+
+    def drop_unsent(self) -> None:
+        self._launcher.drop_queued()
+        self._warm_pool.drop_unstarted()
 
     def stand_down(self) -> None:
         """Begin nothing more, for good: another daemon has taken over."""
@@ -191,8 +204,7 @@ class Fleet:
             if config.launch_inputs(name) != before.launch_inputs(name):
                 self.failures.backoffs.forget(name)  # the edit may be the cure
         if not config.has_limits_of(before):  # the next plan asks again for what still fits
-            self._launcher.drop_queued()
-            self._warm_pool.drop_unstarted()
+            self.drop_unsent()
 
     def _offering_of(self, launch: Launch) -> Offering | None:
         config = self.store.config

@@ -26,6 +26,8 @@ class GarbageCollector:
     def release_lost(self) -> None:
         now, suspects = self._clock.now(), []
         for worker, lost in self._store.in_state(Lost):
+            if worker.protected:
+                continue
             if lost.reason.code is not Code.HEAD_REPLACED:
                 suspects.append((worker, lost))
             elif lost.grace_ends_at <= now:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from autoscalerd.fleet.adoption import RESUME_DELAY_S
 from autoscalerd.fleet.failures import Failures
 from autoscalerd.fleet.listing import Listing
-from autoscalerd.fleet.node_record import NodeRecord, rebuild_offering
+from autoscalerd.fleet.node_record import NodeRecord, launch_group_of, rebuild_offering
 from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.fleet.worker import Calls, Starting, Worker
@@ -30,6 +30,8 @@ from autoscalerd.runtime.retry import jittered_delay
 
 _MOST_REPEATS = 5
 
+_QueueKey = tuple[OfferingId, str]  # with the launch group
+
 
 @dataclass(frozen=True, slots=True)
 class RequestedNode:
@@ -39,6 +41,7 @@ class RequestedNode:
     offering: Offering
     reason: Reason
     since: float  # Unix seconds
+    launch_group: str = ""
     detail: str = ""
 
     @property
@@ -80,7 +83,7 @@ class Launcher:
         self._clock = runtime.clock
         self._dead_raylets = dead_raylets
         self._on_over_quota = on_over_quota
-        self._queues: dict[OfferingId, deque[RequestedNode]] = {}  # not yet sent to the cloud
+        self._queues: dict[_QueueKey, deque[RequestedNode]] = {}  # not yet sent to the cloud
         self._sizes: dict[OfferingId, int] = {}  # smaller calls, while a quota refuses larger ones
         self._calls: dict[str, _Call] = {}
         self._serial = 0
@@ -100,9 +103,9 @@ class Launcher:
                 hosts = call.hosts[seen[call.intent.token] :]
                 yield from (replace(h, detail=call.detail) if call.detail else h for h in hosts)
 
-    def enqueue(self, offering: Offering, count: int, reason: Reason) -> None:
-        hosts = self._new_hosts(offering, count, reason, self._clock.wall())
-        self._queues.setdefault(offering.id, deque()).extend(hosts)
+    def enqueue(self, offering: Offering, count: int, reason: Reason, group: str = "") -> None:
+        hosts = self._new_hosts(offering, count, reason, self._clock.wall(), group)
+        self._queues.setdefault((offering.id, group), deque()).extend(hosts)
 
     def cancel(self, ids: set[str]) -> list[RequestedNode]:
         """Returns those that were still queued. Calls in doubt are not repeated."""
@@ -137,7 +140,13 @@ class Launcher:
             unlisted = [i for i in intent.instance_ids if i not in self._store.workers]
             self._add_workers(call, [replace(unseen, id=i) for i in unlisted], found=True)
         else:
-            call.hosts = self._new_hosts(offering, intent.count, intent.reason, intent.created_at)
+            call.hosts = self._new_hosts(
+                offering,
+                intent.count,
+                intent.reason,
+                intent.created_at,
+                launch_group_of(intent.token),
+            )
             call.request = self._request_if_unchanged(call)
         self._calls.setdefault(intent.token, call)
 
@@ -170,34 +179,37 @@ class Launcher:
             self._send(call)
 
     def _new_hosts(
-        self, offering: Offering, count: int, reason: Reason, since: float
+        self, offering: Offering, count: int, reason: Reason, since: float, group: str
     ) -> list[RequestedNode]:
         first, self._serial = self._serial, self._serial + count
         numbers = range(first, self._serial)
-        return [RequestedNode(f"requested-{n}", offering, reason, since) for n in numbers]
+        return [RequestedNode(f"requested-{n}", offering, reason, since, group) for n in numbers]
 
     def _next_calls(self, slots: int) -> list[_Call]:
         """Offerings take turns, so that a long queue of one holds up no other."""
         calls: list[_Call] = []
         calling = {call.offering.id for call in self._calls.values() if call.in_flight}
         self._queues = {key: queue for key, queue in self._queues.items() if queue}
-        self._sizes = {k: n for k, n in self._sizes.items() if k in self._queues or k in calling}
+        in_use = calling | {key for key, _ in self._queues}
+        self._sizes = {key: size for key, size in self._sizes.items() if key in in_use}
         turns, backoffs = deque(self._queues), self._failures.backoffs
         while turns and len(calls) < slots:
-            offering = self._store.config.offerings.get(key := turns.popleft())
+            key, group = turn = turns.popleft()
+            offering = self._store.config.offerings.get(key)
             if offering is None or backoffs.is_blocked(offering):
-                del self._queues[key]  # the next plan finds another
+                del self._queues[turn]  # the next plan finds another
             elif key not in calling or not (key in self._sizes or backoffs.is_suspect(offering)):
-                calls.append(self._next_call(offering))
+                calls.append(self._next_call(offering, group))
                 calling.add(key)
-                self._queues[key] = self._queues.pop(key)
-                if self._queues[key]:
-                    turns.append(key)
+                self._queues[turn] = self._queues.pop(turn)
+                if self._queues[turn]:
+                    turns.append(turn)
         return calls
 
-    def _next_call(self, offering: Offering) -> _Call:
-        config, name, token = self._store.config, offering.node_type, self._runtime.new_token()
-        queue, replica = self._queues[offering.id], config.node_types[name].hosts
+    def _next_call(self, offering: Offering, group: str) -> _Call:
+        config, name = self._store.config, offering.node_type
+        token = group + self._runtime.new_token()[len(group) :]
+        queue, replica = self._queues[offering.id, group], config.node_types[name].hosts
         most = self._sizes.get(offering.id, self._provider.capabilities.launch_batch)
         size = min(len(queue), max(1, most // replica) * replica)
         hosts = [queue.popleft() for _ in range(size)]
@@ -272,7 +284,9 @@ class Launcher:
         intent, now = call.intent, self._clock.now()
         for index, instance in enumerate(instances):
             reason = call.hosts[index].reason if index < len(call.hosts) else intent.reason
-            record = NodeRecord(call.offering, reason, self._clock.wall())
+            record = NodeRecord(
+                call.offering, reason, self._clock.wall(), launch_group_of(intent.token)
+            )
             known = self._store.workers.get(instance.id)
             # Some providers give an id to another launch once its machine has been released.
             if known and (
@@ -315,7 +329,9 @@ class Launcher:
         # A refusal says nothing of an earlier attempt, so a call in doubt waits for the lists.
         if not call.in_doubt:
             if call.request and call.may_requeue:
-                self._queues.setdefault(key, deque()).extendleft(call.hosts[::-1])
+                self._queues.setdefault((key, call.hosts[0].launch_group), deque()).extendleft(
+                    call.hosts[::-1]
+                )
             self._finish([intent.token])
 
     def _doubt(self, call: _Call, error: ProviderError) -> None:

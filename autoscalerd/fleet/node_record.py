@@ -14,7 +14,8 @@ from autoscalerd.providers import Instance
 class NodeRecord:
     offering: Offering  # with the price that applies now
     reason: Reason  # why it was launched
-    started_at: float  # Unix seconds, as is the next: billing begins again with each start
+    started_at: float  # Unix seconds, as is `repriced_at`. Billing begins again with each start
+    launch_group: str = ""  # the start of its launch token, which a move's replacements share
     repriced_at: float = 0.0
     earlier_cost: float = 0.0  # from its start until then
 
@@ -40,6 +41,10 @@ class NodeRecord:
         if price is None:
             return repriced
         return replace(repriced, repriced_at=wall, earlier_cost=self.cost(wall) or 0.0)
+
+
+def launch_group_of(token: str) -> str:
+    return token[:16]
 
 
 def rebuild_offering(instance: Instance, node_type: NodeType | None) -> Offering:

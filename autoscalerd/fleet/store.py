@@ -1,6 +1,6 @@
 """The workers that we know of. Its methods are the only writers of a worker."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -35,6 +35,7 @@ class WorkerStore:
         self.revision = 0  # rises with every change that did not come from the GCS
         self.is_recording = False  # when we only watch, what happens is not our decision
         self._runtime = runtime
+        self._protected: set[str] = set()
         self._clock = runtime.clock
         self._by_stage: dict[Stage, dict[str, Worker]] = {stage: {} for stage in TRANSITIONS}
         self._by_replica: dict[str, dict[str, Worker]] = {}
@@ -92,6 +93,7 @@ class WorkerStore:
 
     def forget(self, worker: Worker) -> None:
         del self.workers[worker.id], self._by_stage[worker.stage][worker.id]
+        self._protected.discard(worker.id)
         if hosts := self._by_replica.get(worker.instance.replica):
             hosts.pop(worker.id, None)
             if not hosts:
@@ -122,6 +124,11 @@ class WorkerStore:
     def set_record(self, worker: Worker, record: NodeRecord) -> None:
         self._change(worker, record=record)
 
+    def set_protected(self, ids: Collection[str]) -> None:
+        for key in self._protected.symmetric_difference(ids) & self.workers.keys():
+            self._change(self.workers[key], protected=key in ids)
+        self._protected = set(ids)
+
     def confirm(self, worker: Worker) -> None:
         self._change(worker, provisional=False)
 
@@ -150,6 +157,8 @@ class WorkerStore:
 
     def see_raylet(self, worker: Worker, raylet: RayNode | None, shares_machine: bool) -> None:
         object.__setattr__(worker, "raylet", raylet)
+        if raylet and raylet.node_id != worker.last_raylet_id:
+            self._change(worker, last_raylet_id=raylet.node_id)
         if shares_machine != worker.shares_machine:
             self._change(worker, shares_machine=shares_machine)
 

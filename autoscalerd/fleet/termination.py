@@ -69,6 +69,7 @@ class Terminator:
             return
         self._choose_actions()
         due = [(w, state.action) for w, state in store.in_state(Releasing) if w.is_due(now)]
+        due = [(w, action) for w, action in due if not w.protected or w.is_interrupted]
         capabilities = self._provider.capabilities
         sizes = {"stop": capabilities.stop_batch, "terminate": capabilities.terminate_batch}
         for operation, size in sizes.items():

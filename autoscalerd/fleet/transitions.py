@@ -103,6 +103,8 @@ class Tracker:
                 self._break_replica(lost, hosts)
 
     def _break_replica(self, lost: Worker, hosts: list[Worker]) -> None:
+        if any(host.protected for host in hosts):
+            return
         reason = Reason(Code.REPLICA_BROKEN, f"its replica has lost the host {lost.id}")
         notice_ends_at = lost.state.terminate_at if isinstance(lost.state, Interrupted) else None
         deadline = max(self._clock.now() + REPLICA_NOTICE_S, notice_ends_at or 0.0)

@@ -182,6 +182,8 @@ class Worker:
     joined_at: float | None = None  # set once it has been set up, in this start or an earlier one
     provisional: bool = False  # the evidence that it is ours is still under review
     raylet: RayNode | None = None  # its live one
+    last_raylet_id: bytes = b""  # kept after it has died
+    protected: bool = False
     shares_machine: bool = False  # other raylets run on it too, which one drain would not ask
     unlisted: Unlisted | None = None
 
@@ -215,7 +217,7 @@ class Worker:
     @property
     def is_removable(self) -> bool:
         is_gone = self.unlisted is not None and self.unlisted.confirmed
-        return not (self.shares_machine or self.provisional or is_gone)
+        return not (self.shares_machine or self.provisional or self.protected or is_gone)
 
     def is_due(self, now: float) -> bool:
         return not self.calls.in_flight and self.calls.retry_at <= now

@@ -49,6 +49,11 @@ class RequestStore:
         self._polls_left = 0
         self._turn = asyncio.Lock()  # or a slow poll could undo what a later one learnt
 
+    @property
+    def latest(self) -> Requests:
+        """As of the last poll, which `Gcs.read` makes about once a second."""
+        return self._latest
+
     async def poll(self) -> Requests:
         """Cheap enough to call once a second. While nothing changes, the result is equal."""
         async with self._turn:

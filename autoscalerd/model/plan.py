@@ -29,6 +29,15 @@ class Removal:
 
 
 @dataclass(frozen=True, slots=True)
+class Move:
+    """Drain these busy nodes, once the replacements have joined."""
+
+    node_ids: tuple[str, ...]
+    reason: Reason
+    replacements: tuple[Launch, ...] = ()  # each with its offering
+
+
+@dataclass(frozen=True, slots=True)
 class NewNodes:
     node_type: str
     count: int
@@ -67,6 +76,7 @@ class Plan:
     kept: Mapping[str, Reason] = field(default_factory=dict)  # what needs each unused worker
     infeasible: Infeasible = field(default_factory=Infeasible)
     unneeded: frozenset[str] = frozenset()  # pending nodes that nothing needs, cancelled or not yet
+    moves: tuple[Move, ...] = ()
 
     def launch_counts(self) -> dict[str, int]:
         counts: dict[str, int] = {}

@@ -40,6 +40,9 @@ class Node:
     prepaid: bool = False  # within its minimum billing period, so that removing it saves nothing
     unneeded_s: float = 0.0  # for a pending node: how long plans have had it in `Plan.unneeded`
     room_may_be_taken: bool = False  # `available` includes room that was taken a moment ago
+    protected: bool = False  # by an operator or its work, or as a move's replacement: never removed
+    movable: bool = False  # nothing on it would be lost to a drain, and no move has it yet
+    moving: bool = False  # a move is to drain it, or is doing so
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,3 +72,4 @@ class Snapshot:
     # Types with an interrupted node whose death Ray has yet to notice, and so to show its work.
     interrupted_types: frozenset[str] = frozenset()
     terminating_replicas: frozenset[str] = frozenset()  # Ray has let one of their hosts go
+    move_budget: int = 0  # how many more nodes consolidation may begin to move

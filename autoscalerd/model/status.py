@@ -56,6 +56,8 @@ class EventKind(OpenEnum):
     JOIN = "join"
     DRAIN = "drain"
     DRAIN_REFUSED = "drain_refused"
+    MOVE = "move"  # its replacement is launched, and it is then drained
+    MOVE_ABANDONED = "move_abandoned"
     CANCEL = "cancel"
     STOP = "stop"
     TERMINATE = "terminate"
@@ -102,6 +104,32 @@ class NodeStatus:
     held: Reason | None = None  # what keeps it, or why it is going
     leaves_at: float | None = None  # if nothing changes
     instance_type: str = ""
+    protected: bool = False
+    workloads: Sequence[str] = ()  # its actors, placement groups and drivers
+    movable: bool = False  # a roll, a policy or consolidation may move its work
+    unmovable_because: str = ""
+
+
+@dataclass(slots=True)
+class RequestStatus:
+    id: str
+    kind: str  # drain, protect, pause, roll or floor
+    subject: str
+    created_at: float
+    expires_at: float | None  # a drain's deadline
+    state: str = "running"  # or done, or failed
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class MoveStatus:
+    id: str
+    node_ids: Sequence[str]
+    reason: Reason
+    step: str  # replacing, checking, draining or terminating
+    since: float
+    replacement_ids: Sequence[str]
+    deadline: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +209,8 @@ class Status:
     planned_price_per_hour: float | None = None  # once the latest plan is carried out
     max_price_per_hour: float | None = None
     max_workers: int = 0
+    requests: Sequence[RequestStatus] = ()
+    moves: Sequence[MoveStatus] = ()
     daily_spend_alert: float | None = None
 
 

@@ -23,7 +23,7 @@ class Replica:
 
 
 def is_unused(node: Node) -> bool:
-    return node.idle_s is not None or node.phase is not Phase.LIVE
+    return not node.protected and (node.idle_s is not None or node.phase is not Phase.LIVE)
 
 
 def group_replicas(workers: Iterable[Node], types: Mapping[str, NodeType]) -> list[Replica]:

@@ -10,6 +10,7 @@ import structlog
 
 from autoscalerd.catalog.stored import StateFiles
 from autoscalerd.config.settings import Settings
+from autoscalerd.disruption.protection import Holds
 from autoscalerd.fleet.config_preparer import ConfigPreparer, MakeDriver, MakeSetup
 from autoscalerd.fleet.listing import Lister
 from autoscalerd.fleet.provider_client import ProviderClient
@@ -92,7 +93,8 @@ class Reconciler:
             on_listing=configs.listed,
         )
         self._heads = HeadRecord(gcs_address, runtime.journal)
-        self._head_loss = HeadLoss(self._provider, self._lister, runtime)
+        self._holds = Holds(runtime.journal)
+        self._head_loss = HeadLoss(self._provider, self._lister, self._holds, runtime)
         self._status = StatusWriter(gcs_address, self._clock)
         read_only = Mode.READ_ONLY if configs.driver.capabilities.read_only else None
         self._fixed_mode = Mode.DRY_RUN if dry_run else read_only
@@ -233,6 +235,7 @@ class Reconciler:
             election=election,
             provider=self._provider,
             lister=self._lister,
+            holds=self._holds,
             run_planner=self._run_planner,
             learn=self._configs.learn,
             runtime=self._runtime,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from autoscalerd.disruption.controller import DisruptionController
 from autoscalerd.fleet.active_config import ActiveConfig
 from autoscalerd.fleet.fleet import Fleet
 from autoscalerd.fleet.ray_index import RayIndex
@@ -46,7 +47,14 @@ class Observer:
         self._unneeded_since: dict[str, float] = {}  # pending nodes, by id
         self._damper = Damper()
 
-    def look(self, state: ClusterState, ray: RayIndex, fleet: Fleet, longest_gap_s: float) -> View:
+    def look(
+        self,
+        state: ClusterState,
+        ray: RayIndex,
+        fleet: Fleet,
+        disruption: DisruptionController,
+        longest_gap_s: float,
+    ) -> View:
         store, config, now = fleet.store, fleet.store.config, self._clock.now()
         policy, tuning = config.policy_at(self._clock.wall()), config.settings.autoscalerd
         joining = store.count(Stage.BOOTING, Stage.SETTING_UP, Stage.JOINING) > 0
@@ -55,7 +63,12 @@ class Observer:
         self.waits.observe(state.demand, now)
         ours = {worker.raylet.node_id for worker in store.workers.values() if worker.raylet}
         unmanaged = [node for node in ray.live if node.node_id not in ours]
-        nodes = (*self._others(unmanaged), *self._workers(fleet))
+        nodes = (*self._others(unmanaged), *self._workers(fleet, disruption))
+        kept, moving = set(disruption.mover.kept_ids()), disruption.moving_ids()
+        for node in nodes if kept or moving else ():
+            node.protected |= node.id in kept
+            node.moving = node.id in moving
+            node.movable &= not (node.protected or node.moving)
         unschedulable = self.waits.unschedulable_shapes()
         for node in nodes if unschedulable or self._unneeded_since else ():
             node.unschedulable_shapes = unschedulable.get(node.id, frozenset())
@@ -77,6 +90,7 @@ class Observer:
             terminating_replicas=frozenset(
                 filter(None, (w.instance.replica for w in store.at(Stage.RELEASING)))
             ),
+            move_budget=disruption.budget(Code.CONSOLIDATED),
         )
         return View(state, ray, config, policy, snapshot, unmanaged)
 
@@ -110,7 +124,7 @@ class Observer:
                     room_may_be_taken=self.load_lag.is_generous_to(node),
                 )
 
-    def _workers(self, fleet: Fleet) -> Iterator[Node]:
+    def _workers(self, fleet: Fleet, disruption: DisruptionController) -> Iterator[Node]:
         config, now, wall = fleet.store.config, self._clock.now(), self._clock.wall()
         replace_outdated = config.settings.autoscalerd.replace_outdated
         for worker in fleet.store.workers.values():
@@ -131,6 +145,8 @@ class Observer:
                     offering=worker.record.offering,
                     prepaid=is_idle and worker.record.is_prepaid(wall),
                     room_may_be_taken=self.load_lag.is_generous_to(raylet),
+                    protected=worker.protected,
+                    movable=disruption.why_unmovable(worker) is None,
                 )
             elif worker.counts_toward_limits:
                 offering, replica = worker.record.offering, worker.instance.replica

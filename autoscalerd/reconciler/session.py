@@ -5,6 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from autoscalerd.disruption.controller import DisruptionController
+from autoscalerd.disruption.mover import Permissions
+from autoscalerd.disruption.protection import Holds
+from autoscalerd.disruption.sampler import WorkloadSampler
 from autoscalerd.fleet.active_config import ActiveConfig
 from autoscalerd.fleet.fleet import Fleet
 from autoscalerd.fleet.listing import Lister, Listing
@@ -16,26 +20,20 @@ from autoscalerd.leader_election.election import Election
 from autoscalerd.model.cluster import ClusterState, HeadIdentity, Report
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.model.requests import Requests
 from autoscalerd.model.status import Mode
+from autoscalerd.model.workloads import Workloads
 from autoscalerd.reconciler.drain import Drainer
 from autoscalerd.reconciler.dry_run import DryRun
 from autoscalerd.reconciler.messages.messenger import Messenger
 from autoscalerd.reconciler.observer import Observer, View
 from autoscalerd.reconciler.plan_runner import Decision, PlanRunner, RunPlanner
 from autoscalerd.reconciler.reporting import Reporter
+from autoscalerd.reconciler.requests import RequestNews, request_problems
 from autoscalerd.reconciler.shortfalls import Shortfalls
 from autoscalerd.runtime import Runtime
 
 _LONGEST_REST_S = 1.0  # between full rounds, when nothing changes but the time
-
-
-@dataclass(frozen=True, slots=True)
-class Permissions:
-    """What a round may begin. Each call checks the lease again as it is made."""
-
-    write: bool  # set up nodes, tag them, and drain those that are interrupted
-    launch: bool
-    remove: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +44,8 @@ class Outcome:
     plan: Plan
     fleet: Fleet
     observer: Observer
+    disruption: DisruptionController
+    workloads: Workloads
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +55,7 @@ class _Term:
     number: int  # 0 while we only watch
     fleet: Fleet
     drainer: Drainer
+    disruption: DisruptionController
     reporter: Reporter
 
 
@@ -67,6 +68,7 @@ class Session:
         election: Election,
         provider: ProviderClient,
         lister: Lister,
+        holds: Holds,
         run_planner: RunPlanner,
         learn: Callable[[WorkerStore], ActiveConfig],
         runtime: Runtime,
@@ -76,7 +78,10 @@ class Session:
         self.head = head
         self.election = election
         self.outcome: Outcome | None = None
+        self.sampler = WorkloadSampler(gcs, runtime)
         self._gcs = gcs
+        self._holds = holds
+        self._request_news = RequestNews(runtime)
         self._provider = provider
         self._lister = lister
         self._learn = learn
@@ -101,6 +106,10 @@ class Session:
         return term is not None and self.election.may_act and term.number == self.election.term
 
     @property
+    def requests(self) -> Requests:
+        return self._gcs.requests.latest
+
+    @property
     def is_waiting(self) -> bool:
         """Whether only Ray or a long timer can give it something to do."""
         outcome = self.outcome
@@ -109,6 +118,7 @@ class Session:
             and not (outcome.plan.launches or outcome.plan.removals or outcome.plan.unneeded)
             and not (outcome.view.snapshot.interrupted_types or outcome.view.snapshot.damped)
             and not (outcome.fleet.has_calls_to_make or self._planner.is_running)
+            and not (self.may_act() and outcome.disruption.mover.has_calls_to_make)
             and self._observer.load_lag.is_settled
         )
 
@@ -123,6 +133,8 @@ class Session:
         ray = RayIndex(state)
         term = self._observe(config, ray, listing)
         fleet, may = term.fleet, self._permissions()
+        self.sampler.refresh_if_due()
+        self._holds.update(fleet.store, self.requests, self.sampler.last_good, self._clock.wall())
         config = self._learn(fleet.store)  # before a node that came up short has another launched
         fleet.configure(config)
 
@@ -135,21 +147,28 @@ class Session:
             fleet.set_up()
 
         # Plan. A slow plan is picked up by a later round.
-        view = self._observer.look(state, ray, fleet, longest_gap_s)
+        view = self._observer.look(state, ray, fleet, term.disruption, longest_gap_s)
         self._last_inputs = self._inputs(state, config, listing)
         self._rested_until = self._clock.now() + _LONGEST_REST_S
         decision = await self._planner.decide(view)
 
         # Act.
         if self.may_act():
-            self._carry_out(term, decision.plan if decision else Plan(), may)
+            self._carry_out(term, ray, decision.plan if decision else Plan(), may)
         self._lister.set_changing(fleet.is_changing)
 
         # Report.
         if decision:
             self._observer.see_plan(decision.view, decision.plan, fleet)
             self._shortfalls.see(decision, fleet, self._clock.now())
-            self.outcome = Outcome(decision.view, decision.plan, fleet, self._observer)
+            self.outcome = Outcome(
+                decision.view,
+                decision.plan,
+                fleet,
+                self._observer,
+                term.disruption,
+                self.sampler.last_good,
+            )
             self._report(term, decision)
         elif self.outcome:
             self.outcome = replace(self.outcome)  # the workers have moved on, and status follows
@@ -159,6 +178,8 @@ class Session:
             self.election.problem(),
             self._planner.problem(),
             *(self._term.fleet.problems() if self._term else ()),
+            *(self._term.disruption.problems() if self._term else ()),
+            *request_problems(self.requests, self._clock.wall()),
             *(self._shortfalls.problems() if self.election.mode is Mode.ACTIVE else ()),
         ]
 
@@ -198,31 +219,42 @@ class Session:
             self._gcs, fleet.store, self._observer.idleness, self._runtime, self.may_act
         )
         reporter = Reporter(self._gcs, self._clock, self._metrics_address)
-        self._term = _Term(number, fleet, drainer, reporter)
+        disruption = DisruptionController(
+            self._gcs, fleet, self.sampler, self._runtime, self.may_act
+        )
+        self._term = _Term(number, fleet, drainer, disruption, reporter)
         return self._term
 
     def _permissions(self) -> Permissions:
-        write = self.may_act()
+        write, wall = self.may_act(), self._clock.wall()
         has_full_view = write and self.election.has_caught_up
         return Permissions(
             write=write,
-            launch=has_full_view,
-            remove=has_full_view and self._lister.is_fresh,
+            launch=has_full_view
+            and not (self._runtime.journal.failure or self.requests.pauses_launches(wall)),
+            remove=has_full_view
+            and self._lister.is_fresh
+            and not self.requests.pauses_removals(wall),
         )
 
-    def _carry_out(self, term: _Term, plan: Plan, may: Permissions) -> None:
+    def _carry_out(self, term: _Term, ray: RayIndex, plan: Plan, may: Permissions) -> None:
         fleet = term.fleet
-        if may.remove:
+        # Until the stored moves are read, their replacements look unneeded.
+        if may.remove and term.disruption.mover.store.is_loaded:
             term.drainer.drain_idle(plan.removals)
             fleet.cancel(plan.removals)
-        elif may.launch:  # a launch that is over a limit and not yet made needs no list to drop
+        else:  # a launch that is over a limit and not yet made needs no list to drop
             excess = (r for r in plan.removals if r.reason.code is not Code.UNNEEDED)
             fleet.cancel([r for r in excess if r.node_id not in fleet.store.workers])
         if may.launch:
-            fleet.launch(() if self._runtime.journal.failure else plan.launches)
+            fleet.launch(plan.launches)
+        elif self.requests.pauses_launches(self._clock.wall()):
+            fleet.drop_unsent()
+        term.disruption.advance(self.requests, ray, plan.moves, may)
 
     def _report(self, term: _Term, decision: Decision) -> None:
         if self.may_act():
+            self._request_news.record(self.requests)
             view = decision.view
             self._messenger.tell(view.snapshot.demand, decision.plan, view.state.nodes)
         if self.election.mode is Mode.DRY_RUN:
@@ -240,7 +272,15 @@ class Session:
     def _inputs(self, state: ClusterState, config: ActiveConfig, listing: Listing) -> object:
         fleet = self._term and self._term.fleet
         workers = fleet and (fleet.store.revision, [host.id for host in fleet.requested()])
-        return config, listing.finished_at, workers, self.election.mode, self.may_act(), state
+        return (
+            config,
+            listing.finished_at,
+            workers,
+            self.election.mode,
+            self.may_act(),
+            self.requests,
+            state,
+        )
 
     def _is_at_rest(self, state: ClusterState, config: ActiveConfig, listing: Listing) -> bool:
         return (

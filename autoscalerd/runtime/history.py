@@ -15,7 +15,14 @@ from autoscalerd.telemetry.meter import Meter
 log = structlog.get_logger()
 
 _TROUBLE_KINDS = {EventKind.LOST, EventKind.LAUNCH_FAILED}
-_ROUTINE_NOTICES = {Code.CONFIG_LOADED, Code.STARTING, Code.STANDBY, Code.LISTING_LAG}
+_ROUTINE_NOTICES = {
+    Code.CONFIG_LOADED,
+    Code.STARTING,
+    Code.STANDBY,
+    Code.LISTING_LAG,
+    Code.REQUEST_STORED,
+    Code.REQUEST_ENDED,
+}
 _RESTORED = Reason(Code.JOURNAL_FAILING, "the journal was deleted, and has been written again")
 
 

@@ -34,7 +34,7 @@ class SimulatedGcs:
         return HeadIdentity(self.cluster_id, "simulated", "simulated")
 
     async def read(self) -> Reading:
-        has_requests = any(key.startswith("requests/") for key in self._head.store)
+        has_requests = "requests-changed" in self._head.store or self.requests.latest.stored
         held = (await self.requests.poll()).floor(VirtualClock().wall()) if has_requests else None
         await self._call()
         self.read_at = asyncio.get_running_loop().time()
@@ -49,8 +49,9 @@ class SimulatedGcs:
     async def drain_preempted(self, node: RayNode, message: str, deadline: float = 0.0) -> None:
         self.on_drain(node, False)
         await self._write()
+        if node.node_id in self._head.work.raylets:
+            self._head.drain_deadlines[node.node_id] = deadline or None
         self._head.drain(node.node_id, only_if_idle=False)
-        self._head.drain_deadlines[node.node_id] = deadline or None
 
     async def drain_deadlines(self) -> Mapping[bytes, float | None]:
         await self._call()

@@ -131,6 +131,7 @@ class SimulatedHead:
         if raylet.running:
             raylet.running = False
             self.work.remove(raylet)
+        self.drain_deadlines.pop(raylet.node_id, None)
         last = self._shown.pop(raylet.node_id)
         self._dead.append(replace(last, status=RayStatus.DEAD, total={}, available={}, labels={}))
         self.joins_and_deaths += 1

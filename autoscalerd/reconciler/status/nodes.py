@@ -1,5 +1,6 @@
 """Says, for each node, why it was bought, what it has cost, what holds it and when it will go."""
 
+from autoscalerd.disruption.blockers import describe_workloads
 from autoscalerd.fleet.worker import UNBILLED, Interrupted, Lost, Worker
 from autoscalerd.model import tags as tag
 from autoscalerd.model.cluster import RayNode, RayStatus
@@ -18,6 +19,7 @@ _UNMANAGED = Reason(Code.UNMANAGED, "it is none of this provider's instances")
 _FOREIGN = Reason(
     Code.FOREIGN_WORKERS, "it has our cluster's name, and may serve another Ray cluster"
 )
+_PROTECTED = Reason(Code.PROTECTED, "it is protected from every removal but the cloud's own")
 _SHARED = Reason(
     Code.BUSY, "several raylets run on its machine, and one drain cannot speak for all"
 )
@@ -38,6 +40,9 @@ class _Describer:
         self._types = {t.name: t for t in outcome.view.policy.node_types}
         self._going = {removal.node_id: removal.reason for removal in outcome.plan.removals}
         self._seen = {node.id: node for node in outcome.view.snapshot.nodes}
+        moves = outcome.disruption.mover.store.moves.values()
+        self._moving = {node_id: move.reason for move in moves for node_id in move.node_ids}
+        self._replacements = set(outcome.disruption.mover.kept_ids())
         self._timer = RemovalTimer(outcome.view.policy)
         self._spare_homes = nodes_with_room(self._store.at(Stage.RUNNING))
 
@@ -68,6 +73,7 @@ class _Describer:
         row.held = _HEAD if node.is_head else _UNMANAGED
         row.idle_s = node.idle_s if node.status is RayStatus.IDLE else None
         _show_raylet(row, node)
+        row.workloads = describe_workloads(self._outcome.workloads.on(node.node_id))
         return row
 
     def _worker(self, worker: Worker) -> NodeStatus:
@@ -81,6 +87,7 @@ class _Describer:
             ip=worker.instance.private_ip,
             outdated=self._store.config.is_outdated(worker),
             bought=record.reason,
+            protected=worker.protected,
             held=worker.leaving,
         )
         _show_offering(row, record.offering)
@@ -89,6 +96,7 @@ class _Describer:
             row.price_per_hour, row.cost = record.offering.price_per_hour, record.cost(self._wall)
         if worker.raylet:
             _show_raylet(row, worker.raylet)
+            row.workloads = describe_workloads(self._outcome.workloads.on(worker.raylet.node_id))
         if worker.stage is Stage.RUNNING and worker.raylet:
             self._explain_running(row, worker, worker.raylet)
         elif worker.stage in ON_THE_WAY:
@@ -106,7 +114,18 @@ class _Describer:
         kind = self._types.get(worker.node_type, _UNKNOWN_TYPE)
         row.idle_s = self._seen[worker.id].idle_s if worker.id in self._seen else None
         kept = self._outcome.plan.kept.get(worker.id)
-        if refusal := self._outcome.observer.idleness.refusal(node):
+        disruption = self._outcome.disruption
+        row.unmovable_because = disruption.why_unmovable(worker) or ""
+        row.movable = not row.unmovable_because
+        if worker.protected:
+            row.held = _PROTECTED
+        elif moving := self._moving.get(worker.id):
+            row.held = Reason(moving.code, f"{moving.detail}; its replacement comes first")
+        elif waiting := disruption.waiting.get(worker.id):
+            row.held = Reason(Code.MOVE_BLOCKED, f"it is due to be replaced, but {waiting}")
+        elif worker.id in self._replacements and row.idle_s is not None:
+            row.held = worker.record.reason
+        elif refusal := self._outcome.observer.idleness.refusal(node):
             row.held = Reason(refusal.code, refusal.detail + _activity(node))
         elif going := self._going.get(worker.id):
             row.held, row.leaves_at = going, self._wall
@@ -114,7 +133,7 @@ class _Describer:
             row.held = _SHARED if worker.shares_machine else _UNCONFIRMED
         elif row.idle_s is None:
             home = self._spare_homes.get(worker.id)
-            waste = f"; its work would fit on {home}, but work is never moved" if home else ""
+            waste = f"; its work would fit on {home}" if home else ""
             row.held = Reason(Code.BUSY, f"it is in use{_activity(node)}{waste}")
         elif kept and kept.code is not Code.IDLE_TIMEOUT_PENDING:
             row.held = kept
@@ -125,6 +144,7 @@ class _Describer:
 
     def _explain_pending(self, row: NodeStatus) -> None:
         row.held = self._going.get(row.id) or self._outcome.plan.kept.get(row.id)
+        row.held = row.bought if row.id in self._replacements else row.held
         if row.id in self._outcome.plan.unneeded:
             row.leaves_at = self._leaves_at(row.id)
 

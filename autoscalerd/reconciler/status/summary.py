@@ -10,6 +10,7 @@ from autoscalerd.model.status import Health, OfferingBackoff, Status, TypeStatus
 from autoscalerd.reconciler.session import Outcome, Session
 from autoscalerd.reconciler.status.demand import DemandStatus
 from autoscalerd.reconciler.status.nodes import describe_nodes
+from autoscalerd.reconciler.status.operations import describe_moves, describe_requests
 from autoscalerd.runtime.clock import Clock
 
 
@@ -36,7 +37,12 @@ class StatusWriter:
             return status
         if self._written is None or self._written[0] is not session.outcome:
             self._written = (session.outcome, self._with_outcome(status, session.outcome))
-        return replace(self._written[1], time=status.time, health=health)
+        return replace(
+            self._written[1],
+            time=status.time,
+            health=health,
+            requests=describe_requests(session.requests, status.time),
+        )
 
     def _with_outcome(self, status: Status, outcome: Outcome) -> Status:
         policy, plan = outcome.view.policy, outcome.plan
@@ -50,6 +56,7 @@ class StatusWriter:
             nodes=nodes,
             waiting=self._demand.describe(outcome, self._clock.now()),
             failures=outcome.fleet.failures.recent(),
+            moves=describe_moves(outcome.disruption),
             planned_launches=plan.launches,
             planned_removals=plan.removals,
             price_per_hour=sum(n.price_per_hour or 0.0 for n in nodes) if priced else None,

@@ -1,0 +1,1 @@
+"""Moves work off busy nodes: launch the replacement, wait for it, check again, drain."""

@@ -1,0 +1,72 @@
+"""Moves in progress, kept in the GCS beside the lease, so that any daemon can go on with them."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+from pydantic import TypeAdapter, ValidationError
+
+from autoscalerd.gcs.protocol import Gcs
+from autoscalerd.model.offering import OfferingId
+from autoscalerd.model.reasons import Reason
+
+FORMAT = 1
+_PREFIX = "moves/"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MoveRecord:
+    """Times are Unix seconds. Whether the nodes are draining is Ray's to say."""
+
+    id: str  # 16 hex digits, which begin the launch tokens of its replacements
+    node_ids: tuple[str, ...]
+    reason: Reason
+    started_at: float
+    replacements: tuple[OfferingId, ...] = ()  # one for each host
+    replaced_at: float | None = None  # when they had all joined, or were given up
+    at_once: bool = False  # the nodes close without waiting for them
+    deadline: float | None = None  # when the nodes are terminated, busy or not
+    request_ids: tuple[str, ...] = ()
+    format: int = FORMAT
+
+
+_RECORD = TypeAdapter(MoveRecord)
+
+
+class MoveStore:
+    """Its coroutines raise GcsError."""
+
+    def __init__(self, gcs: Gcs) -> None:
+        self.moves: dict[str, MoveRecord] = {}  # as they should be
+        self.stored: dict[str, MoveRecord] = {}  # as they are known to be: act only on these
+        self.is_loaded = False
+        self._gcs = gcs
+
+    @property
+    def is_saved(self) -> bool:
+        return self.moves == self.stored
+
+    async def load(self) -> None:
+        """A later release's moves are left alone: their nodes count as drained by someone else."""
+        self.stored = _decode(await self._gcs.kv_list(_PREFIX))
+        self.moves, self.is_loaded = dict(self.stored), True
+
+    async def save(self) -> None:
+        for key in dict.fromkeys((*self.stored, *self.moves)):
+            if (move := self.moves.get(key)) is None:
+                await self._gcs.kv_delete(_PREFIX + key)
+                self.stored.pop(key, None)
+            elif move != self.stored.get(key):
+                value = json.dumps(asdict(move)).encode()
+                await self._gcs.kv_put(_PREFIX + key, value, overwrite=True)
+                self.stored[key] = move
+
+
+def _decode(values: Mapping[str, bytes]) -> dict[str, MoveRecord]:
+    moves = {}
+    for value in values.values():
+        with suppress(ValidationError):
+            if (move := _RECORD.validate_json(value)).format == FORMAT:
+                moves[move.id] = move
+    return moves

@@ -1,0 +1,82 @@
+"""Tells operators how their requests are going, and clears away those that are over."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from autoscalerd.disruption.protection import names
+from autoscalerd.fleet.ray_index import RayIndex
+from autoscalerd.fleet.store import WorkerStore
+from autoscalerd.fleet.worker import UNBILLED
+from autoscalerd.gcs.protocol import Gcs, GcsError
+from autoscalerd.model.reasons import Code, Reason
+from autoscalerd.model.requests import Progress, ProtectRequest, RequestState
+from autoscalerd.model.status import EventKind
+from autoscalerd.runtime import Runtime
+
+
+class ProgressWriter:
+    def __init__(self, gcs: Gcs, runtime: Runtime, may_act: Callable[[], bool]) -> None:
+        self._requests = gcs.requests
+        self._runtime = runtime
+        self._may_act = may_act
+        self._unwritten: dict[str, Progress] = {}
+        self._writing: asyncio.Task[None] | None = None
+
+    def has_ended(self, request_id: str) -> bool:
+        last = self._last(request_id)
+        return last is not None and last.is_final
+
+    def say(self, request_id: str, detail: str, nodes_left: int | None = None) -> None:
+        self._set(request_id, RequestState.RUNNING, detail, nodes_left)
+
+    def end(
+        self, request_id: str, state: RequestState, detail: str, nodes_left: int | None = None
+    ) -> None:
+        if not self.has_ended(request_id):
+            self._set(request_id, state, detail, nodes_left)
+            code = Code.REQUEST_ENDED if state is RequestState.DONE else Code.REQUEST_FAILED
+            outcome = Reason(code, f"request {request_id[:8]} is {state}: {detail}")
+            self._runtime.history.record(EventKind.NOTICE, outcome)
+
+    def flush(self, ray: RayIndex, store: WorkerStore) -> None:
+        latest = self._requests.latest
+        has_work = self._unwritten or latest.stored or latest.progress
+        if has_work and (self._writing is None or self._writing.done()):
+            # An operator may protect a machine in order to find out why its raylet dies.
+            kept = {
+                request.node_id
+                for request in latest.stored
+                if isinstance(request, ProtectRequest) and not request.by_work
+                if request.node_id in ray.dead
+                for worker in store.workers.values()
+                if names(request.node_id, request.instance_id, worker)
+                and worker.stage not in UNBILLED
+            }
+            self._writing = self._runtime.tasks.spawn(
+                "write progress", self._write(ray.dead - kept)
+            )
+
+    def _last(self, request_id: str) -> Progress | None:
+        return self._unwritten.get(request_id) or self._requests.latest.progress.get(request_id)
+
+    def _set(self, request_id: str, state: RequestState, detail: str, left: int | None) -> None:
+        last, wall = self._last(request_id), self._runtime.clock.wall()
+        done, total = (last.done, last.total) if last else (0, 0)
+        if left is not None:
+            total = max(total, left)
+            done = total - left
+        progress = Progress(state, detail, wall, done, total)
+        if last is None or (not last.is_final and replace(last, updated_at=wall) != progress):
+            self._unwritten[request_id] = progress
+
+    async def _write(self, dead_node_ids: set[bytes]) -> None:
+        with suppress(GcsError):  # the loop's own reads show it, and the next round tries again
+            for request_id, progress in list(self._unwritten.items()):
+                if self._may_act():
+                    await self._requests.write_progress(request_id, progress)
+                    if self._unwritten[request_id] is progress:
+                        del self._unwritten[request_id]
+            if self._may_act():
+                await self._requests.delete_obsolete(self._runtime.clock.wall(), dead_node_ids)

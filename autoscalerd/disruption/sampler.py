@@ -1,0 +1,56 @@
+"""Keeps a recent sample of the actors, placement groups and drivers on each node."""
+
+import asyncio
+
+from autoscalerd.gcs.protocol import Gcs, GcsError
+from autoscalerd.model.workloads import Workloads
+from autoscalerd.runtime import Runtime
+
+_SHORTEST_INTERVAL_S = 5.0
+_REST_PER_GCS_SECOND = 50  # the loop's own reads take most of our tenth of its time
+_OLD_AFTER_S = 60.0  # past the time that it was due to be renewed
+
+
+class WorkloadSampler:
+    def __init__(self, gcs: Gcs, runtime: Runtime) -> None:
+        self.failure = ""  # of the latest attempt
+        self.last_good = Workloads()  # however old
+        self._gcs = gcs
+        self._tasks = runtime.tasks
+        self._clock = runtime.clock
+        self._sampling: asyncio.Task[None] | None = None
+        self._due_at = self._fresh_until = float("-inf")
+
+    @property
+    def latest(self) -> Workloads | None:
+        """None if it failed or is old."""
+        is_fresh = not self.failure and self._clock.now() <= self._fresh_until
+        return self.last_good if is_fresh else None
+
+    def refresh_if_due(self) -> None:
+        if self._clock.now() >= self._due_at:
+            self._begin()
+
+    async def next(self) -> Workloads | None:
+        """A sample begun after this call. It waits its turn, if samples are slow."""
+        if self._sampling and not self._sampling.done():
+            await asyncio.wait([self._sampling])
+        await asyncio.sleep(max(0.0, self._due_at - _SHORTEST_INTERVAL_S - self._clock.now()))
+        await asyncio.wait([self._begin()])
+        return self.latest
+
+    def _begin(self) -> asyncio.Task[None]:
+        if self._sampling is None or self._sampling.done():
+            self._sampling = self._tasks.spawn("sample workloads", self._sample())
+        return self._sampling
+
+    async def _sample(self) -> None:
+        started = self._clock.now()
+        try:
+            sample = await self._gcs.sample_workloads()
+        except GcsError as error:
+            self.failure, call_s = str(error), min(self._clock.now() - started, 1.0)
+        else:
+            self.failure, self.last_good, call_s = "", sample.workloads, sample.call_s
+        self._due_at = self._clock.now() + _SHORTEST_INTERVAL_S + _REST_PER_GCS_SECOND * call_s
+        self._fresh_until = self._due_at + _OLD_AFTER_S

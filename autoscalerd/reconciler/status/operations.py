@@ -1,0 +1,69 @@
+"""Describes operators' requests and the moves in progress."""
+
+from autoscalerd.disruption.controller import DisruptionController
+from autoscalerd.model.requests import (
+    DrainRequest,
+    FloorRequest,
+    OperatorRequest,
+    PauseRequest,
+    ProtectRequest,
+    Requests,
+    RequestState,
+    RollRequest,
+)
+from autoscalerd.model.status import MoveStatus, RequestStatus, Stage
+
+
+def describe_requests(requests: Requests, wall: float) -> list[RequestStatus]:
+    rows = []
+    for request in requests.stored:
+        row = describe_request(request)
+        if progress := requests.progress.get(request.id):
+            share = f"{progress.done} of {progress.total} done; " if progress.total > 1 else ""
+            row.state, row.detail = progress.state.value, share + progress.detail
+        if row.expires_at is None or row.expires_at > wall or row.kind == "drain":
+            rows.append(row)
+    failed = RequestState.FAILED.value
+    rows += (
+        RequestStatus(r.id, "unreadable", "", wall, None, failed, r.why)
+        for r in requests.unreadable
+    )
+    return rows
+
+
+def describe_request(request: OperatorRequest) -> RequestStatus:
+    expires_at: float | None = None
+    match request:
+        case DrainRequest(deadline=expires_at):
+            kind, subject = "drain", request.instance_id or request.node_id.hex()[:12]
+        case ProtectRequest(expires_at=expires_at):
+            kind, subject = "protect", request.instance_id or request.node_id.hex()[:12]
+        case PauseRequest(expires_at=expires_at):
+            scopes = {"launches": request.launches, "removals": request.removals}
+            kind, subject = "pause", " and ".join(name for name, on in scopes.items() if on)
+        case RollRequest():
+            kind, subject = "roll", ", ".join(request.node_types) or "all types"
+        case FloorRequest(expires_at=expires_at):
+            kind, subject = "floor", ", ".join(f"{r.count} x {r.shape}" for r in request.bundles)
+        case _:
+            raise TypeError(request)
+    return RequestStatus(request.id, kind, subject, request.created_at, expires_at)
+
+
+def describe_moves(disruption: DisruptionController) -> list[MoveStatus]:
+    mover, rows = disruption.mover, []
+    replacements = mover.replacements()
+    for move in mover.store.moves.values():
+        if mover.nodes_of(move, Stage.DRAINING):
+            step = "draining"
+        elif mover.nodes_of(move, Stage.RUNNING):
+            step = "replacing" if move.replaced_at is None and not move.at_once else "checking"
+        else:
+            step = "terminating"
+        new = tuple(worker.id for worker in replacements[move.id])
+        rows.append(
+            MoveStatus(
+                move.id, move.node_ids, move.reason, step, move.started_at, new, move.deadline
+            )
+        )
+    return rows
