@@ -47,6 +47,7 @@ class Machine:
     token: str  # of its launch
     raylet: Raylet | None = None
     boots: int = 0
+    billed_since: float = 0.0
     history: list[tuple[float, Instance | None]] = field(default_factory=list)
 
     @property
@@ -67,6 +68,7 @@ class SimulatedCloud:
         self.conditions = Conditions()
         self.machines: dict[str, Machine] = {}  # without those that are gone
         self.launched = 0
+        self._closed_bill = 0.0
         self._head = head
         self._clock = clock
         self._listed: dict[str, Machine] = {}
@@ -74,6 +76,10 @@ class SimulatedCloud:
 
     def billed(self) -> list[Machine]:
         return [machine for machine in self.machines.values() if machine.is_billed]
+
+    def bill(self) -> float:
+        """What all machines have cost so far, each at the price that it was created with."""
+        return self._closed_bill + sum(map(self._open_bill, self.billed()))
 
     def list_as_of(self, moment: float) -> list[Instance]:
         found = []
@@ -175,6 +181,10 @@ class SimulatedCloud:
     def find(self, ids: Iterable[str]) -> list[Machine]:
         return [self.machines[i] for i in ids if i in self.machines]
 
+    def _open_bill(self, machine: Machine) -> float:
+        hours = (self._clock.now() - machine.billed_since) / 3600
+        return (machine.node_type.price_per_hour or 0.0) * hours
+
     def _record(self, machine: Machine, instance: Instance | None) -> None:
         history, now = machine.history, self._clock.now()
         while len(history) > 1 and history[1][0] < now - _LONGEST_LAG_S:
@@ -183,6 +193,7 @@ class SimulatedCloud:
 
     def _power_on(self, machine: Machine, boot_s: float) -> None:
         machine.boots += 1
+        machine.billed_since = self._clock.now()
         self.change(
             machine, state=InstanceState.PENDING, launched_at=self._clock.wall(), ended_at=None
         )
@@ -195,6 +206,7 @@ class SimulatedCloud:
                 self.start_ray(machine)
 
     def _power_off(self, machine: Machine, state: InstanceState) -> None:
+        self._closed_bill += self._open_bill(machine) if machine.is_billed else 0.0
         self.change(machine, state=state, ended_at=machine.instance.ended_at or self._clock.wall())
         if machine.raylet:
             self._head.crash(machine.raylet)

@@ -7,17 +7,21 @@ from autoscalerd.gcs.protocol import GcsError, GcsUnreachable, HeadReplaced, Rea
 from autoscalerd.gcs.request_store import RequestStore
 from autoscalerd.model.cluster import HeadIdentity, RayNode, RayStatus, Report, UserMessage
 from autoscalerd.model.floors import with_held_floor
-from autoscalerd.model.workloads import Actor, RunningTasks
+from autoscalerd.model.workloads import Actor, RunningTasks, Workloads
 from autoscalerd.simulation.head import SimulatedHead
 from autoscalerd.simulation.virtual_time import VirtualClock
+
+_CALL_TIMEOUT_S = 10.0
 
 
 class SimulatedGcs:
     def __init__(self, head: SimulatedHead) -> None:
         self.is_cut_off = False
         self.latency_s = 0.0
+        self.writes_hang = False
         self.rival: str | None = None
         self.read_at = float("-inf")
+        self.sampled_at, self.last_sample = float("-inf"), Workloads()
         self.writes = 0
         self.told: list[UserMessage] = []
         self.seen_ids: set[str] = set()
@@ -60,7 +64,11 @@ class SimulatedGcs:
 
     async def sample_workloads(self) -> Sample:
         await self._call()
-        return Sample(self._head.sample_workloads(), self.latency_s)
+        self.last_sample = self._head.sample_workloads()
+        self.sampled_at = asyncio.get_running_loop().time()
+        return Sample(
+            self.last_sample, 0.0
+        )  # latency is time in a queue, and no work of the head's
 
     async def task_usage(self, node: RayNode) -> list[RunningTasks]:
         await self._call()
@@ -109,6 +117,9 @@ class SimulatedGcs:
         self._head.store.pop(key, None)
 
     async def _write(self) -> None:
+        if self.writes_hang:
+            await asyncio.sleep(_CALL_TIMEOUT_S)
+            raise GcsUnreachable("the simulated head does not answer a write")
         await self._call()
         self.writes += 1
 

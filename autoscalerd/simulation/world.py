@@ -13,6 +13,7 @@ from autoscalerd.leader_election.election import Election
 from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import Policy
+from autoscalerd.model.problems import ConfigError, Problem
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.snapshot import Snapshot
 from autoscalerd.planner import plan
@@ -44,6 +45,7 @@ class World:
         # To save rounds: the shortest pause between two, and how much longer when Ray is quiet.
         self.step_s: Callable[[], float] = lambda: 0.0
         self.doze_s = 0.0
+        self.missing_mounts: set[str] = set()
         self.plan_s: Callable[[], float] = lambda: 0.0
         self.make_election: Callable[..., Election] = Election
         self.make_lister: Callable[..., Lister] = Lister
@@ -122,6 +124,8 @@ class SimulatedDaemon:
             await self.task
 
     async def _make_setup(self, settings: Settings, head: Head) -> WorkerSetup:
+        if missing := settings.file_mounts.keys() & self._world.missing_mounts:
+            raise ConfigError(Problem(f"file_mounts.{key}", "is not there") for key in missing)
         return SimulatedSetup(self._world.cloud, self._world.api, self.wire)
 
     async def _run_planner(self, snapshot: Snapshot, policy: Policy, now: float) -> Plan:

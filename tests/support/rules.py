@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from functools import partial
+from math import inf
 
 from autoscalerd.model import tags as tag
 from autoscalerd.model.status import Mode
@@ -55,8 +56,8 @@ class Rules:
             for machine in machines:
                 self._check_no_work_is_lost(daemon, operation, machine)
         if operation == "start":
-            stopped = [m.node_type.name for m in machines if not m.is_billed]
-            self._check_limits(daemon, Counter(stopped))
+            stopped = [m.node_type for m in machines if not m.is_billed]
+            self._check_limits(daemon, [(t.name, t.price_per_hour) for t in stopped])
         if request:
             self._check_launch(daemon, request)
 
@@ -66,14 +67,26 @@ class Rules:
         machine = self._world.cloud.machines.get(node.instance_id)
         if node.is_head or node.instance_id in self.strangers:
             self._break("strangers are never touched", f"drain {node.instance_id or 'the head'}")
-        elif not only_if_idle and machine and machine.is_in_ray and not self._is_doomed(machine):
-            self._break("work is never lost", f"forced drain of {machine.id}")
+        elif machine and machine.is_in_ray and not self._is_interrupted(machine):
+            self._check_holds(daemon, "drain", machine)
+            if not only_if_idle and (broken := self._world.operator.judge_drain(daemon, machine)):
+                self._break(broken, f"forced drain of {machine.id}")
+
+    def _check_holds(self, daemon, operation, machine):
+        if self._world.operator.has_protected(daemon, machine):
+            self._break("protection holds", f"{operation} {machine.id}")
+        if self._world.operator.has_paused(daemon, "removals"):
+            self._break("a pause holds", f"{operation} {machine.id}")
 
     def _note(self, *call):
         self.trace.update(repr((self._world.clock.now(), call)).encode())
 
     def _check_no_work_is_lost(self, daemon, operation, machine):
-        if self._is_doomed(machine) or not machine.is_billed:
+        if self._is_interrupted(machine) or not machine.is_billed:
+            return
+        if operation != "start ray":
+            self._check_holds(daemon, operation, machine)
+        if self._world.operator.is_past_deadline(machine):
             return
         # A node that joined after the daemon last looked is the one race that nothing can close.
         if machine.is_in_ray and machine.raylet.joined_at < daemon.gcs.read_at:
@@ -89,7 +102,7 @@ class Rules:
                 "no view, no removal", f"{operation} {machine.id}, blind for {blind_s:.0f} s"
             )
 
-    def _is_doomed(self, machine):
+    def _is_interrupted(self, machine):
         deadline_s = self._world.settings.autoscalerd.release_after_head_loss_s
         replica = machine.instance.replica
         hosts = [
@@ -111,7 +124,12 @@ class Rules:
             self._break("the token is stored first", request.token)
         if request.token not in self._tokens:
             self._tokens.add(request.token)
-            self._check_limits(daemon, Counter({request.node_type.name: request.count}))
+            name = request.node_type.name
+            sources = request.node_type, request.entry, self._world.cloud.conditions.facts(name)
+            price = next((s.price_per_hour for s in sources if s and s.price_per_hour), 0.0)
+            self._check_limits(daemon, [(name, price)] * request.count)
+            if self._world.operator.has_paused(daemon, "launches"):
+                self._break("a pause holds", f"launch {name}")
 
     def _check_limits(self, daemon, new):
         # A daemon cannot count an instance that list after list has kept from it.
@@ -119,18 +137,19 @@ class Rules:
             key for key, misses in self._misses[daemon].items() if misses < BELIEVABLE_MISSES
         }
         unknowable = (self.hidden - in_mind) | self.strangers
-        counts = new + Counter(
-            machine.node_type.name
+        counted = new + [
+            (machine.node_type.name, machine.node_type.price_per_hour)
             for machine in self._world.cloud.billed()
             if machine.instance.notice_deadline is None
             and machine.id not in unknowable
             and is_known_to(daemon, machine)
-            and not (machine.instance.replica and self._is_doomed(machine) and machine.raylet)
-        )
+            and not (machine.instance.replica and self._is_interrupted(machine) and machine.raylet)
+            and not self._world.operator.is_past_deadline(machine)
+        ]
         recent = self._world.clock.now() - CONFIG_TAKES_S
         configs = [self._world.settings, *(s for at, s in self._earlier_configs if at >= recent)]
-        if new and not any(_within_limits(counts, new, settings) for settings in configs):
-            self._break("never past a limit", f"{dict(new)} more makes {dict(counts)}")
+        if new and not any(_within_limits(counted, new, settings) for settings in configs):
+            self._break("never past a limit", f"{new} more makes {counted}")
 
     def _check_only_one_acts(self, daemon, operation):
         cluster_id = self._world.head.cluster_id
@@ -155,11 +174,11 @@ def _is_sound(host):
     return host.is_in_ray and not host.raylet.draining and host.instance.notice_deadline is None
 
 
-def _within_limits(counts, new, settings):
-    types = settings.available_node_types
-    price = sum(types[name].price_per_hour * n for name, n in counts.items() if name in types)
+def _within_limits(counted, new, settings):
+    """Each machine counts at what the cloud bills for it, whatever the config says by now."""
+    types, counts = settings.available_node_types, Counter(name for name, _ in counted)
     return (
-        all(name in types and counts[name] <= types[name].max_workers for name in new)
+        all(name in types and counts[name] <= types[name].max_workers for name, _ in new)
         and counts.total() <= settings.max_workers
-        and price <= (settings.max_price_per_hour or float("inf")) + 1e-9
+        and sum(price or 0 for _, price in counted) <= (settings.max_price_per_hour or inf) + 1e-9
     )

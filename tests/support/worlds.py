@@ -15,18 +15,27 @@ from autoscalerd.model.selectors import parse_selector
 from autoscalerd.simulation.driver import Api, Fate
 from autoscalerd.simulation.virtual_time import run_virtually
 from autoscalerd.simulation.world import World
+from tests.support.operator import Operator
 from tests.support.rules import Rules
 
 SETTLES_S = 10
+logged_errors = []
+
+
+def _keep_error(logger, method, event):
+    logged_errors.append(event)
+    return event
 
 
 def virtual(test):
     @functools.wraps(test)
     def run(*args, **kwargs):
+        logged_errors.clear()
         structlog.configure(
             wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR),
             processors=[
                 structlog.processors.format_exc_info,
+                _keep_error,
                 structlog.processors.KeyValueRenderer(),
             ],
         )
@@ -64,11 +73,13 @@ def settings_for(types, *, reuse=False, tuning=None, **top):
 
 
 class CheckedWorld(World):
-    """An async context manager, which fails on leaving if a rule was broken."""
+    """An async context manager, which fails on leaving if a rule was broken or an error logged."""
 
     def __init__(self, types, *, seed=0, **options):
         super().__init__(settings_for(types, **options), seed)
         self.work = self.head.work
+        self.latest_wall = 0.0  # before the clock last jumped back
+        self.operator = Operator(self)
         self.rules = Rules(self)
         self.step_s, self.doze_s = lambda: 0.25, 2.0
 
@@ -78,6 +89,7 @@ class CheckedWorld(World):
     async def __aexit__(self, kind, error, traceback):
         await self.aclose()
         self.rules.check()
+        assert not logged_errors, f"no task fails: {logged_errors[0]}"
 
     def start_daemon(self, journal=None, **options):
         daemon = super().start_daemon(journal, **options)
