@@ -26,7 +26,7 @@ def blocker(held: NodeWorkloads, settings: Disruption) -> str | None:
 
 
 def to_evict(held: NodeWorkloads, settings: Disruption) -> list[Actor]:
-    """From a draining node. Ray Data gives its actors there no work, so its pipeline would stall."""
+    """From a draining node. Ray Data gives its actors there no work, and would stall."""
     return [
         actor
         for actor in held.actors
