@@ -3,7 +3,7 @@ ARG BASE=docker.io/library/python:3.11-slim
 
 FROM ${BASE} AS build
 # The providers whose libraries are installed.
-ARG EXTRAS=aliyun,aws,gcp,kuberay,oci,vsphere
+ARG EXTRAS=aliyun,aws,azure,gcp,kuberay,oci,vsphere
 RUN python3 -m venv /opt/autoscalerd
 COPY pyproject.toml constraints.txt README.md /src/
 COPY autoscalerd /src/autoscalerd

@@ -8,8 +8,10 @@ import pytest
 from autoscalerd import sdk
 from autoscalerd.demo.head import end_machines
 from autoscalerd.providers.process.machines import Machine
+from tests.support.azure_drivers import azure_file
 from tests.support.daemon import Daemon
 from tests.support.fake_aliyun import FakeAliyun
+from tests.support.fake_azure import FakeAzure
 from tests.support.fake_gcp import FakeGcp
 from tests.support.gcp_rigs import gcp_file
 from tests.support.ray_cluster import RAY
@@ -23,6 +25,7 @@ HOST = "127.0.0.3"
 # Each cloud's fake, its cluster file, and its calls to launch and to start.
 CLOUDS = {
     "aliyun": (FakeAliyun, aliyun_file, "RunInstances", "StartInstances"),
+    "azure": (FakeAzure, azure_file, "put_vm", "start"),
     "gcp": (FakeGcp, gcp_file, "compute.instances.insert", "compute.instances.start"),
 }
 
@@ -59,8 +62,9 @@ def test_a_clouds_machine_is_launched_set_up_stopped_and_reused(cluster, job, tm
                 f"{command} --address=$RAY_HEAD_IP:$RAY_HEAD_PORT",
             ],
         )
+        env = cluster.env | getattr(cloud, "environment", {})
         try:
-            with Daemon(tmp_path, cluster.address, config, env=cluster.env) as daemon:
+            with Daemon(tmp_path, cluster.address, config, env=env) as daemon:
                 job.run("task = where.remote()")
                 (pending,) = wait_for(
                     lambda: sdk.get_cluster_status_sync(cluster.address).pending_nodes, "a launch"
