@@ -60,7 +60,7 @@ class LocalHead:
         folder = self.machine.folder
         command = [
             *("/bin/sh", "-c", '"$@" && touch "$0"', str(folder / "started")),
-            *(self._ray, "start", "--head", "--num-cpus=0", "--num-gpus=0", *options),
+            *(self._ray, "start", "--head", "--num-cpus=0", "--num-gpus=0"),
             f"--node-ip-address={LOOPBACK}",
             f"--port={self.address.rpartition(':')[2]}",
             f"--ray-client-server-port={free_port()}",  # the default may be a real head's
@@ -68,6 +68,7 @@ class LocalHead:
             f"--object-store-memory={100 * 2**20}",
             *("--include-dashboard=false", "--disable-usage-stats"),
             *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
+            *options,
         ]
         self.machine.boot(Record(LOOPBACK, time.time()), command, self._environment)
         deadline = time.monotonic() + _START_TIMEOUT_S

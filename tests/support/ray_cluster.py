@@ -18,14 +18,14 @@ RAY = str(PYTHON.parent / "ray")
 
 _DRIVER = """
 import sys, traceback, ray
-ray.init(address=sys.argv[1], _node_ip_address=sys.argv[2], log_to_driver=False)
+ray.init(address=sys.argv[1], _node_ip_address=sys.argv[2], log_to_driver=sys.argv[3] == 'True')
 names = {"ray": ray}
 for line in sys.stdin:
     try:
         exec(eval(line), names)
-        print("\\nRESULT", repr(names.pop("result", None)), flush=True)
+        print(f"\\nRESULT {names.pop('result', None)!r}\\n", end="", flush=True)
     except BaseException:
-        print("\\nERROR", repr(traceback.format_exc()), flush=True)
+        print(f"\\nERROR {traceback.format_exc()!r}\\n", end="", flush=True)
 """
 
 
@@ -70,8 +70,8 @@ class RayCluster:
         """The `process` provider's instances."""
         return [machine for machine in Machines(str(self.folder)) if machine.record()]
 
-    def driver(self):
-        self._drivers.append(Driver(self))
+    def driver(self, logs=False):
+        self._drivers.append(Driver(self, logs))
         return self._drivers[-1]
 
     def ray(self, *arguments):
@@ -83,9 +83,10 @@ class RayCluster:
 class Driver:
     """A Ray job in a process of its own. Names that its code defines last between calls."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, logs):
+        self.printed = []  # up to the end of the latest call
         self._process = subprocess.Popen(
-            [PYTHON, "-c", _DRIVER, cluster.address, cluster.ip],
+            [PYTHON, "-c", _DRIVER, cluster.address, cluster.ip, str(logs)],
             env=cluster.env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -100,6 +101,7 @@ class Driver:
             assert kind != "ERROR", ast.literal_eval(value)
             if kind == "RESULT":
                 return ast.literal_eval(value)
+            self.printed.append(line)
         raise AssertionError("the Ray driver has exited")
 
     def close(self):
