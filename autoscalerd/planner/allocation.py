@@ -10,16 +10,16 @@ from autoscalerd.planner.assignment import Assignment
 from autoscalerd.planner.capacity import Counts, Item, can_run
 from autoscalerd.planner.demand import Group, PendingBundles, PendingDemand, total
 from autoscalerd.planner.fairness import Scheduler
-from autoscalerd.planner.fill_order import ProjectedCluster, order_bins
+from autoscalerd.planner.fill_order import FillOrder, ProjectedCluster
 from autoscalerd.planner.launching import place
-from autoscalerd.planner.node_classes import NodeClass, group_nodes
+from autoscalerd.planner.node_classes import group_nodes
 from autoscalerd.planner.offerings.candidates import Candidate
 from autoscalerd.planner.offerings.choice import Offerings, after_launching
 from autoscalerd.planner.offerings.limits import RemainingLimits
 from autoscalerd.planner.packing import Packing, PackingContext
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Allocation:
     work: Assignment  # on what is free: groups, requests and headroom
     floor: Assignment  # on totals
@@ -36,6 +36,7 @@ class Allocation:
         packings = filter(None, (self.work.packing, self.floor.packing, self.waiting_groups))
         return set[str]().union(*(packing.used_ids() for packing in packings))
 
+    @cached_property
     def new_in_use(self) -> Counter[Candidate]:
         return self.work.packing.new_in_use() | self.floor.packing.new_in_use()
 
@@ -49,15 +50,15 @@ class Allocator:
         self.scheduler = Scheduler(snapshot, demand.items, self.context)
         self._offerings = offerings
         self._nodes = nodes
-        self._classes = group_nodes(nodes, demand.work_items, offerings)
-        self._floor_classes = group_nodes(nodes, [*total(demand.floor)], offerings, by_total=True)
+        self._free = self._fill_order(demand.work_items, by_total=False)
+        self._totals = self._fill_order([*total(demand.floor)], by_total=True)
         self._requests, self._damped = demand.requests, list[PendingBundles]()
         if snapshot.damped:
-            present = self._present(self._classes)
+            present = self._present(self._free)
             self._requests, self._damped = self.scheduler.damp(present, demand.requests)
 
     def allocate(self, remaining: RemainingLimits, projected: ProjectedCluster) -> Allocation:
-        bins, headroom = order_bins(self.context, self._classes, projected), self.demand.headroom
+        bins, headroom = self._free.bins(projected), self.demand.headroom
         packing = Packing(self.context, bins, after_launching(remaining, projected.new))
         usual = self._work_then_floor(packing, projected, headroom)
         # Work may be planned onto the only nodes that suit the headroom, while others stay empty.
@@ -74,26 +75,35 @@ class Allocator:
         no_work = Assignment(Packing(self.context, [], after_launching(remaining, projected.new)))
         return self._serve_floor(no_work, projected).packing.launched
 
+    @property
+    def lacks_offerings(self) -> bool:
+        """For some of the demand."""
+        return not all(map(self._offerings.eligible, self.demand.items.all()))
+
     def with_no_room_or_offering(self) -> Counts:
         """The bundles that fit neither on the nodes that are there nor on any new one."""
         demand, eligible = self.demand, self._offerings.eligible
         grouped = (pending for group in demand.active_groups for pending in group.pending_bundles)
         work = total([*grouped, *demand.requests, *demand.headroom])
         left: Counts = {}
-        for counts, classes in ((work, self._classes), (total(demand.floor), self._floor_classes)):
+        for counts, order in ((work, self._free), (total(demand.floor), self._totals)):
             if counts := {item: n for item, n in counts.items() if not eligible(item)}:
-                left |= self._present(classes).fill(counts)
+                left |= self._present(order).fill(counts)
         return left
 
     def fits_once_nodes_are_free(self, counts: Counts) -> bool:
-        return not self._present(self._classes_when_free).fill(counts)
+        return not self._present(self._totals_for_work).fill(counts)
 
     @cached_property
-    def _classes_when_free(self) -> list[NodeClass]:
-        return group_nodes(self._nodes, self.demand.work_items, self._offerings, by_total=True)
+    def _totals_for_work(self) -> FillOrder:
+        return self._fill_order(self.demand.work_items, by_total=True)
 
-    def _present(self, classes: list[NodeClass]) -> Packing:
-        bins = order_bins(self.context, classes, ProjectedCluster(Counter()))
+    def _fill_order(self, items: Sequence[Item], *, by_total: bool) -> FillOrder:
+        classes = group_nodes(self._nodes, items, self._offerings, by_total=by_total)
+        return FillOrder(self.context, classes)
+
+    def _present(self, order: FillOrder) -> Packing:
+        bins = order.bins(ProjectedCluster(Counter()))
         return Packing(self.context, bins, RemainingLimits(self._offerings.limits))
 
     def _work_then_floor(
@@ -142,9 +152,7 @@ class Allocator:
         if counts := total(self.demand.floor):
             projected = replace(projected, new=projected.new + work.packing.launched)
             busy, busy_new = work.packing.used_ids(), work.packing.new_in_use()
-            floor.packing.bins = order_bins(
-                self.context, self._floor_classes, projected, busy, busy_new
-            )
+            floor.packing.bins = self._totals.bins(projected, busy, busy_new)
             floor.grant(self.demand.floor, place(floor.packing, counts))
         return floor
 

@@ -41,7 +41,7 @@ class Item:
         self.node_type = node_type  # if set, no other type is launched for it
         needs = shape.resources
         self.fractions = tuple((n, a) for n, a in needs if n in ACCELERATORS and a < UNIT)
-        self.sums = tuple(need for need in needs if need not in self.fractions)
+        self.sums = tuple(n for n in needs if n not in self.fractions) if self.fractions else needs
         self.accelerated = has_accelerator(name for name, _ in needs)
 
 
@@ -117,7 +117,7 @@ def capacity_for(
     names: Iterable[str], amounts: Amounts, groups: frozenset[str] = frozenset()
 ) -> Capacity:
     """An overcommitted node reports less than nothing, which is no room."""
-    free = {n: max(0, amount_of(amounts, n)) for n in names}
+    free = {n: max(0, amounts.get(n) or amount_of(amounts, n)) for n in names}
     return Capacity(free, groups)
 
 

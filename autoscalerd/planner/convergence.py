@@ -91,7 +91,7 @@ class Convergence:
         return ProjectedCluster(self._to_launch(allocation), gone)
 
     def _to_launch(self, allocation: Allocation) -> Counter[Candidate]:
-        return topped_up(whole_replicas(allocation.new_in_use()), self._for_minimums)
+        return topped_up(whole_replicas(allocation.new_in_use), self._for_minimums)
 
 
 def _is_better(without: Allocation, before: Allocation, leaner: ProjectedCluster) -> bool:

@@ -118,7 +118,7 @@ class Scheduler:
         may_launch = accelerators.ways_that_may_launch(
             [[offerings.eligible(item) for item in total(way)] for way in ways]
         )
-        for place_group in (place, place_on_any_type):
+        for place_group in (place, place_on_any_type) if before.remaining.has_room else (place,):
             trials = []
             for way, is_allowed in zip(ways, may_launch, strict=True):
                 trial = before.copy()

@@ -5,8 +5,9 @@ plan therefore starts from the order that this one has tried.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 from autoscalerd.model.snapshot import Node
 from autoscalerd.planner.node_classes import NodeClass, Tier, tier_of
@@ -24,46 +25,62 @@ class ProjectedCluster:
     idle_as_pending: bool = False
 
 
-def order_bins(
-    context: PackingContext,
-    classes: Iterable[NodeClass],
-    projected: ProjectedCluster,
-    busy: Collection[str] = (),
-    busy_new: Mapping[Candidate, int] | None = None,
-) -> list[Bin]:
-    """The `busy` nodes, and that many of the new ones, count as staying."""
-    offerings = context.offerings
+_Sorted = tuple[tuple[object, ...], Bin]  # a bin, after its sort key
 
-    def tier(node: Node) -> Tier:
-        return Tier.STAYING if node.id in busy else tier_of(node)
 
-    counts: Counter[tuple[Tier, NodeClass]] = Counter()
-    like_new: dict[Candidate | None, NodeClass] = {}
-    for whole in classes:
-        nodes = [node for node in whole.nodes if node.id not in projected.gone]
-        if len(nodes) > 1:
-            nodes.sort(key=tier)
-        node_class = whole if nodes == whole.nodes else replace(whole, nodes=nodes)
-        for own in map(tier, nodes):
-            as_pending = projected.idle_as_pending and own is Tier.IDLE
-            counts[Tier.PENDING if as_pending else own, node_class] += 1
-        if node_class.as_new and (candidate := node_class.candidate):
-            new = offerings.capacity(candidate.resources)
-            if node_class.capacity.free.items() <= new.free.items():
-                like_new[candidate] = node_class
-    for candidate, count in offerings.by_host(projected.new).items():
-        node_class = like_new.setdefault(candidate, context.new_class(candidate))
-        staying = min(count, (busy_new or {}).get(candidate, 0))
-        counts[Tier.STAYING, node_class] += staying
-        counts[Tier.PENDING, node_class] += count - staying
+class FillOrder:
+    def __init__(self, context: PackingContext, classes: Sequence[NodeClass]) -> None:
+        self._context = context
+        # A node in use keeps its place from pass to pass, so it is sorted out once.
+        self._in_use = sorted(
+            (self._bin(c, Tier.STAYING, len(c.nodes)) for c in classes if _stays_put(c)),
+            key=itemgetter(0),
+        )
+        self._others = [node_class for node_class in classes if not _stays_put(node_class)]
 
-    def order(entry: tuple[Tier, NodeClass]) -> tuple[object, ...]:
-        tier, node_class = entry
-        is_like_new = node_class is like_new.get(node_class.candidate)
-        first = "" if is_like_new else min(node.id for node in node_class.nodes)
-        return tier, offerings.fill_order(node_class.candidate), first
+    def bins(
+        self,
+        projected: ProjectedCluster,
+        busy: Collection[str] = (),
+        busy_new: Mapping[Candidate, int] | None = None,
+    ) -> list[Bin]:
+        """The `busy` nodes, and that many of the new ones, count as staying."""
 
-    return [
-        Bin(node_class, counts[tier, node_class], node_class.capacity, {}, tier)
-        for tier, node_class in sorted(+counts, key=order)
-    ]
+        def tier(node: Node) -> Tier:
+            return Tier.STAYING if node.id in busy else tier_of(node)
+
+        counts: Counter[tuple[Tier, NodeClass]] = Counter()
+        like_new: dict[Candidate | None, NodeClass] = {}
+        for whole in self._others:
+            nodes = sorted((n for n in whole.nodes if n.id not in projected.gone), key=tier)
+            node_class = replace(whole, nodes=nodes)
+            for own in map(tier, nodes):
+                as_pending = projected.idle_as_pending and own is Tier.IDLE
+                counts[Tier.PENDING if as_pending else own, node_class] += 1
+            if self._is_like_new(node_class):
+                like_new[node_class.candidate] = node_class
+        for candidate, count in self._context.offerings.by_host(projected.new).items():
+            node_class = like_new.setdefault(candidate, self._context.new_class(candidate))
+            staying = min(count, (busy_new or {}).get(candidate, 0))
+            counts[Tier.STAYING, node_class] += staying
+            counts[Tier.PENDING, node_class] += count - staying
+        others = (
+            self._bin(node_class, own, count, node_class is like_new.get(node_class.candidate))
+            for (own, node_class), count in (+counts).items()
+        )
+        return [bin for _, bin in sorted([*self._in_use, *others], key=itemgetter(0))]
+
+    def _is_like_new(self, node_class: NodeClass) -> bool:
+        if not (node_class.as_new and node_class.candidate):
+            return False
+        new = self._context.offerings.capacity(node_class.candidate.resources)
+        return node_class.capacity.free.items() <= new.free.items()
+
+    def _bin(self, node_class: NodeClass, tier: Tier, count: int, is_new: bool = False) -> _Sorted:
+        first = "" if is_new else min(node.id for node in node_class.nodes)
+        key = tier, self._context.offerings.fill_order(node_class.candidate), first
+        return key, Bin(node_class, count, node_class.capacity, {}, tier)
+
+
+def _stays_put(node_class: NodeClass) -> bool:
+    return not node_class.as_new and all(tier_of(n) is Tier.STAYING for n in node_class.nodes)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 from autoscalerd.planner import accelerators
 from autoscalerd.planner.capacity import Counts, Item, subtract
@@ -11,21 +12,22 @@ from autoscalerd.planner.offerings.limits import RemainingLimits
 from autoscalerd.planner.packing import Bin, Packing
 from autoscalerd.planner.solver.branch_and_bound import is_small
 from autoscalerd.planner.solver.cutting_stock import cover
+from autoscalerd.planner.solver.merging import MANY_ITEMS, with_few_items
 from autoscalerd.planner.solver.problem import Cut, NodeOption
 from autoscalerd.planner.spot_spread import spread
 
-# The solver's time grows with its options. Bins past the largest of them are filled greedily.
-_MOST_EXISTING_OPTIONS = 64
+_MOST_EXISTING_OPTIONS = 64  # the solver's time grows with them; a catalog gives about as many
+_WORTH_REUSING = 100  # bins; fewer are filled in under a millisecond
 
 Choose = Callable[[Item, RemainingLimits], list[Candidate]]
 
 
 def place(packing: Packing, counts: Counts) -> Counts:
     """Returns what can be neither placed nor launched for."""
-    left = packing.fill(counts, lambda bin: not bin.is_empty)
-    if not left:
+    left = _fill_nodes_in_use(packing, counts)
+    empty_bins = [bin for bin in packing.bins if bin.is_empty] if left else []
+    if not left or not (empty_bins or packing.remaining.has_room):
         return left
-    empty_bins = [bin for bin in packing.bins if bin.is_empty]
     unplaceable = {
         item: left.pop(item)
         for item in list(left)
@@ -51,7 +53,7 @@ def place_on_any_type(packing: Packing, counts: Counts) -> Counts:
     trial, offerings = packing.copy(), packing.offerings
     left = trial.fill(counts)
     existing, options = _options(trial, left, offerings.available, together=True)
-    cuts = cover(left, options, trial.remaining, 0.0)
+    cuts = with_few_items(partial(cover, remaining=trial.remaining, spent=0.0), left, options)
     for cut in cuts:
         candidate = cut.option.to_launch
         if candidate and cut.pattern and not offerings.may_launch_for(candidate, cut.pattern):
@@ -70,6 +72,20 @@ def launch(packing: Packing, counts: Counts) -> Counts:
     return left
 
 
+def _fill_nodes_in_use(packing: Packing, counts: Counts) -> Counts:
+    """A plan's passes differ only in their empty nodes, so the next pass can reuse this."""
+    context, in_use = packing.context, [bin for bin in packing.bins if not bin.is_empty]
+    if context.last_fill and context.last_fill[0] == (counts, in_use):
+        _, filled, left = context.last_fill
+        packing.bins = filled + [bin for bin in packing.bins if bin.is_empty]
+        return left.copy()
+    left = packing.fill(counts, lambda bin: not bin.is_empty)
+    if left and len(in_use) >= _WORTH_REUSING:
+        filled = [bin for bin in packing.bins if not bin.is_empty]
+        context.last_fill = (counts.copy(), in_use), filled, left.copy()
+    return left
+
+
 def _launch_cheapest(packing: Packing, counts: Counts) -> Counts:
     offerings, left = packing.offerings, counts.copy()
     # A replica that is launched for its first host brings others, which the rest can use.
@@ -81,8 +97,8 @@ def _launch_cheapest(packing: Packing, counts: Counts) -> Counts:
     unmet = _launch_in_passes(packing, for_first_hosts)
     if not any(map(is_small, accelerators.in_launch_order(left))):
         existing, options = _options(packing, left, offerings.best, together=True)
-        cuts = accelerators.cover_together(left, options, packing.remaining)
-        _apply(packing, cuts, existing, left)
+        solve = partial(accelerators.cover_together, remaining=packing.remaining)
+        _apply(packing, with_few_items(solve, left, options), existing, left)
     for part in accelerators.in_launch_order(left):
         unmet |= _launch_in_passes(packing, part)
     return unmet
@@ -92,7 +108,9 @@ def _launch_in_passes(packing: Packing, left: Counts) -> Counts:
     """When a limit ends an item's first choice of offerings, the next pass finds its second."""
     while left:
         existing, options = _options(packing, left, packing.offerings.best)
-        cuts = cover(left, options, packing.remaining, packing.offerings.cost(packing.launched))
+        spent = packing.offerings.cost(packing.launched)
+        solve = partial(cover, remaining=packing.remaining, spent=spent)
+        cuts = with_few_items(solve, left, options) if options else []
         if not cuts:
             break
         _apply(packing, cuts, existing, left)
@@ -104,10 +122,13 @@ def _options(
 ) -> tuple[dict[NodeOption, Bin], list[NodeOption]]:
     """The solver's options, and the bins of those that are there already. May take from `left`."""
     offerings, remaining = packing.offerings, packing.remaining
-    existing = _existing_options(packing, left)
+    choices = {item: choose(item, remaining) for item in left}
+    # With nothing to launch, the solver could only pack hundreds of items a little better, slowly.
+    is_futile = len(left) > MANY_ITEMS and not any(choices.values())
+    existing = _existing_options(packing, left, 0 if is_futile else _MOST_EXISTING_OPTIONS)
     items_of: dict[Candidate, list[Item]] = {}
     for item in left:
-        for candidate in choose(item, remaining):
+        for candidate in choices[item]:
             items_of.setdefault(candidate, []).append(item)
     new = [
         NodeOption(
@@ -124,11 +145,12 @@ def _options(
     return existing, [*existing, *new]
 
 
-def _existing_options(packing: Packing, left: Counts) -> dict[NodeOption, Bin]:
+def _existing_options(packing: Packing, left: Counts, most: int) -> dict[NodeOption, Bin]:
+    """Bins past the `most` largest are filled greedily, which takes from `left`."""
     useful = [bin for bin in packing.bins if any(map(bin.can_hold, left))]
-    if len(useful) > _MOST_EXISTING_OPTIONS:
+    if len(useful) > most:
         useful.sort(key=lambda bin: -bin.count)
-        minor, useful = set(useful[_MOST_EXISTING_OPTIONS:]), useful[:_MOST_EXISTING_OPTIONS]
+        minor, useful = set(useful[most:]), useful[:most]
         rest = packing.fill(left, minor.__contains__)
         left.clear()
         left.update(rest)

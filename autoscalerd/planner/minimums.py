@@ -1,7 +1,7 @@
 """The nodes that a type has whatever is pending: its min_workers, or one to show its size."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.offering import Offering
@@ -33,7 +33,10 @@ class Minimums:
         return self._trial_reasons.get(node_type.name) or Reason(Code.MIN_WORKERS, detail)
 
     def add_trials(
-        self, items: Iterable[Item], workers: Iterable[Node], remaining: RemainingLimits
+        self,
+        unplaceable: Callable[[], Iterable[Item]],
+        workers: Iterable[Node],
+        remaining: RemainingLimits,
     ) -> None:
         """For work that no type is known to fit, one node of a type whose size is unknown."""
         offerings = self._offerings
@@ -53,7 +56,7 @@ class Minimums:
             is_blocked = is_failing or not remaining.most(candidate.usage, candidate.hosts)
             return not has_one, is_blocked, -kind.priority, candidate.price, kind.name
 
-        for item in offerings.hardest_first(items) if unseen else ():
+        for item in offerings.hardest_first(unplaceable()) if unseen else ():
             possible = [c for c, resources in unseen.items() if can_run(item, resources, c.labels)]
             if possible:
                 trial = min(accelerators.only_if_needed(item, possible), key=preference)

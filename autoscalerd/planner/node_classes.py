@@ -33,6 +33,8 @@ class NodeClass:
     _allowed: dict[Item, bool] = field(default_factory=dict)
 
     def allows(self, item: Item) -> bool:
+        if not item.shape.selectors and not self.unschedulable_shapes:
+            return True
         allowed = self._allowed.get(item)
         if allowed is None:
             is_ruled_out = self.unschedulable_shapes and not self.unschedulable_shapes.isdisjoint(
@@ -68,10 +70,11 @@ def group_nodes(
     names = sorted({name for need in needs for name in need})
     pins = {name for name in names if is_pin(name)}
     shared = [name for name in names if name not in pins]
+    everywhere = set(shared).intersection(*needs)
     least = [
-        (name, amount)
-        for name in shared
-        if not name.startswith("node:") and (amount := min(need.get(name, 0) for need in needs))
+        (name, min(need[name] for need in needs))
+        for name in sorted(everywhere)
+        if not name.startswith("node:")
     ]
     spreads = frozenset(item.apart for item in items)
     classes: dict[object, NodeClass] = {}
@@ -101,7 +104,8 @@ def group_nodes(
             node_class.as_new = node.managed and not own_pins and _is_as_new(node_class, offerings)
         node_class.nodes.append(node)
     for node_class in classes.values():
-        node_class.nodes.sort(key=keep_order)
+        if len(node_class.nodes) > 1:
+            node_class.nodes.sort(key=keep_order)
     return list(classes.values())
 
 

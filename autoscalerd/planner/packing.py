@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 
 from autoscalerd.model.snapshot import Node
 from autoscalerd.planner.capacity import Capacity, Counts, Item, repeats, subtract
+from autoscalerd.planner.item_index import ItemIndex
 from autoscalerd.planner.node_classes import NodeClass, Tier
 from autoscalerd.planner.offerings.candidates import Candidate
 from autoscalerd.planner.offerings.choice import Offerings
 from autoscalerd.planner.offerings.limits import RemainingLimits
+
+_WORTH_AN_INDEX = 12  # items, and nodes: with fewer of either, trying them all is quicker
 
 
 @dataclass(slots=True, eq=False)
@@ -33,11 +36,16 @@ class Bin:
         return Bin(self.node_class, count, self.capacity, self.holds, self.tier)
 
     def loaded(self, pattern: Counts, count: int) -> "Bin":
-        capacity, holds = self.capacity.copy(), self.holds.copy()
+        capacity = self.capacity.copy()
         for item, copies in pattern.items():
             capacity.take(item, copies)
-            holds[item] = holds.get(item, 0) + copies
-        return Bin(self.node_class, count, capacity, holds, self.tier)
+        return self.holding(pattern, capacity, count)
+
+    def holding(self, pattern: Counts, capacity_after: Capacity, count: int) -> "Bin":
+        holds = {**self.holds, **pattern}
+        for item in self.holds.keys() & pattern.keys() if self.holds else ():
+            holds[item] += self.holds[item]
+        return Bin(self.node_class, count, capacity_after, holds, self.tier)
 
 
 @dataclass(slots=True)
@@ -46,6 +54,8 @@ class PackingContext:
 
     offerings: Offerings
     from_scratch: dict[object, tuple["Packing", Counts]] = field(default_factory=dict)
+    # The last fill of nodes in use that left work over: its inputs, then its bins and that work.
+    last_fill: tuple[object, list[Bin], Counts] | None = None
     _new_classes: dict[Candidate, NodeClass] = field(default_factory=dict)
 
     def new_class(self, candidate: Candidate) -> NodeClass:
@@ -97,49 +107,52 @@ class Packing:
 
     def new_in_use(self) -> Counter[Candidate]:
         counts: Counter[Candidate] = Counter()
-        for bin, nodes in self.loaded_nodes():
-            if bin.count > len(nodes) and bin.node_class.candidate:
-                counts[bin.node_class.candidate] += bin.count - len(nodes)
+        loaded: dict[NodeClass, int] = {}
+        for bin in self.bins:
+            if bin.holds and bin.node_class.as_new:
+                loaded[bin.node_class] = loaded.get(bin.node_class, 0) + bin.count
+        for node_class, count in loaded.items():
+            if count > len(node_class.nodes) and node_class.candidate:
+                counts[node_class.candidate] += count - len(node_class.nodes)
         return counts
 
     def fill(self, counts: Counts, usable: Callable[[Bin], bool] = lambda bin: True) -> Counts:
         """Fill one node after another, hardest item first. Returns what is left."""
         left = {item: counts[item] for item in self.offerings.hardest_first(counts)}
-        least = _least_needs(left)
+        is_large = len(left) >= _WORTH_AN_INDEX and self._size() >= _WORTH_AN_INDEX
+        index = ItemIndex(left) if is_large else None
         bins: list[Bin] = []
         for position, bin in enumerate(self.bins):
             if not left:
                 bins += self.bins[position:]
                 break
             count = bin.count
-            while count and usable(bin) and (pattern := _pattern(bin, left, least)):
-                nodes = min(count, repeats(pattern, left))
+            while count and usable(bin) and (filled := _fill_one(bin, left, index)):
+                pattern, capacity = filled
+                nodes = min(count, repeats(pattern, left)) if count > 1 else 1
                 subtract(left, pattern, nodes)
-                bins.append(bin.loaded(pattern, nodes))
+                if index:
+                    index.remove(item for item in pattern if item not in left)
+                bins.append(bin.holding(pattern, capacity, nodes))
                 count -= nodes
             if count:
                 bins.append(bin if count == bin.count else bin.times(count))
         self.bins = bins
         return left
 
-
-def _least_needs(items: Counts) -> list[tuple[str, int]]:
-    """What every one of them needs, at the least."""
-    needs = [dict(item.sums) for item in items]
-    shared = set(needs[0]).intersection(*needs) if needs else ()
-    return [(name, min(need[name] for need in needs)) for name in shared]
+    def _size(self) -> int:
+        return sum(bin.count for bin in self.bins)
 
 
-def _pattern(bin: Bin, left: Counts, least: list[tuple[str, int]]) -> Counts:
-    """As many of each item in turn as one node of the bin takes."""
-    capacity, taken = bin.capacity, dict[Item, int]()
-    if any(capacity.free.get(name, 0) < amount for name, amount in least):
-        return taken
-    for item, wanted in left.items():
-        if (count := capacity.fits(item)) and bin.node_class.allows(item):
-            capacity = capacity if taken else capacity.copy()
-            taken[item] = count = min(count, wanted)
+def _fill_one(bin: Bin, left: Counts, index: ItemIndex | None) -> tuple[Counts, Capacity] | None:
+    """As many of each item in turn as one node of the bin takes, and its room after that."""
+    node_class = bin.node_class
+    capacity = bin.capacity.copy() if index else bin.capacity
+    taken: Counts = {}
+    for item in index.may_fit(capacity, node_class.labels) if index else left:
+        if (count := capacity.fits(item)) and node_class.allows(item):
+            if capacity is bin.capacity:
+                capacity = capacity.copy()
+            taken[item] = count = min(count, left[item])
             capacity.take(item, count)
-            if any(capacity.free.get(name, 0) < amount for name, amount in least):
-                break
-    return taken
+    return (taken, capacity) if taken else None

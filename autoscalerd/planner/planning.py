@@ -31,8 +31,8 @@ def plan(snapshot: Snapshot, policy: Policy, now: float) -> Plan:
     remaining, workers = scale_down.remaining, scale_down.workers
 
     allocator = Allocator(snapshot, demand, offerings, scale_down.staying)
-    if unplaceable := allocator.with_no_room_or_offering():
-        minimums.add_trials(unplaceable, workers, remaining)
+    if allocator.lacks_offerings:
+        minimums.add_trials(allocator.with_no_room_or_offering, workers, remaining)
     for_minimums = launch_minimums(allocator.context, minimums.counts, scale_down.counts, remaining)
     allocation, projected = Convergence(allocator, scale_down, for_minimums).settle()
     on_existing, on_new = find_placements(allocation)

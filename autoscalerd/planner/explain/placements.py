@@ -1,53 +1,14 @@
 """Says which entries of demand each node holds."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 
-from autoscalerd.model.demand import DemandRef
 from autoscalerd.model.plan import Holds, NewNodes
 from autoscalerd.planner.allocation import Allocation
 from autoscalerd.planner.assignment import Assignment
-from autoscalerd.planner.capacity import Counts, Item
-from autoscalerd.planner.demand import PendingBundles
+from autoscalerd.planner.hand_out import HandOut
 from autoscalerd.planner.offerings.candidates import Candidate
 
 Row = tuple[int, Holds]  # so many nodes, and what each holds
-
-
-@dataclass(slots=True)
-class _Unassigned:
-    refs: tuple[DemandRef, ...]
-    count: int
-
-
-class _Distributor:
-    """Hands each item's places to the entries that ask for it, in their order."""
-
-    def __init__(self, pending_bundles: Iterable[PendingBundles]) -> None:
-        self._unassigned: dict[Item, deque[_Unassigned]] = {}
-        for pending in pending_bundles:
-            self._unassigned.setdefault(pending.item, deque()).append(
-                _Unassigned(pending.refs, pending.count)
-            )
-
-    def distribute(self, pattern: Counts, nodes: int) -> Iterator[Row]:
-        while nodes:
-            alike = min(self._unassigned[item][0].count // count for item, count in pattern.items())
-            copies = max(1, min(alike, nodes))
-            holds: dict[DemandRef, int] = {}
-            for item, count in pattern.items():
-                queue = self._unassigned[item]
-                while count:
-                    each = min(count, queue[0].count)
-                    for ref in queue[0].refs:
-                        holds[ref] = each
-                    queue[0].count -= each * copies
-                    count -= each
-                    if not queue[0].count:
-                        queue.popleft()
-            nodes -= copies
-            yield copies, holds
 
 
 def find_placements(allocation: Allocation) -> tuple[dict[str, Holds], dict[Candidate, list[Row]]]:
@@ -71,20 +32,19 @@ def new_nodes(rows: Mapping[Candidate, list[Row]]) -> tuple[NewNodes, ...]:
 
 
 def _placements(assignment: Assignment) -> tuple[dict[str, Holds], dict[Candidate, list[Row]]]:
-    distributor = _Distributor(assignment.served)
+    hand_out = HandOut((entry.item, entry.refs, entry.count) for entry in assignment.served)
     existing: dict[str, Holds] = {}
     loaded = list(assignment.packing.loaded_nodes())
     for bin, nodes in loaded:
         first = 0
-        for count, holds in distributor.distribute(bin.holds, len(nodes)):
-            existing.update((node.id, holds) for node in nodes[first : first + count])
+        for count, holds in hand_out.on(bin.holds, len(nodes)):
+            for node in nodes[first : first + count]:
+                existing[node.id] = holds
             first += count
     new: dict[Candidate, list[Row]] = {}
     for bin, nodes in loaded:
         if (count := bin.count - len(nodes)) and bin.node_class.candidate:
-            new.setdefault(bin.node_class.candidate, []).extend(
-                distributor.distribute(bin.holds, count)
-            )
+            new.setdefault(bin.node_class.candidate, []).extend(hand_out.on(bin.holds, count))
     return existing, new
 
 

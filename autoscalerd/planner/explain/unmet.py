@@ -1,6 +1,6 @@
 """Explains demand that a plan leaves waiting: why each type was turned down, and what to change."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -56,6 +56,9 @@ _REPLACE_OLD_NODES = (
     " and autoscalerd.replace_outdated as each falls idle"
 )
 _MOST_LIMITS_NAMED = 3
+# Nobody reads more, and hundreds of types for each of hundreds of entries would swell the status.
+_MANY_TYPES = 30
+_TYPES_NAMED_OF_MANY = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,8 +129,7 @@ class Explainer:
 
     def _explain(self, ref: DemandRef, count: int, item: Item, together: int) -> Unmet:
         """`together` bundles are needed at once."""
-        types = self._offerings.launchable_types
-        objections = {name: self._objection(t, item, together) for name, t in types.items()}
+        objections = {t.name: self._objection(t, item, together) for t in self._types_for(item)}
         turned_down = {name: objection.reason for name, objection in objections.items()}
         obstacles = [o for o in objections.values() if o.reason.code in _OBSTACLES]
         if not obstacles:
@@ -139,6 +141,17 @@ class Explainer:
         limits = [*dict.fromkeys(limit for o in (first, *obstacles) for limit in o.limits)]
         advice = self._advice_at_limits(item, limits, turned_down)
         return Unmet(ref, count, self._name_limits(limits), turned_down, advice)
+
+    def _types_for(self, item: Item) -> Iterable[NodeType]:
+        """Every type, or of very many, those that the plan would come to first."""
+        offerings = self._offerings
+        types = offerings.launchable_types
+        if len(types) <= _MANY_TYPES:
+            return types.values()
+        nearest = sorted(offerings.eligible(item), key=offerings.cost_of)
+        nearest += filter(None, [self._trials.get(item)])
+        names = [*dict.fromkeys(candidate.node_type.name for candidate in nearest)] or [*types]
+        return [types[name] for name in names[:_TYPES_NAMED_OF_MANY]]
 
     def _without_launchable_types(self, item: Item) -> Reason:
         offerings = self._offerings

@@ -26,6 +26,7 @@ _MOST_REMEMBERED = 64  # answers; a cluster's demand has few kinds at a time
 class Candidate:
     """An offering, as the solver may launch it."""
 
+    name: tuple[OfferingId, bool]  # for a stable order
     node_type: NodeType
     offering: Offering
     resources: Amounts
@@ -45,11 +46,6 @@ class Candidate:
     @property
     def any_host(self) -> "Candidate":
         return self.other_hosts or self
-
-    @property
-    def name(self) -> tuple[OfferingId, bool]:
-        """For a stable order."""
-        return self.offering.id, not self.is_reserved
 
 
 @dataclass(slots=True, eq=False)
@@ -94,6 +90,7 @@ class Candidates:
         kind, usage = self.types[offering.node_type], self.limits.usage(offering)
         resources = offering.resources if kind.hosts > 1 else _on_first_host(kind, offering)
         return Candidate(
+            (offering.id, not reserved),
             kind,
             offering,
             resources,

@@ -136,6 +136,11 @@ class RemainingLimits:
     used: Mapping[Limit, int] = field(default_factory=dict)
     full_pools: frozenset[Limit] = frozenset()  # spot pools that are to get no more nodes
 
+    @property
+    def has_room(self) -> bool:
+        """Under the cluster's max_workers."""
+        return self.left(self.limits.workers) > 0
+
     def left(self, limit: Limit) -> int:
         """Negative when the cluster is over it."""
         return limit.most - self.used.get(limit, 0)

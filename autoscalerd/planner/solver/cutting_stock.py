@@ -8,6 +8,7 @@ from math import inf
 from autoscalerd.planner.capacity import Counts, repeats, subtract
 from autoscalerd.planner.offerings.limits import RemainingLimits
 from autoscalerd.planner.solver.branch_and_bound import is_small, search
+from autoscalerd.planner.solver.one_item import cover_one
 from autoscalerd.planner.solver.problem import Cut, NodeOption, Share, Values
 
 _FEW_NODES = 12
@@ -29,6 +30,9 @@ def cover(
             for option in new_options
             if (items := [item for item in option.items if item in work.left])
         ]
+        new_options = _no_dearer_than_one_node(new_options, work.left)
+    if len(work.left) == 1 and (exact := work.with_one_item_covered(new_options)):
+        return exact.cuts
     if not work.left or not _needs_relaxation(work.left, new_options):
         floors = unit_cost if len(work.left) == 1 else dict.fromkeys(unit_cost, 0.0)
         return work.finish(owned, new_options, unit_cost, floors, spent).cuts
@@ -71,6 +75,15 @@ def unit_costs(options: Sequence[NodeOption]) -> Values:
     return unit_cost
 
 
+def _no_dearer_than_one_node(options: list[NodeOption], left: Counts) -> list[NodeOption]:
+    """If one node holds all the work, no answer has a node that costs more."""
+    for option in sorted(options, key=lambda option: option.cost * option.hosts):
+        if len(option.items) == len(left) and option.capacity.copy().fill(left, left) == left:
+            most = option.cost * option.hosts
+            return [o for o in options if o is option or o.cost * o.hosts < most]
+    return options
+
+
 def _needs_relaxation(left: Counts, new_options: Sequence[NodeOption]) -> bool:
     if len(left) > 1:
         return not is_small(left)
@@ -101,6 +114,16 @@ class _Work:
         other = _Work(self.left.copy(), self.remaining)
         other.cuts, other.used = self.cuts.copy(), self.used.copy()
         return other
+
+    def with_one_item_covered(self, options: Sequence[NodeOption]) -> "_Work | None":
+        """None if the cheapest answer is past a limit, or might be one with replicas."""
+        if not options or any(option.hosts > 1 for option in options):
+            return None
+        ((item, count),) = self.left.items()
+        work = self.copy()
+        for cut in cover_one(item, count, options):
+            work._use(cut.option, cut.pattern, cut.nodes)
+        return None if work.left else work
 
     def finish(
         self,

@@ -26,9 +26,17 @@ class Knapsack:
         self._items = list(left)
         self._options = options
         names = sorted({name for item in left for name, _ in item.shape.resources})
-        needs = np.array([[_need(item, name) for name in names] for item in left], dtype=float)
+        columns_of = {name: column for column, name in enumerate(names)}
+        needs = np.zeros((len(left), len(names)))
+        for row, item in enumerate(left):
+            for name, need in _needs(item):
+                needs[row, columns_of[name]] = need
         scale = needs.max(axis=0)
         self._needs = (needs / scale).astype(np.float32)
+        # Each item's few resources, so that a step's cost does not grow with all the names.
+        width = max(len(item.shape.resources) for item in left)
+        self._used = np.argsort(needs == 0, axis=1, kind="stable")[:, :width].T
+        self._amounts = np.take_along_axis(self._needs.T, self._used, axis=0)[:, :, None]
         self._capacities = np.array([[_space(o, name) for name in names] for o in options]) / scale
         self._most = np.zeros((len(options), len(left)))
         columns = {item: column for column, item in enumerate(left)}
@@ -74,8 +82,9 @@ class Knapsack:
             rest[chosen, fillings] -= added
             free -= needs.T.take(chosen, axis=1) * added
             scarcity = 1 / np.maximum(free, _TINY)
-            peak = (needs.T[:, :, None] * scarcity[:, None]).max(axis=0, initial=_TINY)
-            scores = unit_cost / (needs @ scarcity + peak)
+            parts = self._amounts * scarcity[self._used]
+            peak = parts.max(axis=0, initial=_TINY)
+            scores = unit_cost / (parts.sum(axis=0) + peak)
             scores *= (peak <= 1) & (rest > 0)
             chosen = scores.argmax(axis=0)
             cells = chosen * len(fillings) + fillings
@@ -96,11 +105,10 @@ class Knapsack:
         return np.take_along_axis(ranked, turns, axis=1).ravel()
 
 
-def _need(item: Item, name: str) -> float:
+def _needs(item: Item) -> Iterator[tuple[str, float]]:
     """A fraction counts as its share of a device that is filled with its like."""
-    if fraction := dict(item.fractions).get(name):
-        return UNIT / (UNIT // fraction)
-    return dict(item.sums).get(name, 0)
+    yield from item.sums
+    yield from ((name, UNIT / (UNIT // fraction)) for name, fraction in item.fractions)
 
 
 def _space(option: NodeOption, name: str) -> float:

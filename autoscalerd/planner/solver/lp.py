@@ -15,6 +15,8 @@ from autoscalerd.planner.solver.knapsack import Knapsack
 from autoscalerd.planner.solver.problem import NodeOption, Share, SharedLimit, Values
 
 _MOST_ROUNDS = 40
+# Rounds times items times options. It allows every round to 100 items on 60 options.
+_MOST_EFFORT = 240_000
 _PATIENCE = 4  # rounds
 _STALLED_BELOW = 0.001  # of the cost, gained in that many rounds
 _FEW_ITEMS = 6
@@ -45,7 +47,7 @@ def relax(
     values = np.array([unit_cost[item] for item in items])
     thresholds = np.array([option.cost for option in options]) * 0
     costs: list[float] = []
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(min(_MOST_ROUNDS, max(_PATIENCE, _MOST_EFFORT // (len(items) * len(options))))):
         added = [
             master.add(index, pattern) for index, pattern in knapsack.price(values, thresholds)
         ]
