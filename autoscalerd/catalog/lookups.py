@@ -110,6 +110,13 @@ class Lookups:
         self._has_news = False
         return self._described(settings, subjects)
 
+    def ask_again_soon(self) -> None:
+        """For answers that could not be used, as when the price list was down."""
+        soon = self._clock.now() + _RETRY_WITH_ANSWER_S
+        for lookup in self._lookups.values():
+            if lookup.task and lookup.task.done():
+                lookup.due_at = min(lookup.due_at, soon)
+
     def keep_only(self, settings: Settings) -> None:
         """Forgets the types of other configs, and stores the answers for this one's."""
         subjects = self._subjects(settings)

@@ -26,7 +26,7 @@ from autoscalerd.gcs.credentials import tls_credentials
 from autoscalerd.gcs.protocol import GcsError
 from autoscalerd.ledger.ledger import LEDGER_FILE, Ledger
 from autoscalerd.model.problems import ConfigError, Problem
-from autoscalerd.providers import Driver, DriverContext
+from autoscalerd.providers import CatalogEntry, Driver, DriverContext
 from autoscalerd.providers.registry import find_driver
 from autoscalerd.reconciler.loop import Reconciler
 from autoscalerd.runtime import Runtime
@@ -68,8 +68,7 @@ async def run_daemon(options: RunOptions) -> None:
     except GcsError as error:  # as a bad config, so that systemd does not keep restarting us
         raise ConfigError([Problem("", str(error))]) from error
     offerings = read_offerings(options.offerings) if options.offerings else None
-    if problems := check_requirements(settings, offerings).problems:
-        raise ConfigError(problems)
+    _check_requirements(settings, offerings)
     only_watching = options.dry_run or find_driver(settings.provider).capabilities.read_only
     state_dir = options.state_dir or default_state_dir(settings)
     # One that only watches must not take the journal of the one that acts.
@@ -131,6 +130,14 @@ async def run_daemon(options: RunOptions) -> None:
                 log.info("stopping; the workers keep running")
                 for task in tasks:
                     task.cancel()
+
+
+def _check_requirements(settings: Settings, offerings: Sequence[CatalogEntry] | None) -> None:
+    findings = check_requirements(settings, offerings)
+    for warning in findings.warnings:
+        log.warning("config", detail=str(warning))
+    if findings.problems:
+        raise ConfigError(findings.problems)
 
 
 def _refuse_a_later_journal(journal: Journal) -> None:

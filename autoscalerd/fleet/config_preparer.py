@@ -182,7 +182,11 @@ class ConfigPreparer:
             return None
         described = await self._lookups.describe(provider, settings)
         facts = described.facts
-        policy = build_policy(settings, facts, self._clock.wall(), described.catalogs)
+        try:
+            policy = build_policy(settings, facts, self._clock.wall(), described.catalogs)
+        except ConfigError:
+            self._lookups.ask_again_soon()
+            raise
         setup = await self._make_setup(settings, head)
         types = settings.available_node_types
         return ActiveConfig(

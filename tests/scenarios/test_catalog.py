@@ -133,3 +133,14 @@ async def test_a_type_with_no_catalog_yet_holds_up_no_other():
         assert (world.billed(), Code.LOOKUP_FAILING in world.problems()) == ({"plain": 1}, True)
         world.mend()
         await world.until(lambda: not world.work.waiting, 120)
+
+
+@virtual
+async def test_a_budget_that_waits_for_prices_gets_them_soon_after_they_are_back():
+    unpriced = {"workers": kind(None, settings={"requirements": {}})}
+    async with CheckedWorld(unpriced, max_price_per_hour=50) as world:
+        world.cloud.conditions.catalog = lambda name: [replace(CATALOG[0], price_per_hour=None)]
+        world.start_daemon()
+        await world.until(lambda: Code.CONFIG_REJECTED in world.problems(), 30)
+        world.cloud.conditions.catalog = lambda name: CATALOG
+        await world.until(lambda: not world.problems(), 90)
