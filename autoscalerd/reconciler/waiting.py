@@ -103,7 +103,7 @@ class Waits:
         needed = {gang.id: len(gang.bundles) for gang in snapshot.demand.gangs}
         for subject, wait in self._waits.items():
             wait.ruled_out -= gone
-            if on_live[subject] < (needed[subject] if isinstance(subject, str) else 1):
+            if on_live[subject] < (needed.get(subject, 1) if isinstance(subject, str) else 1):
                 wait.counted_on_live_since = None
             elif wait.counted_on_live_since is None or subject in on_newcomers:
                 wait.counted_on_live_since = now
@@ -114,14 +114,14 @@ class Waits:
         self, snapshot: Snapshot, plan: Plan, failures: Mapping[str, Reason]
     ) -> None:
         """A node that never joins is replaced with no back-off, so no plan shows the trouble."""
-        gangs = [self._waits[gang.id] for gang in snapshot.demand.gangs]
-        for wait in gangs:
+        gangs = self._still_waiting(snapshot.demand)
+        for wait in gangs.values():
             if failed := wait.awaited & failures.keys():
                 wait.failed_boot = failures[min(failed)]
             wait.awaited = set()
         for node in snapshot.nodes if gangs else ():
             for ref in plan.on_existing.get(node.id, ()) if node.phase is not Phase.LIVE else ():
-                if ref.kind is DemandKind.GANG:
+                if ref.kind is DemandKind.GANG and ref.position in gangs:
                     gangs[ref.position].awaited.add(node.id)
 
     def notice_troubled_gangs(
@@ -131,8 +131,8 @@ class Waits:
         held = frozenset(n for n, why in plan.kept.items() if why.code is Code.PLACEMENT_GROUP)
         failing = {u.demand: u.reason for u in plan.unmet if u.reason.code is Code.BACKED_OFF}
         paused = []
-        for index, gang in enumerate(demand.gangs if held else ()):
-            wait = self._waits[gang.id]
+        for index, wait in self._still_waiting(demand).items() if held else ():
+            gang = demand.gangs[index]
             cause = failing.get(DemandRef(DemandKind.GANG, index)) or (
                 wait.failed_boot if wait.awaited else None
             )
@@ -152,6 +152,11 @@ class Waits:
                 wait.pauses += 1
                 paused.append(wait.pause.cause)
         return paused
+
+    def _still_waiting(self, demand: Demand) -> dict[int, _Wait]:
+        """By position. A slow plan may be for groups that have been placed since."""
+        found = ((index, self._waits.get(gang.id)) for index, gang in enumerate(demand.gangs))
+        return {index: wait for index, wait in found if wait}
 
     def released_nodes(self, now: float) -> dict[str, Reason]:
         """Those that groups held when one of them was paused."""

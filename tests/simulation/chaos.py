@@ -4,17 +4,22 @@ python -m tests.simulation.chaos FIRST LAST   # prints the seeds that fail
 """
 
 import asyncio
+import inspect
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from random import Random
 
+from autoscalerd.gcs.protocol import GcsError
 from autoscalerd.model import tags as tag
 from autoscalerd.model.demand import Request
 from autoscalerd.model.policy import NodeType, TypeFacts
 from autoscalerd.model.reasons import Code
-from autoscalerd.providers import OutcomeUnknown, Throttled
+from autoscalerd.model.requests import PauseRequest, ProtectRequest
+from autoscalerd.providers import CatalogEntry, Market, Misconfigured, OutcomeUnknown, Throttled
 from autoscalerd.runtime.journal import Journal
 from autoscalerd.simulation.driver import Api, Fate
+from autoscalerd.simulation.head import HEAD_IP
 from tests.support.rules import is_known_to
 from tests.support.worlds import CheckedWorld, kind, settings_for, shape, virtual
 
@@ -23,6 +28,20 @@ ALL_SERVED_WITHIN_S = 3600
 BACK_TO_MINIMUM_WITHIN_S = 1500
 LAG_S = 15
 SHAPES = (shape(CPU=1), shape(CPU=3), shape({"disk": "ssd"}, CPU=2), shape(CPU=1, GPU=0.5))
+CATALOG = [
+    CatalogEntry(
+        instance_type=f"{family}.{cpus}",
+        zone=zone,
+        market=market,
+        cpus=cpus,
+        memory_gib=4 * cpus,
+        price_per_hour=cpus * each * (0.4 if market is Market.SPOT else 1),
+    )
+    for family, each in (("c", 0.05), ("m", 0.055))
+    for cpus in (2, 4)
+    for zone in "ab"
+    for market in Market
+]
 
 
 class Chaos:
@@ -30,10 +49,20 @@ class Chaos:
         self.rng = rng = Random(f"chaos {seed}")
         self.options = {
             "reuse": rng.random() < 0.6,
-            "tuning": {"stopped_expiry_s": 90, "max_stopped_nodes": rng.choice([1, 100])},
+            "tuning": {
+                "stopped_expiry_s": 90,
+                "max_stopped_nodes": rng.choice([1, 100]),
+                "disruption": {
+                    "roll_outdated": rng.random() < 0.3,
+                    "budgets": rng.choice([[], [{"nodes": 2}]]),
+                },
+            },
             "upscaling_speed": rng.choice([None, 1]),
         }
         self.image = 0
+        self.price_factor = 1  # of the machines that the config now names
+        self.small = "small"
+        self.has_requirements = seed % 5 == 4
         types, limits = self._config()
         self.world = world = CheckedWorld(types, seed=seed, **self.options, **limits)
         world.step_s, world.doze_s = lambda: 0.7, 5.0
@@ -43,20 +72,30 @@ class Chaos:
         conditions.starts_ray = rng.random() < 0.5
         hosts = {"large": 2} if seed % 4 == 3 else {}
         conditions.facts = lambda name: TypeFacts(
-            zones=("a", "b"), spot=name == "small", hosts=hosts.get(name, 1)
+            zones=("a", "b"),
+            spot=name == self.small and not self.has_requirements,
+            hosts=hosts.get(name, 1),
         )
+        conditions.catalog = lambda name: CATALOG
         batch = rng.choice([1, 3, 100])
         repeatable = rng.random() < 0.8
         world.api.capabilities = replace(
             world.api.capabilities, launch_batch=batch, repeatable_launch=repeatable
         )
         self.sold_out = set()
-        self.journals = [Journal(None) for _ in range(rng.choice([1, 1, 2]))]
+        self.broken_zones = set()
+        self.refuses_terminations = False
+        self.refused_at = {}  # by daemon and instance: its first refusal after the faults
+        # A head that stays slow is no fault that passes: the daemon must scale all the same.
+        self.lasting_latency_s = 4 if seed % 20 == 7 else 0
+        self.journals = [
+            Journal(None) for _ in range(1 if self.lasting_latency_s else rng.choice([1, 1, 2]))
+        ]
         self.daemons = [None] * len(self.journals)
         self.is_raging = True
         # Each run has only some kinds of fault, so that no kind drowns the others.
         self.faults = [fault for fault in self._faults() if rng.random() < 0.5] or [self.submit]
-        self._add_stranger()
+        self._add_strangers()
         self._make_the_api_unreliable()
 
     async def run(self):
@@ -64,10 +103,13 @@ class Chaos:
             for slot in range(len(self.daemons)):
                 self._start(slot)
             while world.clock.now() < FAULTS_LAST_S:
-                (self.submit if self.rng.random() < 0.4 else self.rng.choice(self.faults))()
+                fault = self.submit if self.rng.random() < 0.4 else self.rng.choice(self.faults)
+                if inspect.iscoroutine(command := fault()):
+                    with suppress(GcsError):
+                        await command
                 await asyncio.sleep(self.rng.expovariate(1 / 5))
                 self._check_the_loop()
-            self._heal()
+            await self._heal()
             await world.until(self._all_is_served, ALL_SERVED_WITHIN_S, step_s=5)
             await world.until(self._is_at_minimum, BACK_TO_MINIMUM_WITHIN_S, step_s=5)
         for journal in self.journals:
@@ -76,22 +118,28 @@ class Chaos:
     def submit(self):
         rng, work = self.rng, self.world.work
         duration_s = rng.choice([1, 10, 40])
-        if rng.random() < 0.25:
+        if rng.random() < 0.15:
+            work.submit_replicas(SHAPES[0], rng.randint(1, 3), 200)
+        elif rng.random() < 0.25:
             strategy = rng.choice(["PACK", "STRICT_PACK", "STRICT_SPREAD"])
             work.submit_group([shape(CPU=rng.choice([1, 2]))] * 2, strategy, duration_s)
         else:
             work.submit(rng.choice(SHAPES), rng.randint(1, 8), duration_s)
 
     def _faults(self):
-        world, rng = self.world, self.rng
+        world, rng, operator = self.world, self.rng, self.world.operator
 
         def on_a_machine(act):
             ours = [m for m in world.cloud.billed() if m.id not in world.rules.strangers]
             return ours and act(rng.choice(ours))
 
+        def on_a_node(act):
+            live = [m for m in world.in_ray() if not m.raylet.draining]
+            return live and act(rng.choice(live))
+
         def sell_out():
             self.sold_out ^= {
-                (rng.choice(["small", "large", "gpu"]), zone) for zone in rng.choice(["a", "ab"])
+                (rng.choice([self.small, "large", "gpu"]), zone) for zone in rng.choice(["a", "ab"])
             }
 
         def lose_the_head():
@@ -105,9 +153,39 @@ class Chaos:
                 self._later(rng.uniform(1, 30), self._reconnect, gcs)
 
         def edit_the_config():
-            self.image += rng.random() < 0.3
+            if rng.random() < 0.4:  # other machines, at another price, perhaps under another name
+                self.image += 1
+                self.price_factor = rng.choice([0.5, 1, 1.2])
+                self.small = rng.choice([self.small, f"small-{self.image}"])
             types, limits = self._config()
             world.reconfigure(settings_for(types, **self.options, **limits))
+
+        def make_a_bad_edit():
+            types, limits = self._config()
+            tuning = self.options["tuning"] | {"release_after_head_loss_s": 5}
+            bad = self.options | limits | {"tuning": tuning, "file_mounts": {"/data": "/absent"}}
+            world.missing_mounts.add("/data")
+            for daemon in world.daemons:
+                if daemon.reconciler.outcome:
+                    daemon.reconciler.reconfigure(settings_for(types, **bad))
+
+        def slow_the_head():
+            for daemon in world.daemons:
+                name, slow, usual = rng.choice(
+                    [("latency_s", 4, 0.02), ("writes_hang", True, False)]
+                )
+                if not self.lasting_latency_s:
+                    setattr(daemon.gcs, name, slow)
+                    self._later(rng.uniform(5, 60), setattr, daemon.gcs, name, usual)
+
+        def slow_the_planner():
+            world.plan_s = lambda: rng.choice([0, 3, 70]) if self._happens(0.3) else 0
+
+        def break_a_zone():
+            self.broken_zones = set(rng.choice(["a", "b", ""]))
+
+        def refuse_terminations():
+            self.refuses_terminations = rng.random() < 0.7
 
         def fill_a_disk():
             journal = rng.choice(self.journals)
@@ -115,6 +193,7 @@ class Chaos:
             self._later(rng.uniform(1, 60), _set_read_only, journal, False)
 
         def jump_the_clock():
+            world.latest_wall = max(world.latest_wall, world.clock.wall())
             world.clock.wall_offset += rng.choice([-3600, -30, 30, 86_400])
 
         def set_the_floor():
@@ -131,6 +210,19 @@ class Chaos:
             lose_the_head,
             cut_a_daemon_off,
             edit_the_config,
+            make_a_bad_edit,
+            slow_the_head,
+            slow_the_planner,
+            break_a_zone,
+            refuse_terminations,
+            lambda: on_a_node(lambda m: operator.drain(m, rng.choice([None, 20]))),
+            lambda: on_a_node(lambda m: operator.drain_with_ray(m, rng.choice([None, 20]))),
+            lambda: on_a_node(lambda m: operator.protect(m, rng.choice([None, 60]))),
+            lambda: operator.pause(
+                *rng.choice([(True, True), (True, False), (False, True)]),
+                for_s=rng.choice([10, 60]),
+            ),
+            operator.roll,
             fill_a_disk,
             jump_the_clock,
             set_the_floor,
@@ -140,20 +232,34 @@ class Chaos:
     def _config(self):
         rng = self.rng
         extra = {"join_timeout_s": 60, "idle_timeout_s": 15, "node_config": {"image": self.image}}
+        factor, counts = self.price_factor, (rng.randint(2, 6), rng.randint(0, 1))
+        small = kind(0.1 * factor, *counts, settings=extra, CPU=2)
+        if self.has_requirements:
+            chosen = {"requirements": {"cpus": {"max": 4}, "market": ["spot", "on-demand"]}}
+            small = kind(None, *counts, settings=extra | chosen)
         types = {
-            "small": kind(0.1, rng.randint(2, 6), rng.randint(0, 1), settings=extra, CPU=2),
-            "large": kind(0.3, rng.randint(2, 4), labels={"disk": "ssd"}, settings=extra, CPU=8),
-            "gpu": kind(0.9, rng.randint(1, 2), settings=extra, CPU=4, GPU=1),
+            self.small: small,
+            "large": kind(
+                0.3 * factor, rng.randint(2, 4), labels={"disk": "ssd"}, settings=extra, CPU=8
+            ),
+            "gpu": kind(0.9 * factor, rng.randint(1, 2), settings=extra, CPU=4, GPU=1),
         }
         limits = {"max_workers": rng.randint(4, 12), "max_price_per_hour": rng.choice([None, 1.5])}
         return types, limits
 
-    def _add_stranger(self):
-        tags = tag.birth_tags("sim", "ff" * 28, "small", "", "theirs")
-        stranger = self.world.cloud.create(NodeType("small", {}), tags)
-        self.world.rules.strangers.add(stranger.id)
+    def _add_strangers(self):
+        """Two other clusters have our name: one of our own making, and one of `ray up`'s."""
+        cloud, strangers = self.world.cloud, self.world.rules.strangers
+        ours = tag.birth_tags("sim", "ff" * 28, "small", "", "theirs")
+        rays = {tag.CLUSTER_NAME: "sim", tag.NODE_TYPE: "small"}
+        kinds = (tag.KIND_HEAD, tag.KIND_HEAD, tag.KIND_WORKER)
+        for tags in (ours, *(rays | {tag.NODE_KIND: node_kind} for node_kind in kinds)):
+            strangers.add(cloud.create(NodeType("small", {}), tags).id)
+        cloud.change(cloud.machines["i-000002"], private_ip=HEAD_IP)
         duds = self.rng.choice([0, 0.2])
-        self.conditions.joins = lambda m: m is not stranger and not self._happens(duds)
+        self.conditions.joins = lambda m: (
+            not (m.id in strangers or m.instance.zone in self.broken_zones or self._happens(duds))
+        )
         self.conditions.stock = lambda *place: (
             self.rng.choice([0, 1]) if place in self.sold_out else 100
         )
@@ -165,6 +271,8 @@ class Chaos:
         def fate(operation):
             if operation != "list" and self._happens(fatal):  # killed with the call in flight
                 self._later(rng.choice([0, 0.3]), self._kill, rng.randrange(len(self.daemons)))
+            if operation == "terminate" and self.refuses_terminations:
+                return Fate(error=Misconfigured("403"), lands=False)
             if self._happens(throttled):
                 return Fate(error=Throttled("RequestLimitExceeded"), lands=False)
             if self._happens(lost):
@@ -194,7 +302,10 @@ class Chaos:
     def _start(self, slot):
         if self.daemons[slot] is None:
             self.daemons[slot] = self.world.start_daemon(self.journals[slot])
-            self.daemons[slot].gcs.latency_s = self.rng.choice([0, 0, 0.02])
+            daemon = self.daemons[slot]
+            daemon.gcs.latency_s = self.lasting_latency_s or self.rng.choice([0, 0, 0.02])
+            check = daemon.wire.on_write
+            daemon.wire.on_write = lambda *call: (check(*call), self._see_call(daemon, *call))
 
     def _kill(self, slot, lose_journal=False):
         if self.daemons[slot] and self.is_raging:
@@ -207,13 +318,25 @@ class Chaos:
     def _restart_the_head(self):
         self.world.head.restart()
 
-    def _heal(self):
+    def _see_call(self, daemon, operation, ids, request):
+        """Refusals outlast the other faults, so that nothing else excuses a silence."""
+        now = self.world.clock.now()
+        if operation == "terminate" and self.refuses_terminations and now > FAULTS_LAST_S + 90:
+            since = min(self.refused_at.setdefault((daemon, key), now) for key in ids)
+            shown = {problem.code for problem in daemon.reconciler.health().problems}
+            if now - since > 60 and Code.TERMINATION_REFUSED not in shown:
+                self.world.rules.broken.append(f"nothing fails in silence: terminate {ids}")
+
+    async def _heal(self):
         self.is_raging = False
+        self.broken_zones.clear()
+        self._later(300, setattr, self, "refuses_terminations", False)
         self.sold_out.clear()
         self.world.head.floor = ()
         self.world.head.is_up = True
         for slot in range(len(self.daemons)):
             self._start(slot)
+        await self.world.operator.withdraw(ProtectRequest, PauseRequest)
 
     def _check_the_loop(self):
         for daemon in self.world.daemons:
@@ -237,10 +360,11 @@ class Chaos:
         left = [
             machine
             for machine in world.cloud.machines.values()
+            if machine.id not in world.rules.strangers
             if machine.id not in reported or is_known_to(active[0], machine)
         ]
-        wanted = world.settings.available_node_types["small"].min_workers
-        return [(m.node_type.name, m.is_in_ray) for m in left] == [("small", True)] * wanted
+        wanted = world.settings.available_node_types[self.small].min_workers
+        return [(m.node_type.name, m.is_in_ray) for m in left] == [(self.small, True)] * wanted
 
 
 def _set_read_only(journal, is_read_only):

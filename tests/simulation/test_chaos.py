@@ -1,15 +1,23 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from autoscalerd.disruption import budgets
+from autoscalerd.fleet.active_config import ActiveConfig
 from autoscalerd.fleet.adoption import Adopter, _Evidence
+from autoscalerd.fleet.config_preparer import ConfigPreparer
 from autoscalerd.fleet.garbage_collection import GarbageCollector
+from autoscalerd.fleet.node_record import NodeRecord
+from autoscalerd.fleet.store import WorkerStore
+from autoscalerd.fleet.termination import Terminator
 from autoscalerd.fleet.worker import Draining, Releasing
 from autoscalerd.leader_election.election import Election
 from autoscalerd.leader_election.lease import Lease
+from autoscalerd.model import tags as tag
 from autoscalerd.reconciler.drain import Drainer
 from autoscalerd.reconciler.head_loss import HeadLoss
 from autoscalerd.runtime.journal import Journal
@@ -80,6 +88,49 @@ def leave_orphans(patch):
     patch(GarbageCollector, "release_lost", lambda _: None)
 
 
+def adopt_whatever_is_listed_beside_our_head_alone(patch):
+    judge = Adopter._judge
+
+    def trusting(adopter, instance, ray, addresses, is_only_head):
+        if is_only_head and tag.OWNER not in instance.tags:
+            return _Evidence.PROOF
+        return judge(adopter, instance, ray, addresses, is_only_head)
+
+    patch(Adopter, "_judge", trusting)
+
+
+def obey_part_of_a_rejected_config(patch):
+    patch(ConfigPreparer, "settings", property(lambda preparer: preparer._latest[0]))
+
+
+def give_the_lease_one_length(patch):
+    patch("autoscalerd.leader_election.lease._CALLS_PER_LEASE", 0)
+
+
+def keep_refused_terminations_quiet(patch):
+    patch(Terminator, "problems", lambda _: ())
+
+
+def crash_in_the_background(patch):
+    async def crash(*_):
+        raise RuntimeError("on purpose")
+
+    patch(Drainer, "_drain_interrupted", crash)
+
+
+def count_nodes_at_todays_price(patch):
+    patch(ActiveConfig, "has_other_launch_config", lambda *_: False)
+    patch(NodeRecord, "under", lambda record, current, wall: replace(record, offering=current))
+
+
+def ignore_protection(patch):
+    patch(WorkerStore, "set_protected", lambda *_: None)
+
+
+def ignore_budgets(patch):
+    patch(budgets, "allowed", lambda *_: 100)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "complaint"),
     [
@@ -90,6 +141,14 @@ def leave_orphans(patch):
         (act_without_the_lease, "one autoscaler acts"),
         (launch_without_a_record, "the token is stored first"),
         (leave_orphans, "not within"),
+        (adopt_whatever_is_listed_beside_our_head_alone, "strangers are never touched"),
+        (obey_part_of_a_rejected_config, "no view, no removal"),
+        (give_the_lease_one_length, "not within"),
+        (keep_refused_terminations_quiet, "nothing fails in silence"),
+        (crash_in_the_background, "no task fails"),
+        (count_nodes_at_todays_price, "never past a limit"),
+        (ignore_protection, "protection holds"),
+        (ignore_budgets, "budgets hold"),
     ],
 )
 def test_a_rule_broken_on_purpose_is_caught(monkeypatch, sabotage, complaint):
