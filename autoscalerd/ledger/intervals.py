@@ -57,6 +57,7 @@ class _Open:
     row: _Interval
     entered_until: float
     is_booting: bool = False
+    released_at: float | None = None
     reported_since: float | None = None  # the last sample's `billed_since`, which is never shifted
 
 
@@ -92,9 +93,9 @@ class Intervals:
         return self._spend
 
     def _see(self, node: BilledNode, step: Step, shares_of: Callable[[BilledNode], Shares]) -> None:
-        is_in_ray = node.ray_node_id is not None and step.has_view
-        is_up = is_in_ray and node.ended_at is None
-        up_until = step.end if is_up else min(step.end, node.listed_up_at)
+        is_ending = node.ended_at is not None or node.released_at is not None
+        is_in_ray = node.ray_node_id is not None and step.has_view and not is_ending
+        up_until = step.end if is_in_ray else min(step.end, node.listed_up_at)
         known = self._open.get(node.instance_id)
         if known and _has_restarted(known, node):
             self._guess_end(known, node.billed_since, step)
@@ -102,7 +103,7 @@ class Intervals:
         known = known or self._begin(node, up_until, step)
         if known is None:
             return
-        known.reported_since = node.billed_since
+        known.reported_since, known.released_at = node.billed_since, node.released_at
         if node.ended_at is not None:
             self._end(known, min(node.ended_at, step.end), step)
             return
@@ -121,7 +122,7 @@ class Intervals:
         if last and since < last_end:  # a list had left it out, and its minimum is paid
             last_end = max(last_end, last.billed_since + last.min_billing_s)
         start = max(since, last_end, self._recorded_since, step.start - _LONGEST_UNNOTICED_S)
-        is_new = start == since and since > last_end and node.offering is not None
+        is_new = last is None and start == since  # the answer to its launch is proof enough
         if up_until <= start and not is_new:
             return None
         if offering := node.offering:
@@ -162,7 +163,8 @@ class Intervals:
 
     def _guess_end(self, known: _Open, ended_by: float, step: Step) -> None:
         unseen_s = ended_by - known.entered_until
-        self._end(known, known.entered_until + min(unseen_s / 2, _LONGEST_GUESS_S), step)
+        guess = known.entered_until + min(unseen_s / 2, _LONGEST_GUESS_S)
+        self._end(known, known.released_at or guess, step)
 
     def _end(self, known: _Open, end: float, step: Step) -> None:
         self._enter(known, end, ALL_UNATTRIBUTED if step.is_blind else ALL_UNUSED)

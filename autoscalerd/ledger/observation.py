@@ -17,6 +17,7 @@ class BilledNode:
     listed_up_at: float  # the latest time at which the cloud's list proves that it was up
     ended_at: float | None = None  # once it is stopped or terminating
     ray_node_id: bytes | None = None
+    released_at: float | None = None  # when the cloud accepted our call to stop or terminate it
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,28 +30,17 @@ def _billed(
     instance: Instance, worker: Worker | None, listed_at: float, to_wall: float
 ) -> BilledNode | None:
     """None for one that is off, if nothing says since when."""
-    since, is_up = _started_at(instance, worker), instance.state in _UP
-    if instance.placeholder:
-        return None
-    if not is_up and instance.ended_at is not None:
+    since, ended_at, released_at = _started_at(instance, worker), None, None
+    if worker and isinstance(worker.state, _ENDING) and worker.leaving is not FOUND_ENDING:
+        released_at = worker.since + to_wall
+    if instance.state not in _UP:
+        ended_at, listed_at = instance.ended_at or released_at, instance.ended_at or 0.0
         since = min(since, instance.launched_at or since)
-        listed_at = ended_at = instance.ended_at
-    elif worker and isinstance(worker.state, _ENDING) and worker.leaving is not FOUND_ENDING:
-        ended_at = worker.since + to_wall  # when the cloud accepted our call
-        listed_at = min(listed_at, ended_at) if is_up else 0.0
-    elif is_up:
-        return _node(instance, worker, since, listed_at, None)
-    else:
+    if instance.placeholder or (instance.state not in _UP and ended_at is None):
         return None
-    return _node(instance, worker, since, listed_at, ended_at)
-
-
-def _node(
-    instance: Instance, worker: Worker | None, since: float, up_at: float, ended_at: float | None
-) -> BilledNode:
     offering = worker.record.offering if worker else None
     ray_node_id = worker.raylet.node_id if worker and worker.raylet else None
-    return BilledNode(instance.id, offering, since, up_at, ended_at, ray_node_id)
+    return BilledNode(instance.id, offering, since, listed_at, ended_at, ray_node_id, released_at)
 
 
 def _started_at(instance: Instance, worker: Worker | None) -> float:

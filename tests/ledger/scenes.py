@@ -26,11 +26,13 @@ def offering(price=3.6, name="cpu", **rest):
     return Offering(name, price_per_hour=price, **rest)
 
 
-def billed(since=0, ended=None, name="i-1", joined=False, kind=None):
-    """Times are seconds after START."""
+def billed(since=0, ended=None, name="i-1", joined=False, kind=None, listed=1000 * DAY):
+    """Times are seconds after START. By default the cloud's list is up to date."""
     ended_at = None if ended is None else START + ended
     ray_id = name.encode() if joined else None
-    return BilledNode(name, kind or offering(), START + since, ended_at, ray_id)
+    return BilledNode(
+        name, kind or offering(), START + since, ended_at or START + listed, ended_at, ray_id
+    )
 
 
 def actor(job, resources, **rest):

@@ -1,9 +1,11 @@
 """A node costs 3.6 an hour here, which is 0.001 a second."""
 
+from dataclasses import replace
+
 from pytest import approx
 
 from autoscalerd.ledger import database
-from tests.ledger.scenes import DAY, HOUR, Sheet, billed, nodes, offering, shared_node
+from tests.ledger.scenes import DAY, HOUR, START, Sheet, billed, nodes, offering, shared_node
 
 
 def test_a_node_costs_from_its_launch_to_its_end_and_its_boot_is_unused():
@@ -46,14 +48,28 @@ def test_time_while_the_daemon_was_down_is_filled_in_and_marked():
     assert report.total == approx(3 * 3.6 + report.estimated)
 
 
-def test_an_end_that_the_cloud_reports_late_is_taken_back():
-    sheet = Sheet().see(nodes(billed()), until=600).see(nodes(billed(ended=100)), until=700)
+def test_an_old_list_proves_nothing_of_the_time_since():
+    sheet = (
+        Sheet().see(nodes(billed(listed=80)), until=600).see(nodes(billed(ended=100)), until=700)
+    )
     assert sheet.cost().total == approx(0.1)
 
 
 def test_a_node_that_a_list_left_out_is_not_charged_twice():
     sheet = Sheet().see(nodes(billed()), until=300).see(nodes(), until=400)
     assert sheet.see(nodes(billed()), until=1000).cost().total == approx(1)
+
+
+def test_a_worker_that_we_ended_costs_until_the_cloud_accepted_that():
+    released = replace(billed(listed=80), released_at=START + 100)
+    sheet = Sheet().see(nodes(released), until=600).see(nodes(), until=700)
+    assert sheet.cost().total == approx(0.1)
+
+
+def test_a_worker_that_is_no_longer_known_as_ours_still_costs_and_a_stranger_does_not():
+    unknown = [replace(billed(name=name), offering=None) for name in ("i-1", "stranger")]
+    sheet = Sheet().see(nodes(billed()), until=100).see(nodes(*unknown), until=300)
+    assert sheet.cost().total == approx(0.3)
 
 
 def test_a_new_ledger_does_not_reach_back_before_itself():
