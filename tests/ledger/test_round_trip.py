@@ -3,7 +3,7 @@
 from pytest import approx
 
 from autoscalerd.cli.trace import write_workload
-from autoscalerd.config.loader import load_config
+from autoscalerd.daemon.loading import load_checked
 from autoscalerd.ledger.reports import Question
 from autoscalerd.whatif.candidates import prepare
 from autoscalerd.whatif.runner import _Trial, simulate
@@ -27,7 +27,7 @@ async def watch(workload, candidate):
 
 
 def test_a_day_s_trace_costs_within_a_tenth_of_that_day(tmp_path):
-    settings = load_config([ROOT / "config/process.yaml"]).settings
+    settings = load_checked([ROOT / "config/process.yaml"]).settings
     workload, _ = load_workload(ROOT / "config/workloads/office-day.yaml")
     day, report, history, status = watch(workload, prepare("day", settings, workload))
     assert report.total == approx(day.nodes.cost, rel=0.01)
@@ -35,6 +35,5 @@ def test_a_day_s_trace_costs_within_a_tenth_of_that_day(tmp_path):
     write_workload(history, status, tmp_path / "trace.yaml")
     traced, warnings = load_workload(tmp_path / "trace.yaml")
     again = simulate(traced, prepare("again", settings, traced))
-    print(report.total, day.nodes.cost, again.nodes.cost, len(traced.rows), report.rows)
     assert not warnings
     assert again.nodes.cost == approx(day.nodes.cost, rel=0.1)
