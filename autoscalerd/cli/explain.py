@@ -50,6 +50,7 @@ def command(
 def _overview(status: Status, explainer: Explainer) -> Iterator[Iterable[str]]:
     if not status.nodes:  # not even the head, so there has been no view
         return
+    yield explainer.operations()
     if not status.waiting:
         yield ["Nothing is waiting."]
     yield ["Nodes (`autoscalerd explain ID` tells more):", *(f"  {x}" for x in explainer.fleet())]

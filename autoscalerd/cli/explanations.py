@@ -39,6 +39,18 @@ class Explainer:
         if not health.ready and health.last_view_at and self._now - health.last_view_at > 5:
             yield f"The cluster was last read {duration(self._now - health.last_view_at)} ago."
 
+    def operations(self) -> Iterator[str]:
+        """What operators have asked for, and the moves in progress."""
+        for request in self._status.requests:
+            ends_at = request.expires_at if request.state == "running" else None
+            until = f" until {deadline(ends_at, self._now)}" if ends_at else ""
+            detail = f": {request.detail}" if request.detail else ""
+            yield f"Request: {request.kind} {request.subject}{until}, {request.state}{detail}"
+        for move in self._status.moves:
+            lasted = duration(self._now - move.since)
+            nodes = ", ".join(move.node_ids)
+            yield f"Move of {nodes}, {move.step} (begun {lasted} ago): {move.reason.detail}"
+
     def demand(self, entry: Waiting) -> Iterator[str]:
         amount = "" if entry.key.startswith("gang/") else f"{entry.count:,} x "
         yield f"{amount}{entry.description}, waiting {duration(entry.waiting_s)}  [{entry.key}]"
@@ -83,15 +95,25 @@ class Explainer:
 
     def node(self, node: NodeStatus) -> Iterator[str]:
         yield self._headline(node)
-        where = (node.ip, node.zone, node.spot and "spot", node.outdated and "outdated")
+        where = (
+            node.instance_type,
+            node.ip,
+            node.zone,
+            node.spot and "spot",
+            node.outdated and "outdated",
+        )
         is_held = node.stage in (Stage.RUNNING, Stage.HEAD, Stage.UNMANAGED)
         facts = {
             "Machine": ", ".join(part for part in where if part),
             "Ray node": node.ray_node_id if node.ray_node_id != node.id else "",
             "In use": _usage(node) if node.alive else "",
-            "Bought": node.bought and node.bought.detail,
+            "Holds": ", ".join(node.workloads),
+            "Launched": node.bought and node.bought.detail,
             "Cost": _cost(node),
             "Held" if is_held else "Why": node.held and node.held.detail,
+            "Movable": "yes"
+            if node.movable
+            else node.unmovable_because and f"no: {node.unmovable_because}",
             "Goes": self._leaving(node),
         }
         yield from (f"  {name + ':':<10}{fact}" for name, fact in facts.items() if fact)

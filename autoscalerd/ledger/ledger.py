@@ -11,17 +11,15 @@ from typing import Any, TypeVar
 
 import structlog
 
-from autoscalerd.gcs.protocol import Gcs, GcsError
 from autoscalerd.ledger import database
 from autoscalerd.ledger.books import Books
 from autoscalerd.ledger.database import LedgerError
 from autoscalerd.ledger.observation import Observation
 from autoscalerd.ledger.reports import Question, report_cost, report_work
 from autoscalerd.ledger.spend import Spend
-from autoscalerd.ledger.task_sampling import TaskSampler
+from autoscalerd.ledger.task_sampling import AskRaylet, TaskSampler
 from autoscalerd.model.cost import CostReport, WorkHistory
 from autoscalerd.model.reasons import Code, Reason
-from autoscalerd.model.workloads import Workloads
 from autoscalerd.runtime.clock import Clock
 from autoscalerd.telemetry.meter import Meter
 
@@ -34,7 +32,6 @@ LEDGER_FILE = "ledger.sqlite"
 SAMPLE_EVERY_S = 3.0
 _SECONDS_PER_NODE = 0.003  # a sample's work grows with the cluster
 _LONGEST_PAUSE_S = 30.0
-_REST_PER_GCS_SECOND = 50
 _LOSS_SHOWN_S = 3600.0
 
 
@@ -52,7 +49,6 @@ class Ledger:
         self._turn = threading.Lock()
         self._db: sqlite3.Connection | None = None
         self._books: Books | None = None
-        self._workloads, self._workloads_due_at = Workloads(), 0.0
         self._failure = ""
         self._loss, self._lost_at = "", 0.0
 
@@ -65,9 +61,9 @@ class Ledger:
     def now(self) -> float:
         return self._clock.wall()
 
-    async def follow(self, observe: Callable[[], Observation | None], gcs: Gcs) -> None:
+    async def follow(self, observe: Callable[[], Observation | None], ask: AskRaylet) -> None:
         """Until cancelled. `observe` gives None until the cloud is listed, and to a standby."""
-        sampler = TaskSampler(gcs.task_usage)
+        sampler = TaskSampler(ask)
         with suppress(LedgerError):  # so that it begins now; a sample reports any trouble
             await self._with_file(database.read_span)
         while True:
@@ -75,7 +71,7 @@ class Ledger:
             try:
                 if seen := observe():
                     nodes = len(seen.ray_nodes or seen.billed)
-                    await self._sample(seen, gcs, sampler)
+                    await self._sample(seen, sampler)
                     self._failure = ""
             except LedgerError as error:
                 self._failure = str(error)
@@ -100,10 +96,8 @@ class Ledger:
         with self._turn:
             self._forget_file()
 
-    async def _sample(self, seen: Observation, gcs: Gcs, sampler: TaskSampler) -> None:
+    async def _sample(self, seen: Observation, sampler: TaskSampler) -> None:
         wall, steady = self._clock.wall(), self._clock.now()
-        if seen.ray_nodes:
-            seen = replace(seen, workloads=await self._latest_workloads(gcs))
         tasks = await sampler.ask(await self._offload(lambda: sampler.choose(seen, steady)))
 
         def enter(db: sqlite3.Connection) -> Spend:
@@ -118,14 +112,6 @@ class Ledger:
 
         for pool, sums in (await self._with_file(enter)).by_pool():
             self._meter.spent(*pool, sums.charged + sums.unused + sums.unattributed, sums.unused)
-
-    async def _latest_workloads(self, gcs: Gcs) -> Workloads:
-        if self._clock.now() >= self._workloads_due_at:
-            with suppress(GcsError):  # the last sample stands, for what its nodes still hold
-                sample = await gcs.sample_workloads()
-                self._workloads = sample.workloads
-                self._workloads_due_at = self._clock.now() + _REST_PER_GCS_SECOND * sample.call_s
-        return self._workloads
 
     async def _with_file(self, use: Callable[[sqlite3.Connection], T]) -> T:
         def in_turn() -> T:

@@ -108,6 +108,7 @@ class NodeStatus:
     workloads: Sequence[str] = ()  # its actors, placement groups and drivers
     movable: bool = False  # a roll, a policy or consolidation may move its work
     unmovable_because: str = ""
+    fits_on: str = ""  # another worker that has room for all its work
 
 
 @dataclass(slots=True)

@@ -95,7 +95,7 @@ class Reconciler:
         self._heads = HeadRecord(gcs_address, runtime.journal)
         self._holds = Holds(runtime.journal)
         self._head_loss = HeadLoss(self._provider, self._lister, self._holds, runtime)
-        self._status = StatusWriter(gcs_address, self._clock)
+        self._status = StatusWriter(gcs_address, self._clock, runtime.journal)
         read_only = Mode.READ_ONLY if configs.driver.capabilities.read_only else None
         self._fixed_mode = Mode.DRY_RUN if dry_run else read_only
         self._session: Session | None = None
@@ -125,7 +125,7 @@ class Reconciler:
                 parts.create_task(self._configs.run(), name="prepare configs")
                 if self._ledger:
                     parts.create_task(
-                        self._ledger.follow(self._for_ledger, self._gcs), name="ledger"
+                        self._ledger.follow(self._for_ledger, self._gcs.task_usage), name="ledger"
                     )
                 while True:
                     await self._turn()
@@ -172,6 +172,8 @@ class Reconciler:
         started = self._clock.now()
         answered = await self._try_round()
         self._announce_problems()
+        if self._session and self.may_act:
+            self._status.save_waits(self._session)
         self._runtime.history.flush()
         self._turned_at, self._last_round_at = self._clock.now(), self._clock.wall()
         took_s = self._turned_at - started
@@ -267,7 +269,8 @@ class Reconciler:
         return Observation(
             billed_nodes(listing, outcome.fleet.store.workers, self._clock, has_view=has_view),
             self.live_nodes if has_view else None,
-            node_types=outcome.view.policy.node_types,
+            outcome.workloads,
+            outcome.view.policy.node_types,
         )
 
     def _gcs_failed(self, error: GcsError) -> None:

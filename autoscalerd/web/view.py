@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from autoscalerd.model.reasons import Code
 from autoscalerd.model.status import NodeStatus, Stage, Status, Waiting
@@ -21,6 +22,8 @@ from autoscalerd.web.timeline import (
 
 NODES_PER_PAGE = 25
 MAX_WAITING = 20
+MAX_OPERATIONS = 10  # of requests, and again of moves
+MAX_OFFERINGS = 4  # of one type
 MAX_TYPES = 200
 # The nodes that an operator is most likely to be looking for come first.
 _LATE_STAGES = {Stage.RUNNING: 1, Stage.HEAD: 2, Stage.UNMANAGED: 3, Stage.STOPPED: 4}
@@ -46,6 +49,8 @@ def build_view(status: Status, timeline: Timeline, choices: Choices) -> dict[str
         failures=(),
         planned_launches=(),
         planned_removals=(),
+        requests=(),
+        moves=(),
     )
     return {
         "status": bare,
@@ -60,6 +65,8 @@ def build_view(status: Status, timeline: Timeline, choices: Choices) -> dict[str
         "resources": charted_resources(status, totals),
         "samples": [_point(sample, choices.resource) for sample in samples],
         "waiting": _waiting(status),
+        "operations": _operations(status),
+        "offerings": _offerings(status.nodes),
         "nodes": _nodes(status.nodes, choices),
     }
 
@@ -116,6 +123,26 @@ def _waiting(status: Status) -> dict[str, object]:
     }
 
 
+def _operations(status: Status) -> dict[str, object]:
+    requests = sorted(status.requests, key=lambda r: (r.kind != "pause", r.state != "running"))
+    shown = (requests[:MAX_OPERATIONS], status.moves[:MAX_OPERATIONS])
+    hidden = len(requests) + len(status.moves) - sum(map(len, shown))
+    return {"requests": shown[0], "moves": shown[1], "hidden": hidden}
+
+
+def _offerings(nodes: Sequence[NodeStatus]) -> dict[str, list[dict[str, object]]]:
+    """For each type, what most of its billed workers were launched as."""
+    counts = Counter(
+        (n.node_type, n.instance_type, n.spot)
+        for n in nodes
+        if n.instance_type and n.cost is not None
+    )
+    by_type: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
+    for (name, instance_type, spot), count in sorted(counts.items(), key=lambda c: (-c[1], c[0])):
+        by_type[name].append({"instance_type": instance_type, "spot": spot, "nodes": count})
+    return {name: rows[:MAX_OFFERINGS] for name, rows in islice(by_type.items(), MAX_TYPES)}
+
+
 def _savings(nodes: Sequence[NodeStatus]) -> list[dict[str, object]]:
     prices: defaultdict[str, list[float]] = defaultdict(list)
     for node in (n for n in nodes if n.stage is Stage.RUNNING and n.held):
@@ -123,6 +150,8 @@ def _savings(nodes: Sequence[NodeStatus]) -> list[dict[str, object]]:
             prices["timeout"].append(node.price_per_hour or 0.0)
         elif node.idle_s is not None and node.leaves_at is None:
             prices["kept"].append(node.price_per_hour or 0.0)
+        elif node.fits_on and node.movable:
+            prices["movable"].append(node.price_per_hour or 0.0)
     return [{"kind": k, "nodes": len(of), "price_per_hour": sum(of)} for k, of in prices.items()]
 
 
@@ -142,4 +171,4 @@ def _nodes(nodes: Sequence[NodeStatus], choices: Choices) -> dict[str, object]:
 def _searchable(node: NodeStatus) -> str:
     idle, spot = "" if node.idle_s is None else "idle", "spot" if node.spot else ""
     words = (node.id, node.ray_node_id, node.node_type, node.stage, node.ip, node.zone, idle, spot)
-    return " ".join(words).lower()
+    return " ".join((*words, node.instance_type, "protected" * node.protected)).lower()

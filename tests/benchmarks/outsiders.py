@@ -18,11 +18,15 @@ from tests.daemon.test_outsiders import full_pipe, ten_clients
 from tests.support.daemon import Daemon
 
 
+def reads(gcs):
+    return gcs.calls["GetClusterResourceState"] + gcs.calls["GetClusterStatus"]
+
+
 def watch(daemon, gcs, seconds):
     """Rounds a second, the slowest health check, and the checks that found it not in charge."""
-    before = gcs.calls["GetClusterResourceState"]
+    before = reads(gcs)
     checks = repeat(lambda: daemon.get("/healthz")[1], 0.1, time.monotonic() + seconds)
-    rounds = gcs.calls["GetClusterResourceState"] - before
+    rounds = reads(gcs) - before
     lapses = sum(not text or json.loads(text)["mode"] != "active" for text, _ in checks)
     return rounds / seconds, max(took for _, took in checks), lapses
 

@@ -8,7 +8,7 @@ from aiohttp.test_utils import TestServer as Server
 from autoscalerd.demo.head import free_port
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.reasons import Code, Reason
-from autoscalerd.model.status import Mode, Stage
+from autoscalerd.model.status import Mode, MoveStatus, RequestStatus, Stage
 from tests.web.sample import Source, sample_status, worker
 from tests.web.serving import command_process, invoke, serving
 
@@ -56,7 +56,7 @@ async def test_demand_is_found_by_what_it_asks_for(explain):
 async def test_a_node_tells_its_whole_story(explain, name):
     text = await explain(name)
     assert text.startswith("i-00001 (cpu), running for 30 min\n")
-    assert "Bought:   120 x {CPU: 1} were waiting" in text
+    assert "Launched: 120 x {CPU: 1} were waiting" in text
     assert "Cost:     0.40 so far, at 0.80 an hour" in text
     assert "Held:     it has been idle for 100 s of 300 s" in text
     assert text.endswith("(in 3 min), if nothing changes\n")
@@ -146,3 +146,26 @@ async def test_without_a_daemon_there_is_advice_and_no_traceback():
     assert process.returncode == 1
     assert errors.startswith(b"error: no daemon answers at http://127.0.0.1:")
     assert b"Traceback" not in errors
+
+
+async def test_a_failed_launch_shows_beside_the_work_that_waits_for_its_type(explain, source):
+    source.change(
+        failures=[replace(source.current.failures[0], node_type="cpu", reason="no image")]
+    )
+    assert "  A launch of cpu failed 30 s ago: no image" in await explain("request/0")
+    assert "no image" not in await explain("request/1")
+
+
+async def test_requests_moves_and_what_a_node_holds_are_told(explain, source):
+    now, node = source.current.time, source.current.nodes[1]
+    node.workloads, node.unmovable_because = ["1 Trainer"], "it holds a driver"
+    why = Reason(Code.OUTDATED, "its image changed")
+    source.change(
+        requests=[RequestStatus("r", "pause", "removals", now, None)],
+        moves=[MoveStatus("m", ["i-00004"], why, "draining", now - 5, [], None)],
+    )
+    text = await explain() + await explain(node.id)
+    assert "Request: pause removals, running" in text
+    assert "Move of i-00004, draining (begun 5 s ago): its image changed" in text
+    assert "Holds:    1 Trainer" in text
+    assert "Movable:  no: it holds a driver" in text

@@ -9,11 +9,9 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from autoscalerd.gcs.protocol import Sample
 from autoscalerd.ledger.database import FORMAT
 from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.ledger.reports import Question
-from autoscalerd.model.workloads import Workloads
 from autoscalerd.runtime.clock import Clock
 from autoscalerd.telemetry.meter import Meter
 from tests.ledger.scenes import DAY, HOUR, Sheet, billed, nodes, shared_node
@@ -21,18 +19,11 @@ from tests.ledger.scenes import DAY, HOUR, Sheet, billed, nodes, shared_node
 FIXTURE = Path(__file__).parent / "format-1/ledger.sqlite"
 
 
-class EmptyGcs:
-    task_usage = None
-
-    async def sample_workloads(self):
-        return Sample(Workloads(), 0.0)
-
-
 @asynccontextmanager
 async def sampling(path):
     ledger = Ledger(path, Clock(), Meter())
     ledger.sample_every_s = 0.01
-    task = asyncio.create_task(ledger.follow(lambda: nodes(billed()), EmptyGcs()))
+    task = asyncio.create_task(ledger.follow(lambda: nodes(billed()), None))
     with closing(ledger):
         yield ledger
         assert not task.done()

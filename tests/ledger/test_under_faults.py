@@ -38,4 +38,3 @@ async def ledger_and_bill(seed):
 def test_the_ledger_is_within_one_percent_of_the_bill():
     runs = [ledger_and_bill(seed) for seed in range(SEEDS)]
     assert sum(abs(total - bill) for total, bill in runs) < 0.01 * sum(bill for _, bill in runs)
-    print([round(t / b - 1, 3) for t, b in runs])

@@ -14,7 +14,7 @@ from autoscalerd.demo.head import free_port
 from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Backoff
-from autoscalerd.model.status import EventKind, Health, Mode, Status
+from autoscalerd.model.status import EventKind, Health, Mode, MoveStatus, RequestStatus, Status
 from autoscalerd.runtime.clock import Clock
 from autoscalerd.telemetry.meter import Meter
 from tests.ledger.scenes import START
@@ -210,7 +210,7 @@ async def test_a_node_that_has_gone_shows_its_events_and_a_reload_keeps_the_choi
     await page.locator("#span").select_option("10800")
     await page.locator("#resource").select_option("GPU")
     await page.locator("#search").fill("i-gone")
-    await page.goto(page.url)
+    await page.goto(await page.evaluate("location.href"))
     await expect(page.locator("#nodes")).to_contain_text("i-gone has gone")
     await expect(page.locator("#nodes")).to_contain_text("it was idle")
     await expect(page.locator("#span")).to_have_value("10800")
@@ -241,6 +241,25 @@ async def test_the_ledger_gives_spend_spenders_and_savings(page, tmp_path):
             await expect(page.locator("#spend-chart")).to_contain_text("Jobs 2.25")
             await page.locator("#by").fill("team")
             await expect(page.locator("#spenders")).to_contain_text("vision")
+
+
+async def test_it_shows_pauses_protections_moves_and_offerings(page, url, source):
+    now, node = source.current.time, source.current.nodes[1]
+    node.protected, node.workloads, node.instance_type = True, ["1 Trainer"], "m7i.2xlarge"
+    why = Reason(Code.OUTDATED, "its image changed")
+    source.change(
+        requests=[RequestStatus("r", "pause", "removals", now - 60, now + 600)],
+        moves=[MoveStatus("m", ["i-00004"], why, "replacing", now, ["i-00002"], None)],
+    )
+    await page.goto(url)
+    for part, texts in {
+        "#identity": ["Paused"],
+        "#operations": ["removals", "10 min", "replacing", "its image changed", "to i-00002"],
+        "#types": ["1 \N{MULTIPLICATION SIGN} m7i.2xlarge"],
+        "#nodes": ["protected", "holds 1 Trainer"],
+    }.items():
+        for text in texts:
+            await expect(page.locator(part)).to_contain_text(text)
 
 
 def luminance(colour):

@@ -132,7 +132,7 @@ class _Describer:
         elif not worker.is_removable:
             row.held = _SHARED if worker.shares_machine else _UNCONFIRMED
         elif row.idle_s is None:
-            home = self._spare_homes.get(worker.id)
+            home = row.fits_on = self._spare_homes.get(worker.id, "")
             waste = f"; its work would fit on {home}" if home else ""
             row.held = Reason(Code.BUSY, f"it is in use{_activity(node)}{waste}")
         elif kept and kept.code is not Code.IDLE_TIMEOUT_PENDING:

@@ -6,19 +6,24 @@ from autoscalerd import __version__
 from autoscalerd.config.settings import Settings
 from autoscalerd.model.resources import to_quantities
 from autoscalerd.model.snapshot import Phase
-from autoscalerd.model.status import Health, OfferingBackoff, Status, TypeStatus
+from autoscalerd.model.status import Health, OfferingBackoff, Status, TypeStatus, Waiting
 from autoscalerd.reconciler.session import Outcome, Session
 from autoscalerd.reconciler.status.demand import DemandStatus
 from autoscalerd.reconciler.status.nodes import describe_nodes
 from autoscalerd.reconciler.status.operations import describe_moves, describe_requests
+from autoscalerd.reconciler.status.wait_record import SAVE_EVERY_S, WaitRecord
 from autoscalerd.runtime.clock import Clock
+from autoscalerd.runtime.journal import Journal
 
 
 class StatusWriter:
-    def __init__(self, gcs_address: str, clock: Clock) -> None:
+    def __init__(self, gcs_address: str, clock: Clock, journal: Journal) -> None:
         self._gcs_address = gcs_address
         self._clock = clock
+        self._journal = journal
         self._demand = DemandStatus()
+        self._waits: tuple[Session, WaitRecord] | None = None
+        self._waits_due_at = 0.0
         self._written: tuple[Outcome, Status] | None = None
 
     def write(self, health: Health, settings: Settings, session: Session | None) -> Status:
@@ -36,7 +41,7 @@ class StatusWriter:
         if session is None or session.outcome is None:
             return status
         if self._written is None or self._written[0] is not session.outcome:
-            self._written = (session.outcome, self._with_outcome(status, session.outcome))
+            self._written = (session.outcome, self._with_outcome(status, session, session.outcome))
         return replace(
             self._written[1],
             time=status.time,
@@ -44,7 +49,23 @@ class StatusWriter:
             requests=describe_requests(session.requests, status.time),
         )
 
-    def _with_outcome(self, status: Status, outcome: Outcome) -> Status:
+    def save_waits(self, session: Session) -> None:
+        if session.outcome and self._clock.now() >= self._waits_due_at:
+            self._waits_due_at = self._clock.now() + SAVE_EVERY_S
+            waiting = self._waiting(session, session.outcome)
+            self._wait_record(session).save(waiting, self._clock.wall())
+
+    def _waiting(self, session: Session, outcome: Outcome) -> list[Waiting]:
+        waiting = self._demand.describe(outcome, self._clock.now())
+        return self._wait_record(session).extend(waiting, self._clock.wall())
+
+    def _wait_record(self, session: Session) -> WaitRecord:
+        if self._waits is None or self._waits[0] is not session:
+            record = WaitRecord(self._journal, session.head.cluster_id, self._clock.wall())
+            self._waits = (session, record)
+        return self._waits[1]
+
+    def _with_outcome(self, status: Status, session: Session, outcome: Outcome) -> Status:
         policy, plan = outcome.view.policy, outcome.plan
         nodes = describe_nodes(outcome, self._clock)
         types = _describe_types(outcome)
@@ -54,7 +75,7 @@ class StatusWriter:
             status,
             node_types=types,
             nodes=nodes,
-            waiting=self._demand.describe(outcome, self._clock.now()),
+            waiting=self._waiting(session, outcome),
             failures=outcome.fleet.failures.recent(),
             moves=describe_moves(outcome.disruption),
             planned_launches=plan.launches,

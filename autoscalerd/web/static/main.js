@@ -98,9 +98,10 @@ function draw(resource) {
   const ray = status.ray_version && ` · Ray ${status.ray_version}`;
   show(part("versions"), `autoscalerd ${status.version}${ray}`);
   for (const id of ["identity", "problems", "tiles"]) show(part(id), summary[id](view));
-  for (const id of ["waiting", "types", "unused", "events", "nodes", "shown"]) {
+  for (const id of ["waiting", "operations", "types", "unused", "events", "nodes", "shown"]) {
     show(part(id), tables[id](view));
   }
+  part("asked").hidden = !view.operations.requests.length && !view.operations.moves.length;
   offerResources(view.resources);
   summary.drawLoad(loadChart, view, resource);
   summary.drawPrice(priceChart, view);

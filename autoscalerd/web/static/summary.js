@@ -13,13 +13,14 @@ const MODES = {
   read_only: ["busy", "Read-only"],
 };
 
-export function identity({ status }) {
+export function identity({ status, operations }) {
   const { mode, ready } = status.health;
   const [tone, name] = MODES[mode];
   const isUnready = !ready && ["good", "busy"].includes(tone);
   return [
     el("h1", status.cluster_name),
     isUnready ? el("span.pill.bad", "Not ready") : el(`span.pill.${tone}`, name),
+    operations.requests.some(({ kind }) => kind === "pause") && el("span.pill.warn", "Paused"),
     el("span.quiet", `${status.provider} · ${status.gcs_address}`),
   ];
 }

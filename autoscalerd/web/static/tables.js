@@ -21,6 +21,11 @@ const TONES = {
   drain_refused: "warn",
   notice: "warn",
   launch_failed: "bad",
+  move: "busy",
+  // Requests.
+  pause: "warn",
+  protected: "busy",
+  failed: "bad",
 };
 
 function pill(code, amount) {
@@ -89,7 +94,7 @@ function blockage({ reason, turned_down: turnedDown, advice }) {
   ];
 }
 
-export function types({ types, status }) {
+export function types({ types, offerings, status }) {
   const columns = {
     Type: "text",
     Nodes: "prose",
@@ -98,15 +103,48 @@ export function types({ types, status }) {
     "Price/h": "number",
   };
   const cells = types.map(({ name, config, totals }) => [
-    [el("b", typeName(name)), note(config?.instance_type)],
+    [el("b", typeName(name)), launchedAs(offerings, name) ?? note(config?.instance_type)],
     [stagePills(totals), config?.backoff && backoff(config.backoff, status.time)],
     config?.max_workers ? count(config.desired) : "–",
     config?.max_workers ? `${count(config.min_workers)}–${count(config.max_workers)}` : "–",
     config?.price_per_hour == null || !config.max_workers
       ? "–"
-      : [price(totals.price_per_hour), note(`${price(config.price_per_hour)} each`)],
+      : [price(totals.price_per_hour), isUniform(config, totals) && note(`${price(config.price_per_hour)} each`)],
   ]);
   return table(columns, cells, "No nodes are known yet.");
+}
+
+function launchedAs(offerings, type) {
+  if (!Object.hasOwn(offerings, type)) return null;
+  return offerings[type].map(({ instance_type: name, spot, nodes }) => {
+    return note(`${count(nodes)} × ${name}`, spot && "spot");
+  });
+}
+
+/** Whether the type's price is what each of its workers costs. */
+function isUniform(config, totals) {
+  const workers = totals.price_per_hour / config.price_per_hour;
+  return Math.abs(workers - Math.round(workers)) < 1e-6;
+}
+
+export function operations({ operations: { requests, moves, hidden }, status: { time: now } }) {
+  const columns = { What: "tight", Of: "text", Why: "prose", Since: "number", "Ends in": "number" };
+  const left = (end) => end !== null && duration(end - now);
+  const asked = requests.map((request) => [
+    [pill(request.kind), request.state !== "running" && pill(request.state)],
+    request.subject,
+    request.detail,
+    duration(now - request.created_at),
+    request.state === "running" && left(request.expires_at),
+  ]);
+  const moving = moves.map((move) => [
+    [pill("move"), pill(move.step)],
+    el("code", move.node_ids.join(", ")),
+    [move.reason.detail, move.replacement_ids.length && note(`to ${move.replacement_ids.join(", ")}`)],
+    duration(now - move.since),
+    left(move.deadline),
+  ]);
+  return [table(columns, [...asked, ...moving], ""), hidden && el("p.quiet", `And ${count(hidden)} more.`)];
 }
 
 function stagePills({ stages, idle }) {
@@ -176,7 +214,7 @@ export function nodes(view) {
   };
   const cells = rows.map((node) => [
     [el("code", shortId(node)), note(node.ip, node.zone)],
-    [node.node_type || "–", note(node.spot && "spot", node.outdated && "outdated")],
+    [node.node_type || "–", note(node.instance_type, node.spot && "spot", node.outdated && "outdated")],
     stage(node, now),
     node.alive && usage(node),
     story(node, now, health.mode),
@@ -197,7 +235,7 @@ const shortId = (node) => (node.id === node.ray_node_id ? node.id.slice(0, 12) :
 function stage(node, now) {
   const isIdle = node.stage === "running" && node.idle_s !== null;
   const lasted = isIdle ? node.idle_s : now - node.since;
-  return [pill(isIdle ? "idle" : node.stage), note(`for ${duration(lasted)}`)];
+  return [pill(isIdle ? "idle" : node.stage), node.protected && el("div", pill("protected")), note(`for ${duration(lasted)}`)];
 }
 
 function usage({ total, available }) {
@@ -207,11 +245,11 @@ function usage({ total, available }) {
   });
 }
 
-function story({ held, detail, leaves_at: leavesAt, bought }, now, mode) {
+function story({ held, detail, leaves_at: leavesAt, bought, workloads }, now, mode) {
   const when = leavesAt - now < 1 ? "now" : `in ${duration(leavesAt - now)}`;
   const leaving = leavesAt !== null && `${mode === "active" ? "goes" : "would go"} ${when}`;
   const present = [held?.detail, detail, leaving].filter(Boolean).join("; ");
-  return [present && el("div", present), bought && note(`launched: ${bought.detail}`)];
+  return [present && el("div", present), workloads.length && note(`holds ${workloads.join(", ")}`), bought && note(`launched: ${bought.detail}`)];
 }
 
 export function shown({ nodes: { start, rows, found } }) {
