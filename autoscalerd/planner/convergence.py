@@ -14,7 +14,7 @@ from autoscalerd.planner.offerings.candidates import Candidate
 from autoscalerd.planner.offerings.choice import whole_replicas
 from autoscalerd.planner.scale_down import ScaleDown
 
-_MOST_PASSES = 20  # a bound on effort: nearly all plans agree by their third pass
+_MOST_PASSES = 20  # bounds the effort; the benchmark's plans settle in two or three
 _FREE_PASSES = 3  # after these a pass may only add nodes, so that two choices cannot alternate
 
 

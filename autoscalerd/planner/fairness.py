@@ -21,7 +21,8 @@ from autoscalerd.planner.offerings.choice import Offerings, after_launching
 from autoscalerd.planner.offerings.limits import RemainingLimits
 from autoscalerd.planner.packing import Packing, PackingContext
 
-STARVING_S = 120.0  # about the time that a node takes to join, so work that waits for one is not
+# Longer than most nodes take to join, so that work which only waits for one is not starving.
+STARVING_S = 120.0
 # Launches for other work pause in every second span, since what is saved for may never fit. One
 # span is twice the default idle timeout.
 SAVING_SPAN_S = 600.0

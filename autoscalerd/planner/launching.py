@@ -1,14 +1,16 @@
-"""Places work on the nodes that are there, and chooses new nodes for the rest."""
+"""Places work on the nodes that are there, and chooses new nodes for the rest.
+
+`Offerings.best` says which offerings a bundle may get, and `cover` picks the cheapest mix of them.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from autoscalerd.planner import accelerators
 from autoscalerd.planner.capacity import Counts, Item, subtract
 from autoscalerd.planner.offerings.candidates import Candidate
 from autoscalerd.planner.offerings.choice import Offerings
-from autoscalerd.planner.offerings.limits import RemainingLimits
 from autoscalerd.planner.packing import Bin, Packing
 from autoscalerd.planner.solver.branch_and_bound import is_small
 from autoscalerd.planner.solver.cutting_stock import cover
@@ -19,7 +21,7 @@ from autoscalerd.planner.spot_spread import spread
 _MOST_EXISTING_OPTIONS = 64  # the solver's time grows with them; a catalog gives about as many
 _WORTH_REUSING = 100  # bins; fewer are filled in under a millisecond
 
-Choose = Callable[[Item, RemainingLimits], list[Candidate]]
+Choices = Mapping[Item, list[Candidate]]  # what may be launched for each
 
 
 def place(packing: Packing, counts: Counts) -> Counts:
@@ -52,7 +54,8 @@ def place_on_any_type(packing: Packing, counts: Counts) -> Counts:
     """A last resort under a tight limit: heeds no order of types, and launches for all at once."""
     trial, offerings = packing.copy(), packing.offerings
     left = trial.fill(counts)
-    existing, options = _options(trial, left, offerings.available, together=True)
+    choices = {item: offerings.available(item, trial.remaining) for item in left}
+    existing, options = _options(trial, left, choices, together=True)
     cuts = with_few_items(partial(cover, remaining=trial.remaining, spent=0.0), left, options)
     for cut in cuts:
         candidate = cut.option.to_launch
@@ -89,14 +92,12 @@ def _fill_nodes_in_use(packing: Packing, counts: Counts) -> Counts:
 def _launch_cheapest(packing: Packing, counts: Counts) -> Counts:
     offerings, left = packing.offerings, counts.copy()
     # A replica that is launched for its first host brings others, which the rest can use.
-    for_first_hosts = {
-        item: left.pop(item)
-        for item in (counts if offerings.first_host_resources else ())
-        if offerings.first_host_resources.intersection(dict(item.sums))
-    }
+    names = offerings.first_host_resources
+    for_first_hosts = {i: left.pop(i) for i in counts if names and names.intersection(dict(i.sums))}
     unmet = _launch_in_passes(packing, for_first_hosts)
     if not any(map(is_small, accelerators.in_launch_order(left))):
-        existing, options = _options(packing, left, offerings.best, together=True)
+        choices = {item: offerings.best(item, packing.remaining) for item in left}
+        existing, options = _options(packing, left, choices, together=True)
         solve = partial(accelerators.cover_together, remaining=packing.remaining)
         _apply(packing, with_few_items(solve, left, options), existing, left)
     for part in accelerators.in_launch_order(left):
@@ -106,23 +107,22 @@ def _launch_cheapest(packing: Packing, counts: Counts) -> Counts:
 
 def _launch_in_passes(packing: Packing, left: Counts) -> Counts:
     """When a limit ends an item's first choice of offerings, the next pass finds its second."""
+    offerings = packing.offerings
     while left:
-        existing, options = _options(packing, left, packing.offerings.best)
-        spent = packing.offerings.cost(packing.launched)
-        solve = partial(cover, remaining=packing.remaining, spent=spent)
-        cuts = with_few_items(solve, left, options) if options else []
-        if not cuts:
+        choices = {item: offerings.best(item, packing.remaining) for item in left}
+        existing, options = _options(packing, left, choices)
+        solve = partial(cover, remaining=packing.remaining, spent=offerings.cost(packing.launched))
+        if not options or not (cuts := with_few_items(solve, left, options)):
             break
         _apply(packing, cuts, existing, left)
     return left
 
 
 def _options(
-    packing: Packing, left: Counts, choose: Choose, *, together: bool = False
+    packing: Packing, left: Counts, choices: Choices, *, together: bool = False
 ) -> tuple[dict[NodeOption, Bin], list[NodeOption]]:
     """The solver's options, and the bins of those that are there already. May take from `left`."""
     offerings, remaining = packing.offerings, packing.remaining
-    choices = {item: choose(item, remaining) for item in left}
     # With nothing to launch, the solver could only pack hundreds of items a little better, slowly.
     is_futile = len(left) > MANY_ITEMS and not any(choices.values())
     existing = _existing_options(packing, left, 0 if is_futile else _MOST_EXISTING_OPTIONS)

@@ -41,20 +41,25 @@ COLUMNS = {
 }
 
 
+def run_plan(config, state, folder, *options):
+    """The plan's JSON, and the process's peak memory in MiB."""
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    (folder / "state.json").write_text(json.dumps(state))
+    command = [sys.executable, "-c", METER, sys.executable, "-m", "autoscalerd", "plan", *options]
+    command += ["--config", "config.yaml", "--state", "state.json", "--format", "json"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+    return json.loads(done.stdout), int(done.stderr.split()[-1]) / 1024
+
+
 def our_plan(case, folder, *, with_prices):
     config = case.config()
     if not with_prices:
         types = config["available_node_types"]
         config["available_node_types"] = {n: t | {"price_per_hour": None} for n, t in types.items()}
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    (folder / "state.json").write_text(json.dumps(case.state()))
-    command = [sys.executable, "-c", METER, sys.executable, "-m", "autoscalerd", "plan"]
-    command += ["--config", "config.yaml", "--state", "state.json", "--format", "json"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
-    plan = json.loads(done.stdout)
+    plan, mib = run_plan(config, case.state(), folder)
     if found := faults(case, plan):
         sys.exit(f"the plan is invalid: {found[:3]}")
-    return plan, int(done.stderr.split()[-1]) / 1024
+    return plan, mib
 
 
 def measure(family, seed, folder):

@@ -38,12 +38,12 @@ def launches(*arguments, **options):
         (8002, {"large": 1000, "small": 1}),
     ],
 )
-def test_it_buys_at_the_lowest_total_price(tasks, expected):
+def test_it_launches_at_the_lowest_total_price(tasks, expected):
     assert launches([SMALL, LARGE], want(tasks, CPU)) == expected
 
 
 @pytest.mark.parametrize("requests", [[want(16, CPU)], [want(800, CPU), want(400, {"CPU": 2})]])
-def test_at_an_equal_price_it_buys_the_fewest_nodes(requests):
+def test_at_an_equal_price_it_launches_the_fewest_nodes(requests):
     assert set(launches([SMALL, changed(LARGE, price_per_hour=0.4)], *requests)) == {"large"}
 
 
@@ -67,7 +67,7 @@ def test_live_nodes_come_first_then_those_on_their_way():
     assert not result.launches
 
 
-def test_a_node_that_the_work_shuns_is_not_counted_on():
+def test_a_node_where_ray_does_not_place_the_work_is_not_counted_on():
     nodes = [node(LARGE, free={"CPU": 3}, unschedulable_shapes=frozenset([shape(CPU)]))]
     assert launches([SMALL, LARGE], want(1, CPU), nodes=nodes) == {"small": 1}
 
@@ -87,7 +87,7 @@ def test_plain_work_never_causes_an_accelerator_node_but_may_ride_on_one():
     assert result == {"gpu": 1, "small": 10}
 
 
-def test_plain_work_waits_for_its_own_types_rather_than_buy_an_accelerator():
+def test_plain_work_waits_for_its_own_types_rather_than_launch_an_accelerator():
     result = solve([changed(SMALL, max_workers=1), GPU], want(5, CPU))
     assert (result.launch_counts(), unmet(result)) == (
         {"small": 1},
@@ -126,7 +126,7 @@ def test_fallback_selectors_are_tried_in_order_whatever_they_cost():
     assert not launches(types, want(1, CPU, *selectors), nodes=[node(types[0], idle_s=0)])
 
 
-def test_work_for_one_node_or_inside_a_group_buys_nothing():
+def test_work_for_one_node_or_inside_a_group_launches_nothing():
     inside = want(3, {f"CPU_group_{'a' * 36}": 1})
     pinned = [want(1, {"node:10.0.0.1": 0.01}), want(1, CPU, {"ray.io/node-id": "abc"})]
     result = solve([SMALL], inside, *pinned)
@@ -139,7 +139,7 @@ def test_every_node_has_one_of_each_implicit_resource():
     assert launches([LARGE], want(5, replica)) == {"large": 3}
 
 
-def test_a_damped_shape_is_bought_for_only_up_to_its_limit():
+def test_a_damped_shape_is_launched_for_only_up_to_its_limit():
     result = solve([SMALL], want(100, CPU), nodes=[node(SMALL, idle_s=0)], damped={shape(CPU): 4})
     assert (result.launch_counts(), unmet(result)) == ({"small": 2}, {"request/0": (94, "damped")})
 
@@ -175,15 +175,15 @@ def test_a_topology_group_gets_the_cheapest_domain_that_can_hold_all_of_it():
     ]
     bundles = [shape({"CPU": 2})] * 3
 
-    def bought(selector, **options):
+    def launched(selector, **options):
         topology = Topology("rack", parse_selector(selector))
         return launches(
             [*racks, LARGE], gangs=[gang("PACK", *bundles, topology=topology)], **options
         )
 
-    assert bought({}) == {"b": 3}
-    assert bought({"rack": "!b"}) == {"c": 3}
-    assert bought({}, nodes=[node(racks[2], idle_s=0), node(racks[2], idle_s=0)]) == {"c": 1}
+    assert launched({}) == {"b": 3}
+    assert launched({"rack": "!b"}) == {"c": 3}
+    assert launched({}, nodes=[node(racks[2], idle_s=0), node(racks[2], idle_s=0)]) == {"c": 1}
 
 
 def test_the_floor_overlaps_work_and_counts_busy_capacity():
@@ -199,7 +199,7 @@ def test_headroom_is_kept_free_beyond_the_work():
     }
 
 
-def test_a_multi_host_type_is_bought_whole_and_weighed_whole():
+def test_a_multi_host_type_is_launched_whole_and_weighed_whole():
     pod = kind("pod", 0.05, {"CPU": 2}, hosts=4, max_workers=7)
     assert launches([pod], want(1, CPU)) == {"pod": 4}
     assert launches([pod], want(100, CPU)) == {"pod": 4}
@@ -232,7 +232,7 @@ def test_much_other_work_adds_no_accelerator_node_though_those_are_the_cheapest_
     assert launches["four"] == solve(types, *training).launch_counts()["four"] == 100
 
 
-def test_accelerator_nodes_are_bought_where_other_work_can_use_their_spare_room():
+def test_accelerator_nodes_are_launched_where_other_work_can_use_their_spare_room():
     types = [
         kind("gpu-a", 1.00, {"CPU": 16, "GPU": 1}, labels={"zone": "a"}),
         kind("gpu-b", 1.01, {"CPU": 16, "GPU": 1}, labels={"zone": "b"}),
@@ -253,7 +253,7 @@ def test_an_overcommitted_node_has_no_room():
     assert plan(snapshot, policy, NOW).launch_counts() == {"gpu": 1}
 
 
-def test_a_fallback_selector_is_used_before_an_accelerator_node_is_bought_for_other_work():
+def test_a_fallback_selector_is_used_before_an_accelerator_node_is_launched_for_other_work():
     types = [changed(GPU, labels={"zone": "a"}), changed(SMALL, labels={"zone": "b"})]
     assert launches(types, want(1, CPU, {"zone": "a"}, {"zone": "b"})) == {"small": 1}
 

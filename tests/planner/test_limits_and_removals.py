@@ -55,7 +55,7 @@ def test_when_a_limit_binds_each_shape_gets_a_node():
 
 
 def test_the_budget_is_saved_up_for_a_starving_shape_but_not_for_ever():
-    def bought(starved_s):
+    def launched(starved_s):
         return solve(
             [SMALL, GPU],
             want(100, CPU),
@@ -65,7 +65,7 @@ def test_the_budget_is_saved_up_for_a_starving_shape_but_not_for_ever():
             starved_s={shape({"GPU": 1}): starved_s},
         ).launch_counts()
 
-    assert [bought(seconds) for seconds in (10, 200, 800)] == [{"small": 5}, {}, {"small": 5}]
+    assert [launched(seconds) for seconds in (10, 200, 800)] == [{"small": 5}, {}, {"small": 5}]
 
 
 def test_minimums_are_launched_and_serve_the_work_too():

@@ -1,4 +1,4 @@
-"""Limits that leave room for only some ways to buy."""
+"""Limits that leave room for only some ways to launch."""
 
 import pytest
 

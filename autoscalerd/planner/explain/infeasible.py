@@ -29,7 +29,7 @@ def find_infeasible(
         for group in offerings.lookalikes(t.name)
     ]
 
-    def is_hopeless(shape: Shape) -> bool:
+    def can_never_run(shape: Shape) -> bool:
         if shape not in verdicts:
             item = Item(shape)
             verdicts[shape] = not (
@@ -45,13 +45,15 @@ def find_infeasible(
     # Ray matches by resources alone, so a report would also fail work with other labels.
     asked = {shape.resources for shape in shapes}
     alike = {request.shape for request in demand.requests if request.shape.resources in asked}
-    shielded = {shape.resources for shape in alike if not is_hopeless(shape)}
+    shielded = {shape.resources for shape in alike if not can_never_run(shape)}
     gangs = (demand.gangs[index] for index in indexes(DemandKind.GANG))
     floor = (demand.floor[index] for index in indexes(DemandKind.FLOOR))
     return Infeasible(
         tuple(sorted(shape for shape in shapes if shape.resources not in shielded)),
-        tuple(gang for gang in gangs if any(is_hopeless(bundle.shape) for bundle in gang.bundles)),
-        tuple(request for request in floor if is_hopeless(request.shape)),
+        tuple(
+            gang for gang in gangs if any(can_never_run(bundle.shape) for bundle in gang.bundles)
+        ),
+        tuple(request for request in floor if can_never_run(request.shape)),
     )
 
 

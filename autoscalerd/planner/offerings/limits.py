@@ -114,14 +114,14 @@ class Limits:
         return {i: limit for limit, ids in pending.items() for i in sorted(ids)[: limit.most]}
 
     def left_by(self, workers: Sequence[Node]) -> "RemainingLimits":
-        alike: dict[object, list[Node]] = {}
-        for node in workers:
-            size = id(node.offering) if node.offering else node.total.get("CPU")
-            alike.setdefault((node.node_type, size), []).append(node)
+        keys = [
+            (n.node_type, id(n.offering) if n.offering else n.total.get("CPU")) for n in workers
+        ]
+        samples = dict(zip(keys, workers, strict=True))
         used = Counter(self.in_reserved_places(workers).values())
-        for nodes in alike.values():
-            for limit, amount in self.usage_of_node(nodes[0]):
-                used[limit] += amount * len(nodes)
+        for key, count in Counter(keys).items():
+            for limit, amount in self.usage_of_node(samples[key]):
+                used[limit] += amount * count
         return RemainingLimits(self, used)
 
     def _presumed_offering(self, node: Node) -> Offering:

@@ -66,16 +66,16 @@ class _Pruning:
         candidates = self._candidates
         names = [only_type] if only_type else candidates.launchable
         lookalikes = candidates.lookalikes(self._label_keys)
-        rivals: dict[object, list[_Entry]] = {}
+        comparable: dict[object, list[_Entry]] = {}
         for name in names:
             for group in lookalikes[name]:
-                rivals.setdefault(self._rivalry(group), []).append(self._entry(group))
-        kept = [candidates.of(e.offering) for each in rivals.values() for e in _unbeaten(each)]
+                comparable.setdefault(self._comparable_by(group), []).append(self._entry(group))
+        kept = [candidates.of(e.offering) for each in comparable.values() for e in _unbeaten(each)]
         reserved = (candidates.find(i) for i in candidates.limits.reservations)
         kept += (candidates.of(o, reserved=True) for o in reserved if o and o.node_type in names)
         return sorted(kept, key=lambda candidate: candidate.name)
 
-    def _rivalry(self, group: Lookalikes) -> object:
+    def _comparable_by(self, group: Lookalikes) -> object:
         """One offering can stand in for another only if they agree on this."""
         kind = group.node_type
         domain = tuple(map(group.labels.get, self._needs.topology_labels))

@@ -1,4 +1,4 @@
-"""Buys the last few whole nodes, by a depth-first search of a bounded number of steps."""
+"""Chooses the last few whole nodes, by a depth-first search of a bounded number of steps."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,10 +10,11 @@ from autoscalerd.planner.capacity import Capacity, Counts, Item, repeats, subtra
 from autoscalerd.planner.offerings.limits import RemainingLimits
 from autoscalerd.planner.solver.problem import Cut, NodeOption, Values
 
+# Tuned on the planner benchmark, and against an exact solver on small problems in the tests.
 _EFFORT = 2_000  # items tried on a node, once there is an answer
-_WORTH_ALL_EFFORT = 0.03
-_FEW_SELECTIONS = 200
-_BRANCHING_DEPTH = 60
+_WORTH_ALL_EFFORT = 0.03  # of the plan's cost; a smaller possible saving gets less
+_FEW_SELECTIONS = 200  # ways to pick some of the bundles; see `is_small`
+_BRANCHING_DEPTH = 60  # nodes; past these only the three best moves are tried
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +23,7 @@ class _Move:
     patterns: tuple[Counts, ...]  # one for each host
     taken: Counts
     value: float
-    floor: float  # the least that its bundles can cost
+    least_cost: float  # of its bundles, on any node
 
     @property
     def cost(self) -> float:
@@ -55,24 +56,24 @@ def search(
     options: Sequence[NodeOption],
     remaining: RemainingLimits,
     values: Values,
-    floors: Values,
+    least_costs: Values,
     spent: float,
-    rival: float = inf,
+    cost_to_beat: float = inf,
 ) -> tuple[Cut, ...]:
-    """Serve the most value, then pay the least. No bundle can cost less than its `floors`.
+    """Serve the most value, then pay the least. No bundle can cost less than its `least_costs`.
 
     The effort follows what could still be saved, as a share of the cost with what is `spent`.
-    A `rival` answer serves everything at that cost. Nothing is returned unless it is beaten.
+    If another answer serves everything at `cost_to_beat`, only a cheaper one is returned.
     """
-    lowest = sum(floors[item] * count for item, count in left.items())
-    searcher = _Searcher(options, values, floors)
-    best = _Score(0.0, rival) if rival < inf else _Score(inf, inf)
+    lowest = sum(least_costs[item] * count for item, count in left.items())
+    searcher = _Searcher(options, values, least_costs)
+    best = _Score(0.0, cost_to_beat) if cost_to_beat < inf else _Score(inf, inf)
     best_cuts: tuple[Cut, ...] = ()
     reached: dict[tuple[tuple[Item, int], ...], float] = {}
 
     def successors(state: _State, moves: list[_Move]) -> Iterator[_State]:
         for move in reversed(_worth_trying(state, moves)):
-            if best.unserved or state.least + move.cost - move.floor < best.cost:
+            if best.unserved or state.least + move.cost - move.least_cost < best.cost:
                 yield _after(state, move, moves)
 
     stack: list[Iterator[_State]] = [iter([_State(left, remaining, 0.0, lowest, (), ())])]
@@ -97,7 +98,7 @@ def search(
 
 
 def _worth_trying(state: _State, moves: list[_Move]) -> list[_Move]:
-    """The most promising comes last. Far from the end, only that one is followed."""
+    """The most promising comes last. Deep in the search, only the best few are kept."""
     if is_small(state.left):  # the hardest item goes somewhere, so its node may as well be next
         hardest = next(item for item in state.left if any(item in move.taken for move in moves))
         limits, bundles = state.remaining.limits, sum(state.left.values())
@@ -119,16 +120,16 @@ def _after(state: _State, move: _Move, moves: Sequence[_Move]) -> _State:
     subtract(left, move.taken, times)
     cuts = (*state.cuts, *(Cut(move.option, pattern, times) for pattern in move.patterns))
     remaining = state.remaining.after(candidate.usage, times * candidate.hosts)
-    least = state.least + (move.cost - move.floor) * times
+    least = state.least + (move.cost - move.least_cost) * times
     return _State(left, remaining, state.cost + move.cost * times, least, cuts, moves)
 
 
 class _Searcher:
-    def __init__(self, options: Sequence[NodeOption], values: Values, floors: Values) -> None:
+    def __init__(self, options: Sequence[NodeOption], values: Values, least_costs: Values) -> None:
         self.effort = 0
         self._options = options
         self._values = values
-        self._floors = floors
+        self._least_costs = least_costs
         self._every_move: dict[tuple[object, ...], list[_Move]] = {}
         self._fitting = {o: {item: o.capacity.fits(item) for item in o.items} for o in options}
 
@@ -174,8 +175,8 @@ class _Searcher:
             else dict(sum(map(Counter, patterns), Counter[Item]()))
         )
         value = sum(self._values[item] * count for item, count in taken.items())
-        floor = sum(self._floors[item] * count for item, count in taken.items())
-        return _Move(option, tuple(patterns), taken, value, floor)
+        least_cost = sum(self._least_costs[item] * count for item, count in taken.items())
+        return _Move(option, tuple(patterns), taken, value, least_cost)
 
 
 def is_small(left: Counts) -> bool:

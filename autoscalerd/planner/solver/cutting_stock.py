@@ -11,44 +11,49 @@ from autoscalerd.planner.solver.branch_and_bound import is_small, search
 from autoscalerd.planner.solver.one_item import cover_one
 from autoscalerd.planner.solver.problem import Cut, NodeOption, Share, Values
 
-_FEW_NODES = 12
+_FEW_NODES = 12  # with no more, one node is over 8% of the cost, and worth a second search
 
 
 def cover(
     left: Counts, options: Sequence[NodeOption], remaining: RemainingLimits, spent: float
 ) -> list[Cut]:
-    """Where the limits do not allow all of it, covers as much as they do."""
+    """Where the limits do not allow all of it, covers as much as they do.
+
+    `spent` is what the plan costs so far. The search works less for a small part of a large plan.
+    """
     unit_cost = unit_costs(options)
-    work = _Work({item: count for item, count in left.items() if item in unit_cost}, remaining)
+    answer = _Answer({item: count for item, count in left.items() if item in unit_cost}, remaining)
     new_options = [option for option in options if option.to_launch]
-    owned = [option for option in options if not option.to_launch]
-    if len(work.left) == 1 or is_small(work.left):
-        work.fill(owned)
-        owned = []
+    existing = [option for option in options if not option.to_launch]
+    if len(answer.left) == 1 or is_small(answer.left):
+        answer.fill(existing)
+        existing = []
         new_options = [
             replace(option, items=items)
             for option in new_options
-            if (items := [item for item in option.items if item in work.left])
+            if (items := [item for item in option.items if item in answer.left])
         ]
-        new_options = _no_dearer_than_one_node(new_options, work.left)
-    if len(work.left) == 1 and (exact := work.with_one_item_covered(new_options)):
+        new_options = _no_dearer_than_one_node(new_options, answer.left)
+    if len(answer.left) == 1 and (exact := answer.with_one_item_covered(new_options)):
         return exact.cuts
-    if not work.left or not _needs_relaxation(work.left, new_options):
-        floors = unit_cost if len(work.left) == 1 else dict.fromkeys(unit_cost, 0.0)
-        return work.finish(owned, new_options, unit_cost, floors, spent).cuts
-    # Loaded on use: a daemon that never meets such a problem is spared their memory.
+    if not answer.left or not _needs_relaxation(answer.left, new_options):
+        least_costs = unit_cost if len(answer.left) == 1 else dict.fromkeys(unit_cost, 0.0)
+        return answer.finish(existing, new_options, unit_cost, least_costs, spent).cuts
+    # Loaded on use: a daemon that never meets such a problem is spared numpy's and HiGHS's memory.
     from autoscalerd.planner.solver.lp import relax
 
-    shares, duals = relax(work.left, [*owned, *new_options], remaining, unit_cost)
-    floors = {item: min(value, unit_cost[item]) for item, value in duals.items()}
-    rounded = work.copy()
+    shares, duals = relax(answer.left, [*existing, *new_options], remaining, unit_cost)
+    least_costs = {item: min(value, unit_cost[item]) for item, value in duals.items()}
+    rounded = answer.copy()
     rounded.round(shares, duals)
-    attempts = [rounded.finish(owned, new_options, unit_cost, floors, spent)]
+    attempts = [rounded.finish(existing, new_options, unit_cost, least_costs, spent)]
     # Where a plan is a few nodes, one that is rounded badly is a large part of its cost.
     is_few = sum(amount for *_, amount in shares) <= _FEW_NODES
     if is_few and spent <= sum(option.cost * amount for option, _, amount in shares):
-        rival = inf if rounded.left else rounded.cost
-        attempts.append(work.finish(owned, new_options, unit_cost, floors, spent, rival))
+        cost_to_beat = inf if rounded.left else rounded.cost
+        attempts.append(
+            answer.finish(existing, new_options, unit_cost, least_costs, spent, cost_to_beat)
+        )
     return min(
         attempts, key=lambda w: (sum(unit_cost[i] * n for i, n in w.left.items()), w.cost)
     ).cuts
@@ -58,13 +63,13 @@ def round_shares(
     left: Counts, remaining: RemainingLimits, shares: list[Share], duals: Values
 ) -> list[Cut]:
     """The whole nodes in a relaxation's answer."""
-    work = _Work(left.copy(), remaining)
-    work.round(shares, duals)
-    return work.cuts
+    answer = _Answer(left.copy(), remaining)
+    answer.round(shares, duals)
+    return answer.cuts
 
 
 def unit_costs(options: Sequence[NodeOption]) -> Values:
-    """One that only our own nodes can hold is worth as much as the dearest node."""
+    """The least that one bundle costs. One that no new node can hold gets the dearest's cost."""
     highest_cost = max((option.cost for option in options), default=0.0)
     unit_cost = {item: highest_cost for option in options for item in option.items}
     for option in options:
@@ -99,7 +104,9 @@ def _needs_relaxation(left: Counts, new_options: Sequence[NodeOption]) -> bool:
     )
 
 
-class _Work:
+class _Answer:
+    """The nodes chosen so far, and the bundles still left."""
+
     def __init__(self, left: Counts, remaining: RemainingLimits) -> None:
         self.left = left
         self.remaining = remaining
@@ -110,34 +117,36 @@ class _Work:
     def cost(self) -> float:
         return sum(cut.option.cost * cut.nodes for cut in self.cuts)
 
-    def copy(self) -> "_Work":
-        other = _Work(self.left.copy(), self.remaining)
+    def copy(self) -> "_Answer":
+        other = _Answer(self.left.copy(), self.remaining)
         other.cuts, other.used = self.cuts.copy(), self.used.copy()
         return other
 
-    def with_one_item_covered(self, options: Sequence[NodeOption]) -> "_Work | None":
+    def with_one_item_covered(self, options: Sequence[NodeOption]) -> "_Answer | None":
         """None if the cheapest answer is past a limit, or might be one with replicas."""
         if not options or any(option.hosts > 1 for option in options):
             return None
         ((item, count),) = self.left.items()
-        work = self.copy()
+        answer = self.copy()
         for cut in cover_one(item, count, options):
-            work._use(cut.option, cut.pattern, cut.nodes)
-        return None if work.left else work
+            answer._use(cut.option, cut.pattern, cut.nodes)
+        return None if answer.left else answer
 
     def finish(
         self,
-        owned: Sequence[NodeOption],
+        existing: Sequence[NodeOption],
         new_options: Sequence[NodeOption],
         unit_cost: Values,
-        floors: Values,
+        least_costs: Values,
         spent: float,
-        rival: float = inf,
-    ) -> "_Work":
-        self.fill(owned)
-        values = {item: max(floor, unit_cost[item] / 2) for item, floor in floors.items()}
-        spent, rival = spent + self.cost, rival - self.cost
-        for cut in search(self.left, new_options, self.remaining, values, floors, spent, rival):
+        cost_to_beat: float = inf,
+    ) -> "_Answer":
+        self.fill(existing)
+        values = {item: max(floor, unit_cost[item] / 2) for item, floor in least_costs.items()}
+        spent, cost_to_beat = spent + self.cost, cost_to_beat - self.cost
+        for cut in search(
+            self.left, new_options, self.remaining, values, least_costs, spent, cost_to_beat
+        ):
             subtract(self.left, cut.pattern, cut.nodes)
             self.cuts.append(cut)
         return self
@@ -157,8 +166,8 @@ class _Work:
             if 0.5 <= amount % 1 < 1 - 1e-6:
                 self._use(option, pattern, 1)
 
-    def fill(self, owned: Sequence[NodeOption]) -> None:
-        for option in owned:
+    def fill(self, existing: Sequence[NodeOption]) -> None:
+        for option in existing:
             while self.used[option] < option.most and (
                 pattern := option.capacity.copy().fill(option.items, self.left)
             ):

@@ -1,7 +1,7 @@
 """Solves cutting stock with fractional nodes, by column generation on HiGHS.
 
 Each column is one way to fill one node. The solver's dual values say what each bundle is worth,
-and `pricing` looks for fillings that are worth more than their node costs.
+and `knapsack` looks for fillings that are worth more than their node costs.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,12 +14,14 @@ from autoscalerd.planner.offerings.limits import Limit, RemainingLimits
 from autoscalerd.planner.solver.knapsack import Knapsack
 from autoscalerd.planner.solver.problem import NodeOption, Share, SharedLimit, Values
 
+# Tuned on the planner benchmark's families, where plans come within about 1% of the cost bound.
 _MOST_ROUNDS = 40
-# Rounds times items times options. It allows every round to 100 items on 60 options.
-_MOST_EFFORT = 240_000
 _PATIENCE = 4  # rounds
 _STALLED_BELOW = 0.001  # of the cost, gained in that many rounds
-_FEW_ITEMS = 6
+_FEW_ITEMS = 6  # with no more, one round that finds nothing has tried every way to begin
+_WORTH_SEEDING = 1.5  # a node of one item starts as a column, if within this of its best price
+# Rounds times items times options. It allows every round to 100 items on 60 options.
+_MOST_EFFORT = 240_000
 _UNMET_PENALTY = 1000.0  # times what the bundle would cost
 
 
@@ -38,14 +40,12 @@ def relax(
         master.add(options.index(option), pattern)
     knapsack = Knapsack(left, options)
     for index, option in enumerate(options):
-        for item in option.items:
-            count = min(option.capacity.fits(item), left[item])
-            if option.to_launch and option.cost <= 1.5 * unit_cost[item] * option.capacity.fits(
-                item
-            ):
-                master.add(index, {item: count})
+        for item in option.items if option.to_launch else ():
+            fits = option.capacity.fits(item)
+            if option.cost <= _WORTH_SEEDING * unit_cost[item] * fits:
+                master.add(index, {item: min(fits, left[item])})
     values = np.array([unit_cost[item] for item in items])
-    thresholds = np.array([option.cost for option in options]) * 0
+    thresholds = np.zeros(len(options))
     costs: list[float] = []
     for _ in range(min(_MOST_ROUNDS, max(_PATIENCE, _MOST_EFFORT // (len(items) * len(options))))):
         added = [
@@ -77,7 +77,7 @@ def _limits(options: Sequence[NodeOption], remaining: RemainingLimits) -> Iterat
 
 
 class _Master:
-    """Its rows: one for each item, one for each offer, then one for each quota."""
+    """Its rows: one for each item, one for each option, then one for each shared limit."""
 
     def __init__(
         self,
@@ -99,6 +99,12 @@ class _Master:
         lower = np.array([*left.values(), *[-np.inf] * len(limits)], dtype=float)
         upper = np.array([*[np.inf] * len(left), *limits], dtype=float)
 
+        shared_rows = range(len(left) + len(options), len(lower))
+        self._limit_entries = [
+            ([len(left) + index, *shared_rows], [1.0, *weights])
+            for index, weights in enumerate(self._weights.tolist())
+        ]
+
         self._solver = solver = highspy.Highs()
         for name, value in (("output_flag", False), ("presolve", "off"), ("threads", 1)):
             solver.setOptionValue(name, value)
@@ -115,14 +121,12 @@ class _Master:
         if (index, entries) in self._columns:
             return False
         self._columns[index, entries] = pattern
-        first_shared_limit, weights = (
-            len(self._rows) + len(self._options),
-            self._weights[index].tolist(),
+        limit_rows, weights = self._limit_entries[index]
+        rows = [row for row, _ in entries] + limit_rows
+        amounts = [count for _, count in entries] + weights
+        self._solver.addCol(
+            self._options[index].cost / self._unit, 0, np.inf, len(rows), rows, amounts
         )
-        rows = [*(row for row, _ in entries), len(self._rows) + index]
-        rows += range(first_shared_limit, first_shared_limit + len(weights))
-        amounts = [*(n for _, n in entries), 1.0, *weights]
-        self._solver.addCol(self._costs[index], 0, np.inf, len(rows), rows, amounts)
         return True
 
     def solve(self) -> float:
@@ -130,7 +134,7 @@ class _Master:
         return float(self._solver.getObjectiveValue())
 
     def duals(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each item's value, and what a filling of each offer must be worth to be of use."""
+        """Each item's value, and what a filling of each option must be worth to be of use."""
         duals, items = np.array(self._solver.getSolution().row_dual), len(self._rows)
         first_shared_limit = items + len(self._options)
         scarcity = duals[items:first_shared_limit] + self._weights @ duals[first_shared_limit:]

@@ -24,6 +24,8 @@ class NodeOption:
 
 @dataclass(frozen=True, slots=True)
 class Cut:
+    """Part of an answer: so many nodes of one option, filled alike."""
+
     option: NodeOption
     pattern: Counts  # what each node holds
     nodes: int
