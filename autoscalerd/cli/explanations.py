@@ -159,7 +159,7 @@ def _usage(node: NodeStatus) -> str:
         for name, amount in used.items()
         if amount > 0
     )
-    return ", ".join(parts) or "nothing"
+    return ", ".join(parts) or "no resources"
 
 
 def _cost(node: NodeStatus) -> str:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -72,6 +72,7 @@ class DisruptionController:
         self._clock = runtime.clock
         self._progress = ProgressWriter(gcs, runtime, may_act)
         self._failures: dict[str, _Failure] = {}  # by node type
+        self._blockers: tuple[object, object, Mapping[bytes, str]] = None, None, {}
         self._blocked_since: dict[str, float] = {}
 
     def moving_ids(self) -> set[str]:
@@ -85,17 +86,26 @@ class DisruptionController:
         workers = self._workers.count(*_IN_RAY)
         return budgets.allowed(settings, code, moving, workers, self._clock.wall())
 
+    def blockers(self) -> Mapping[bytes, str] | None:
+        """Why each node's work may not be moved, by Ray node id. None with no recent sample."""
+        workloads, settings = self._sampler.latest, self._workers.config.settings.autoscalerd
+        if workloads is None:
+            return None
+        if self._blockers[0] is not workloads or self._blockers[1] is not settings:
+            found = {
+                key: blocker(held, settings.disruption) for key, held in workloads.nodes.items()
+            }
+            self._blockers = workloads, settings, {key: why for key, why in found.items() if why}
+        return self._blockers[2]
+
     def why_unmovable(self, worker: Worker, *, has_deadline: bool = False) -> str | None:
-        workloads = self._sampler.latest
         if worker.protected:
             return "it is protected"
-        if not worker.is_removable or worker.raylet is None:
+        if not worker.is_removable:
             return "it cannot be drained as one node of ours"
-        if workloads is None:
+        if (blockers := self.blockers()) is None:
             return _NO_SAMPLE
-        settings = self._workers.config.settings.autoscalerd.disruption
-        held = workloads.nodes.get(worker.raylet.node_id)
-        return blocker(held, settings) if held and not has_deadline else None
+        return None if has_deadline else blockers.get(worker.last_raylet_id)
 
     def problems(self) -> Iterator[Reason]:
         now = self._clock.now()

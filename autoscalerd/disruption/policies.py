@@ -27,7 +27,7 @@ def due_for_replacement(store: WorkerStore, wall: float) -> Iterator[tuple[Worke
             yield worker, Reason(Code.UNHEALTHY, f"the cloud reports: {instance.unhealthy}")
         elif instance.maintenance_at and instance.maintenance_at - wall < _MAINTENANCE_AHEAD_S:
             yield worker, Reason(Code.UNHEALTHY, "the cloud has scheduled maintenance for it")
-    for worker in filter(store.config.is_outdated, running if settings.roll_outdated else ()):
+    for worker in (w for w in running if w.outdated and settings.roll_outdated):
         is_idle = worker.raylet is not None and worker.raylet.status is RayStatus.IDLE
         if not (is_idle and tuning.replace_outdated):  # the planner replaces those
             yield worker, _OUTDATED

@@ -80,7 +80,7 @@ class WorkerStore:
         self.config = config
         self.revision += 1
         for worker in self.workers.values():
-            self._reprice(worker)
+            self._compare_with_config(worker)
 
     def add(self, worker: Worker) -> None:
         if earlier := self.workers.get(worker.id):
@@ -88,7 +88,7 @@ class WorkerStore:
         self.workers[worker.id] = self._by_stage[worker.stage][worker.id] = worker
         if worker.instance.replica:
             self._by_replica.setdefault(worker.instance.replica, {})[worker.id] = worker
-        self._reprice(worker)
+        self._compare_with_config(worker)
         self.revision += 1
 
     def forget(self, worker: Worker) -> None:
@@ -142,15 +142,17 @@ class WorkerStore:
         )
         if not owner.config_hash:  # so that edits from now on outdate it
             owner = replace(owner, config_hash=self.config.config_hashes.get(worker.node_type, ""))
-        self._change(worker, owner=owner)
+        self.see_owner(worker, owner)
         return {tag.OWNER: str(owner)}
 
     def see_owner(self, worker: Worker, owner: tag.Owner) -> None:
         self._change(worker, owner=owner)
+        self._compare_with_config(worker)
 
     def see_listed(self, worker: Worker, instance: Instance) -> None:
         if worker.unlisted or instance != worker.instance:
             self._change(worker, instance=instance, unlisted=None)
+            self._compare_with_config(worker)
 
     def see_unlisted(self, worker: Worker, unlisted: Unlisted) -> None:
         self._change(worker, unlisted=unlisted)
@@ -176,7 +178,8 @@ class WorkerStore:
         calls = replace(worker.calls, failures=failures, retry_at=retry_at, error=str(error))
         self._change(worker, calls=calls)
 
-    def _reprice(self, worker: Worker) -> None:
+    def _compare_with_config(self, worker: Worker) -> None:
+        self._change(worker, outdated=self.config.is_outdated(worker))
         current = self.config.offerings.get(worker.record.offering.id)
         if current and not self.config.has_other_launch_config(worker):
             self.set_record(worker, worker.record.under(current, self._clock.wall()))

@@ -183,6 +183,7 @@ class Worker:
     provisional: bool = False  # the evidence that it is ours is still under review
     raylet: RayNode | None = None  # its live one
     last_raylet_id: bytes = b""  # kept after it has died
+    outdated: bool = False  # by the config in force
     protected: bool = False
     shares_machine: bool = False  # other raylets run on it too, which one drain would not ask
     unlisted: Unlisted | None = None

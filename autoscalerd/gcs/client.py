@@ -66,6 +66,7 @@ class _Memory:
         self.ray_exporter = Trace()
         self.sibling_report = Trace()
         self.report_version = 0
+        self.nodes: tuple[RayNode, ...] = ()
         self.fully_read_at: float | None = None
         self.legacy_floor: bytes | None = None
         self.floor: tuple[Request, ...] | None = None
@@ -118,7 +119,8 @@ class GcsClient:
             memory.fully_read_at = started
         else:
             message = parse(wire.GetClusterResourceStateReply, raw).cluster_resource_state
-        state = self._with_latest_floor(decode_state(message))
+        state = self._with_latest_floor(decode_state(message, memory.nodes))
+        memory.nodes = state.nodes
         return Reading(with_held_floor(state, memory.held_floor), call_s)
 
     async def drain_idle(self, node: RayNode, message: str) -> str | None:

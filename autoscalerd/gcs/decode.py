@@ -2,13 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from autoscalerd.gcs import wire_pb2 as wire
 from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
 from autoscalerd.model.demand import Demand, Gang, GangBundle, Request, Shape, Topology
 from autoscalerd.model.resources import IMPLICIT_PREFIX, UNIT
-from autoscalerd.model.selectors import LabelConstraint, Selector
+from autoscalerd.model.selectors import LabelConstraint, Labels, Selector
 
 _STATUSES = {
     wire.DEAD: RayStatus.DEAD,
@@ -19,14 +19,16 @@ _NO_GROUPS = frozenset[str]()
 _MOST = 1e15
 
 
-def decode_state(state: wire.ClusterResourceState) -> ClusterState:
+def decode_state(state: wire.ClusterResourceState, last: Iterable[RayNode] = ()) -> ClusterState:
+    """`last` are the nodes of an earlier read, whose labels are reused: those never change."""
+    labels = {node.node_id: node.labels for node in last}
     floor = (r for entry in state.cluster_resource_constraints for r in entry.resource_requests)
     demand = Demand(
         requests=tuple(map(_request, state.pending_resource_requests)),
         gangs=tuple(map(_gang, state.pending_gang_resource_requests)),
         floor=tuple(map(_request, floor)),
     )
-    nodes = tuple(map(_node, state.node_states))
+    nodes = tuple(_node(node, labels) for node in state.node_states)
     version = state.cluster_resource_state_version
     return ClusterState(nodes, demand, state.cluster_session_name, version)
 
@@ -40,10 +42,10 @@ def decode_legacy_floor(value: bytes | None) -> tuple[Request, ...]:
         return ()  # anyone may write the key, and nonsense in it must not stop the scaling
 
 
-def _node(node: wire.NodeState) -> RayNode:
-    labels, groups, activity = node.labels, node.dynamic_labels, node.node_activity
+def _node(node: wire.NodeState, known_labels: Mapping[bytes, Labels]) -> RayNode:
+    node_id, groups, activity = node.node_id, node.dynamic_labels, node.node_activity
     return RayNode(
-        node.node_id,
+        node_id,
         _STATUSES.get(node.status, RayStatus.RUNNING),
         node.instance_id,
         node.ray_node_type_name,
@@ -51,11 +53,15 @@ def _node(node: wire.NodeState) -> RayNode:
         node.node_ip_address,
         _amounts(node.total_resources),
         _amounts(node.available_resources),
-        {key: labels[key] for key in labels},
+        known_labels.get(node_id) or _labels(node.labels),
         frozenset(groups) if groups else _NO_GROUPS,
         node.idle_duration_ms / 1000,
         tuple(activity) if activity else (),
     )
+
+
+def _labels(labels: Labels) -> Labels:
+    return {key: labels[key] for key in labels}
 
 
 def _amounts(quantities: Mapping[str, float]) -> dict[str, int]:

@@ -8,7 +8,7 @@ so is bought at once, and the rest a period later if it is still waiting.
 from collections.abc import Iterable
 
 from autoscalerd.model.cluster import RayNode
-from autoscalerd.model.resources import IMPLICIT_PREFIX, Amounts, amount_of
+from autoscalerd.model.resources import Amounts, amount_of
 
 _MARGIN = 1.25  # a period, and the time that the GCS takes to poll every raylet
 
@@ -30,8 +30,8 @@ class LoadLag:
             if last is None and not joining:
                 continue
             before = (last or {}).get(node.node_id, node.total)
-            if before != node.available and _exceeds(before, node.available):
-                entry = (now + lag_s * _MARGIN, before)
+            if before != node.available and (fallen := _fallen(before, node.available)):
+                entry = (now + lag_s * _MARGIN, fallen)
                 self._lately_free.setdefault(node.node_id, []).append(entry)
         self._lately_free = {
             node_id: current
@@ -46,18 +46,20 @@ class LoadLag:
             return node.available
         room = dict(node.available)
         for _, amounts in entries:
-            for name in {**room, **amounts}:
-                most = max(amount_of(amounts, name), amount_of(room, name))
-                room[name] = min(most, amount_of(node.total, name))
-        return {name: n for name, n in room.items() if n or name.startswith(IMPLICIT_PREFIX)}
+            for name, amount in amounts.items():
+                if (most := min(amount, amount_of(node.total, name))) > amount_of(room, name):
+                    room[name] = most
+        return room
 
     def is_generous_to(self, node: RayNode) -> bool:
         return node.node_id in self._lately_free
 
 
-def _exceeds(before: Amounts, now: Amounts) -> bool:
-    return any(
-        amount_of(before, name) > amount_of(now, name)
-        for name in {**before, **now}
-        if name != "object_store_memory"  # no task asks for it
-    )
+def _fallen(before: Amounts, now: Amounts) -> Amounts:
+    """What there was of each resource of which there is now less."""
+    return {
+        name: amount
+        for name, _ in before.items() ^ now.items()
+        if (amount := amount_of(before, name)) > amount_of(now, name)
+        and name != "object_store_memory"  # no task asks for it
+    }

@@ -127,10 +127,12 @@ class Observer:
     def _workers(self, fleet: Fleet, disruption: DisruptionController) -> Iterator[Node]:
         config, now, wall = fleet.store.config, self._clock.now(), self._clock.wall()
         replace_outdated = config.settings.autoscalerd.replace_outdated
+        held = disruption.blockers()
         for worker in fleet.store.workers.values():
             if (raylet := worker.raylet) and worker.stage is Stage.RUNNING:
                 idle_s = self.idleness.idle_s(raylet, now)
-                is_idle = idle_s is not None and worker.is_removable
+                is_removable = worker.is_removable
+                is_idle = idle_s is not None and is_removable
                 yield Node(
                     worker.id,
                     worker.node_type,
@@ -141,12 +143,12 @@ class Observer:
                     group_labels=raylet.group_labels,
                     idle_s=idle_s if is_idle else None,
                     replica=worker.instance.replica,
-                    outdated=replace_outdated and config.is_outdated(worker),
+                    outdated=replace_outdated and worker.outdated,
                     offering=worker.record.offering,
                     prepaid=is_idle and worker.record.is_prepaid(wall),
                     room_may_be_taken=self.load_lag.is_generous_to(raylet),
                     protected=worker.protected,
-                    movable=disruption.why_unmovable(worker) is None,
+                    movable=is_removable and held is not None and raylet.node_id not in held,
                 )
             elif worker.counts_toward_limits:
                 offering, replica = worker.record.offering, worker.instance.replica

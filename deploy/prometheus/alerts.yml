@@ -78,3 +78,62 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "autoscalerd at {{ $labels.instance }} is losing its record of costs."
+
+      - alert: AutoscalerdCannotAct
+        expr: autoscalerd_problem{reason="cannot_act"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is in charge, and cannot renew its lease."
+
+      - alert: AutoscalerdTerminationsRefused
+        expr: autoscalerd_problem{reason="termination_refused"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot terminate workers, which still cost money."
+
+      - alert: AutoscalerdBelowMinWorkers
+        expr: autoscalerd_problem{reason="below_min_workers"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a node type below its min_workers."
+
+      - alert: AutoscalerdBadNodes
+        expr: autoscalerd_problem{reason=~"nodes_dying|undersized"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has nodes that die or come up short after joining."
+
+      - alert: AutoscalerdForeignWorkers
+        expr: autoscalerd_problem{reason="foreign_workers"} == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} sees workers of its name that it may not remove."
+
+      - alert: AutoscalerdPaused
+        expr: autoscalerd_problem{reason="paused"} == 1
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has been paused for two hours."
+
+      - alert: AutoscalerdMovesBlocked
+        expr: autoscalerd_problem{reason="move_blocked"} == 1
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has not been able to replace a node for six hours."
+
+      - alert: AutoscalerdDelayed
+        expr: |
+          autoscalerd_problem{
+            reason=~"plan_slow|lookup_failing|launches_failing|cleanup_paused|listing_lag|request_failed"
+          } == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has held up launches or removals for 15 minutes."

@@ -134,3 +134,113 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, reason: ledger_failing}
             exp_annotations: {summary: autoscalerd at a is losing its record of costs.}
+
+  - name: cannot act
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_problem{instance="a", reason="cannot_act"}', values: 1x1 0}
+    alert_rule_test:
+      - {alertname: AutoscalerdCannotAct, eval_time: 0m}
+      - alertname: AutoscalerdCannotAct
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, reason: cannot_act}
+            exp_annotations: {summary: "a is in charge, and cannot renew its lease."}
+      - {alertname: AutoscalerdCannotAct, eval_time: 2m}
+
+  - name: termination refused
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_problem{instance="a", reason="termination_refused"}', values: 1x5 0}
+    alert_rule_test:
+      - {alertname: AutoscalerdTerminationsRefused, eval_time: 4m}
+      - alertname: AutoscalerdTerminationsRefused
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, reason: termination_refused}
+            exp_annotations: {summary: "a cannot terminate workers, which still cost money."}
+      - {alertname: AutoscalerdTerminationsRefused, eval_time: 6m}
+
+  - name: below min workers
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_problem{instance="a", reason="below_min_workers"}', values: 1x10 0}
+    alert_rule_test:
+      - {alertname: AutoscalerdBelowMinWorkers, eval_time: 9m}
+      - alertname: AutoscalerdBelowMinWorkers
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: below_min_workers}
+            exp_annotations: {summary: "a has a node type below its min_workers."}
+      - {alertname: AutoscalerdBelowMinWorkers, eval_time: 11m}
+
+  - name: nodes dying
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_problem{instance="a", reason="nodes_dying"}', values: 1x2 0}
+      - {series: 'autoscalerd_problem{instance="a", reason="undersized"}', values: 1x2 0}
+    alert_rule_test:
+      - {alertname: AutoscalerdBadNodes, eval_time: 1m}
+      - alertname: AutoscalerdBadNodes
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: nodes_dying}
+            exp_annotations: {summary: "a has nodes that die or come up short after joining."}
+          - exp_labels: {severity: warning, instance: a, reason: undersized}
+            exp_annotations: {summary: "a has nodes that die or come up short after joining."}
+      - {alertname: AutoscalerdBadNodes, eval_time: 3m}
+
+  - name: foreign workers
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_problem{instance="a", reason="foreign_workers"}', values: 1x30 0}
+    alert_rule_test:
+      - {alertname: AutoscalerdForeignWorkers, eval_time: 29m}
+      - alertname: AutoscalerdForeignWorkers
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: foreign_workers}
+            exp_annotations: {summary: "a sees workers of its name that it may not remove."}
+      - {alertname: AutoscalerdForeignWorkers, eval_time: 31m}
+
+  - name: paused
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_problem{instance="a", reason="paused"}', values: 1x120 0}
+    alert_rule_test:
+      - {alertname: AutoscalerdPaused, eval_time: 119m}
+      - alertname: AutoscalerdPaused
+        eval_time: 120m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: paused}
+            exp_annotations: {summary: "a has been paused for two hours."}
+      - {alertname: AutoscalerdPaused, eval_time: 121m}
+
+  - name: move blocked
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_problem{instance="a", reason="move_blocked"}', values: 1x360 0}
+    alert_rule_test:
+      - {alertname: AutoscalerdMovesBlocked, eval_time: 359m}
+      - alertname: AutoscalerdMovesBlocked
+        eval_time: 360m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: move_blocked}
+            exp_annotations: {summary: "a has not been able to replace a node for six hours."}
+      - {alertname: AutoscalerdMovesBlocked, eval_time: 361m}
+
+  - name: plan slow
+    interval: 1m
+    input_series:
+      - {series: 'autoscalerd_problem{instance="a", reason="plan_slow"}', values: 1x15 0}
+      - {series: 'autoscalerd_problem{instance="a", reason="lookup_failing"}', values: 1x15 0}
+    alert_rule_test:
+      - {alertname: AutoscalerdDelayed, eval_time: 14m}
+      - alertname: AutoscalerdDelayed
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: plan_slow}
+            exp_annotations: {summary: "a has held up launches or removals for 15 minutes."}
+          - exp_labels: {severity: warning, instance: a, reason: lookup_failing}
+            exp_annotations: {summary: "a has held up launches or removals for 15 minutes."}
+      - {alertname: AutoscalerdDelayed, eval_time: 16m}

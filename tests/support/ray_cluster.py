@@ -18,7 +18,8 @@ RAY = str(PYTHON.parent / "ray")
 
 _DRIVER = """
 import sys, traceback, ray
-ray.init(address=sys.argv[1], _node_ip_address=sys.argv[2], log_to_driver=sys.argv[3] == 'True')
+address, ip, logs, temp_dir = sys.argv[1:]
+ray.init(address, _node_ip_address=ip, log_to_driver=logs == 'True', _temp_dir=temp_dir or None)
 names = {"ray": ray}
 for line in sys.stdin:
     try:
@@ -70,8 +71,10 @@ class RayCluster:
         """The `process` provider's instances."""
         return [machine for machine in Machines(str(self.folder)) if machine.record()]
 
-    def driver(self, logs=False):
-        self._drivers.append(Driver(self, logs))
+    def driver(self, logs=False, on=None):
+        """It attaches to the head's raylet, or to that of the instance named."""
+        sessions = Machines(str(self.folder)).get(on).folder.glob("**/session_latest") if on else ()
+        self._drivers.append(Driver(self, logs, next((s.parent for s in sessions), "")))
         return self._drivers[-1]
 
     def ray(self, *arguments):
@@ -83,10 +86,10 @@ class RayCluster:
 class Driver:
     """A Ray job in a process of its own. Names that its code defines last between calls."""
 
-    def __init__(self, cluster, logs):
+    def __init__(self, cluster, logs, temp_dir):
         self.printed = []  # up to the end of the latest call
         self._process = subprocess.Popen(
-            [PYTHON, "-c", _DRIVER, cluster.address, cluster.ip, str(logs)],
+            [PYTHON, "-c", _DRIVER, cluster.address, cluster.ip, str(logs), temp_dir],
             env=cluster.env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

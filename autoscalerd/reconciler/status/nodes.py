@@ -85,7 +85,7 @@ class _Describer:
             self._to_wall(worker.since),
             worker.detail,
             ip=worker.instance.private_ip,
-            outdated=self._store.config.is_outdated(worker),
+            outdated=worker.outdated,
             bought=record.reason,
             protected=worker.protected,
             held=worker.leaving,
