@@ -1,6 +1,8 @@
 """A third party's driver: the example in docs/providers/custom.md, found by its entry point."""
 
+import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 import yaml
@@ -17,6 +19,8 @@ from tests.support.fake_gcs import FakeGcs
 from tests.support.pages import examples
 
 PAGE = "providers/custom.md"
+# The example as release 0.1.0 had it, which every later one must run. Never write it again.
+RELEASED = Path(__file__).with_name("release-0.1") / "folder_cloud.py.txt"
 OTHERS = {
     "missing": "no_such_module:Driver",
     "misnamed": "folder_cloud:NoSuchDriver",
@@ -25,12 +29,14 @@ OTHERS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def installed(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True, params=["page", "release 0.1"])
+def installed(tmp_path, monkeypatch, request):
     """Leaves the files that pip would."""
+    source = examples(PAGE, "python")[0] if request.param == "page" else RELEASED.read_text()
     site = tmp_path / "site"
     (info := site / "folder_cloud-1.0.dist-info").mkdir(parents=True)
-    (site / "folder_cloud.py").write_text(examples(PAGE, "python")[0])
+    (site / "folder_cloud.py").write_text(source)
+    monkeypatch.delitem(sys.modules, "folder_cloud", raising=False)
     ((group, points),) = tomllib.loads(examples(PAGE, "toml")[0])["project"]["entry-points"].items()
     lines = (f"{name} = {target}" for name, target in (points | OTHERS).items())
     (info / "entry_points.txt").write_text("\n".join([f"[{group}]", *lines]))

@@ -45,7 +45,7 @@ CATALOG = [
 
 
 class Chaos:
-    def __init__(self, seed):
+    def __init__(self, seed, only=()):
         self.rng = rng = Random(f"chaos {seed}")
         self.options = {
             "reuse": rng.random() < 0.6,
@@ -94,7 +94,8 @@ class Chaos:
         self.daemons = [None] * len(self.journals)
         self.is_raging = True
         # Each run has only some kinds of fault, so that no kind drowns the others.
-        self.faults = [fault for fault in self._faults() if rng.random() < 0.5] or [self.submit]
+        faults = self._faults()
+        self.faults = [faults[name] for name in only or [n for n in faults if rng.random() < 0.5]]
         self._add_strangers()
         self._make_the_api_unreliable()
 
@@ -103,7 +104,11 @@ class Chaos:
             for slot in range(len(self.daemons)):
                 self._start(slot)
             while world.clock.now() < FAULTS_LAST_S:
-                fault = self.submit if self.rng.random() < 0.4 else self.rng.choice(self.faults)
+                fault = (
+                    self.submit
+                    if self.rng.random() < 0.4
+                    else self.rng.choice(self.faults or [self.submit])
+                )
                 if inspect.iscoroutine(command := fault()):
                     with suppress(GcsError):
                         await command
@@ -199,35 +204,40 @@ class Chaos:
         def set_the_floor():
             world.head.floor = (Request(shape(CPU=1), rng.randint(1, 12)),)[: rng.randint(0, 1)]
 
-        return (
-            lambda: on_a_machine(lambda m: world.cloud.preempt(m, rng.choice([0.1, 30]))),
-            lambda: on_a_machine(world.cloud.terminate),
-            lambda: on_a_machine(lambda m: m.raylet and world.head.crash(m.raylet)),
-            lambda: self._kill(rng.randrange(len(self.daemons))),
-            lambda: self._kill(rng.randrange(len(self.daemons)), lose_journal=True),
-            self._restart_the_head,
-            sell_out,
-            lose_the_head,
-            cut_a_daemon_off,
-            edit_the_config,
-            make_a_bad_edit,
-            slow_the_head,
-            slow_the_planner,
-            break_a_zone,
-            refuse_terminations,
-            lambda: on_a_node(lambda m: operator.drain(m, rng.choice([None, 20]))),
-            lambda: on_a_node(lambda m: operator.drain_with_ray(m, rng.choice([None, 20]))),
-            lambda: on_a_node(lambda m: operator.protect(m, rng.choice([None, 60]))),
-            lambda: operator.pause(
-                *rng.choice([(True, True), (True, False), (False, True)]),
-                for_s=rng.choice([10, 60]),
+        def pause():
+            scopes = rng.choice([(True, True), (True, False), (False, True)])
+            return operator.pause(*scopes, for_s=rng.choice([10, 60]))
+
+        return {
+            "preempt": lambda: on_a_machine(
+                lambda m: world.cloud.preempt(m, rng.choice([0.1, 30]))
             ),
-            operator.roll,
-            fill_a_disk,
-            jump_the_clock,
-            set_the_floor,
-            world.work.cancel_waiting,
-        )
+            "delete": lambda: on_a_machine(world.cloud.terminate),
+            "crash": lambda: on_a_machine(lambda m: m.raylet and world.head.crash(m.raylet)),
+            "kill": lambda: self._kill(rng.randrange(len(self.daemons))),
+            "wipe": lambda: self._kill(rng.randrange(len(self.daemons)), lose_journal=True),
+            "new head": self._restart_the_head,
+            "sell out": sell_out,
+            "lose head": lose_the_head,
+            "cut off": cut_a_daemon_off,
+            "edit": edit_the_config,
+            "bad edit": make_a_bad_edit,
+            "slow head": slow_the_head,
+            "slow plan": slow_the_planner,
+            "zone": break_a_zone,
+            "refuse": refuse_terminations,
+            "drain": lambda: on_a_node(lambda m: operator.drain(m, rng.choice([None, 20]))),
+            "ray drain": lambda: on_a_node(
+                lambda m: operator.drain_with_ray(m, rng.choice([None, 20]))
+            ),
+            "protect": lambda: on_a_node(lambda m: operator.protect(m, rng.choice([None, 60]))),
+            "pause": pause,
+            "roll": operator.roll,
+            "disk": fill_a_disk,
+            "clock": jump_the_clock,
+            "floor": set_the_floor,
+            "cancel": world.work.cancel_waiting,
+        }
 
     def _config(self):
         rng = self.rng
@@ -339,6 +349,7 @@ class Chaos:
         await self.world.operator.withdraw(ProtectRequest, PauseRequest)
 
     def _check_the_loop(self):
+        self.world.rules.check()
         for daemon in self.world.daemons:
             health = daemon.reconciler.health()
             assert not daemon.task.done(), "the daemon has crashed"
@@ -373,11 +384,11 @@ def _set_read_only(journal, is_read_only):
 
 
 @virtual
-async def run_seed(seed):
+async def run_seed(seed, only=()):
     """Returns a digest of every call that the daemons made."""
     failures = []
     asyncio.get_running_loop().set_exception_handler(lambda _, context: failures.append(context))
-    chaos = Chaos(seed)
+    chaos = Chaos(seed, only)
     await chaos.run()
     assert not failures, failures
     return chaos.world.rules.trace.hexdigest()

@@ -132,30 +132,31 @@ def ignore_budgets(patch):
 
 
 @pytest.mark.parametrize(
-    ("sabotage", "complaint"),
+    ("sabotage", "faults", "complaint"),
     [
-        (remove_nodes_without_a_drain, "work is never lost"),
-        (take_a_silent_head_for_an_empty_cluster, "no view, no removal"),
-        (launch_straight_after_a_takeover, "never past a limit"),
-        (trust_the_cluster_name, "strangers are never touched"),
-        (act_without_the_lease, "one autoscaler acts"),
-        (launch_without_a_record, "the token is stored first"),
-        (leave_orphans, "not within"),
-        (adopt_whatever_is_listed_beside_our_head_alone, "strangers are never touched"),
-        (obey_part_of_a_rejected_config, "no view, no removal"),
-        (give_the_lease_one_length, "not within"),
-        (keep_refused_terminations_quiet, "nothing fails in silence"),
-        (crash_in_the_background, "no task fails"),
-        (count_nodes_at_todays_price, "never past a limit"),
-        (ignore_protection, "protection holds"),
-        (ignore_budgets, "budgets hold"),
+        (remove_nodes_without_a_drain, ["cancel"], "work is never lost"),
+        (take_a_silent_head_for_an_empty_cluster, ["lose head"], "no view, no removal"),
+        (launch_straight_after_a_takeover, ["wipe", "edit"], "never past a limit"),
+        (trust_the_cluster_name, [], "strangers are never touched"),
+        (act_without_the_lease, ["cut off"], "one autoscaler acts"),
+        (launch_without_a_record, [], "the token is stored first"),
+        (leave_orphans, ["crash"], "not within"),
+        (adopt_whatever_is_listed_beside_our_head_alone, ["kill"], "strangers are never touched"),
+        (obey_part_of_a_rejected_config, ["bad edit", "lose head"], "no view, no removal"),
+        (give_the_lease_one_length, ["floor"], "not within"),
+        (keep_refused_terminations_quiet, ["refuse"], "nothing fails in silence"),
+        (crash_in_the_background, ["preempt"], "no task fails"),
+        (count_nodes_at_todays_price, ["edit"], "never past a limit"),
+        (ignore_protection, ["protect"], "protection holds"),
+        (ignore_budgets, ["roll"], "budgets hold"),
     ],
 )
-def test_a_rule_broken_on_purpose_is_caught(monkeypatch, sabotage, complaint):
+def test_a_rule_broken_on_purpose_is_caught(monkeypatch, sabotage, faults, complaint):
+    """Naming the faults that bear on it only saves seeds."""
     sabotage(monkeypatch.setattr)
     for seed in range(SEEDS):
         try:
-            run_seed(seed)
+            run_seed(seed, faults)
         except AssertionError as error:
             if complaint in str(error):
                 return
