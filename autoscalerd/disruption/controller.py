@@ -291,7 +291,7 @@ class DisruptionController:
     ) -> MoveRecord:
         prefix = "".join(map(_id_prefix, request_ids))
         move = MoveRecord(
-            id=launch_group_of(prefix + self._runtime.new_token()),
+            id=(prefix + launch_group_of(self._runtime.new_token()))[:16],
             node_ids=tuple(host.id for host in hosts),
             reason=reason,
             started_at=self._clock.wall(),

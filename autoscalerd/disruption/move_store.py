@@ -19,7 +19,7 @@ _PREFIX = "moves/"
 class MoveRecord:
     """Times are Unix seconds. Whether the nodes are draining is Ray's to say."""
 
-    id: str  # 16 hex digits, which begin the launch tokens of its replacements
+    id: str  # 16 hex digits, which end the launch tokens of its replacements
     node_ids: tuple[str, ...]
     reason: Reason
     started_at: float

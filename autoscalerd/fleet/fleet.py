@@ -180,7 +180,7 @@ class Fleet:
     def launch_replacements(
         self, offerings: Sequence[Offering], reason: Reason, group: str
     ) -> None:
-        """New machines, never stopped ones, whose launch tokens begin with `group`."""
+        """New machines, never stopped ones, whose launch tokens end with `group`."""
         for offering, count in _counted(offerings):
             self._launcher.enqueue(offering, count, reason, group)
         self._launcher.pump()

@@ -208,7 +208,7 @@ class Launcher:
 
     def _next_call(self, offering: Offering, group: str) -> _Call:
         config, name = self._store.config, offering.node_type
-        token = group + self._runtime.new_token()[len(group) :]
+        token = self._runtime.new_token()[len(group) :] + group
         queue, replica = self._queues[offering.id, group], config.node_types[name].hosts
         most = self._sizes.get(offering.id, self._provider.capabilities.launch_batch)
         size = min(len(queue), max(1, most // replica) * replica)

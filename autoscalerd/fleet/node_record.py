@@ -15,7 +15,7 @@ class NodeRecord:
     offering: Offering  # with the price that applies now
     reason: Reason  # why it was launched
     started_at: float  # Unix seconds, as is `repriced_at`. Billing begins again with each start
-    launch_group: str = ""  # the start of its launch token, which a move's replacements share
+    launch_group: str = ""  # the end of its launch token, which a move's replacements share
     repriced_at: float = 0.0
     earlier_cost: float = 0.0  # from its start until then
 
@@ -44,7 +44,8 @@ class NodeRecord:
 
 
 def launch_group_of(token: str) -> str:
-    return token[:16]
+    """Its end, since drivers name machines after its start."""
+    return token[-16:]
 
 
 def rebuild_offering(instance: Instance, node_type: NodeType | None) -> Offering:
