@@ -20,6 +20,7 @@ from autoscalerd.gcs.connection import (
 )
 from autoscalerd.gcs.decode import decode_legacy_floor, decode_state
 from autoscalerd.gcs.encode import encode_report
+from autoscalerd.gcs.head_schema import HeadSchema
 from autoscalerd.gcs.protocol import GcsError, Reading, Sample
 from autoscalerd.gcs.request_store import RequestStore
 from autoscalerd.gcs.rivals import ADVICE, Trace
@@ -60,7 +61,9 @@ _SERIAL_BITS = 32
 class _Memory:
     """What we have learnt of one Ray cluster."""
 
-    def __init__(self) -> None:
+    def __init__(self, connection: Connection) -> None:
+        self.schema = HeadSchema(connection)
+        self.workloads = WorkloadClient(connection, self.schema)
         self.ray_report = Trace()
         self.ray_status = Trace()
         self.ray_exporter = Trace()
@@ -78,8 +81,7 @@ class GcsClient:
     def __init__(self, address: str) -> None:
         self.requests = RequestStore(self)
         self._connection = Connection(address)
-        self._workloads = WorkloadClient(self._connection)
-        self._memory = _Memory()
+        self._memory = _Memory(self._connection)
         self._writer = _OUR_MARK >> _SERIAL_BITS | secrets.randbits(24)
         self._serials = count()
 
@@ -92,7 +94,7 @@ class GcsClient:
         await self._connection.aclose()
 
     async def connect(self) -> HeadIdentity:
-        self._memory = _Memory()
+        self._memory = _Memory(self._connection)
         connection = self._connection
         cluster_id = await connection.connect()
         alive = await connection.call(NODE_INFO + "CheckAlive", wire.Empty(), wire.CheckAliveReply)
@@ -141,13 +143,13 @@ class GcsClient:
         }
 
     async def sample_workloads(self) -> Sample:
-        return await self._workloads.sample()
+        return await self._memory.workloads.sample()
 
     async def task_usage(self, node: RayNode) -> list[RunningTasks]:
-        return await self._workloads.task_usage(node.node_id)
+        return await self._memory.workloads.task_usage(node.node_id)
 
     async def evict_actor(self, actor: Actor) -> None:
-        await self._workloads.evict(actor)
+        await self._memory.workloads.evict(actor)
 
     async def find_rival(self) -> str | None:
         memory, connection = self._memory, self._connection
@@ -189,7 +191,7 @@ class GcsClient:
         await self._connection.call_raw(AUTOSCALER + "ReportAutoscalingState", request)
 
     async def tell_users(self, messages: Sequence[UserMessage], head_ip: str) -> None:
-        await deliver(self._connection, messages, head_ip)
+        await deliver(self._connection, self._memory.schema, messages, head_ip)
 
     async def kv_get(self, key: str) -> bytes | None:
         return await self._connection.kv_get(_OUR_NAMESPACE, key)

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError, Message
 
 from autoscalerd.gcs import credentials
 from autoscalerd.gcs import wire_pb2 as wire
-from autoscalerd.gcs.protocol import GcsError, GcsUnreachable, HeadReplaced, UnknownCall
+from autoscalerd.gcs.protocol import GcsError, GcsUnreachable, HeadReplaced
 
 Reply = TypeVar("Reply", bound=Message)
 
@@ -147,8 +147,7 @@ class Connection:
             )
         if code is grpc.StatusCode.UNAUTHENTICATED or details.startswith("AuthError"):
             return _Unauthenticated(f"the GCS at {self.address} {self._auth_advice(details)}")
-        kind = UnknownCall if code is grpc.StatusCode.UNIMPLEMENTED else GcsError
-        return kind(f"the GCS at {self.address} refused a call: {code.name} {details}")
+        return GcsError(f"the GCS at {self.address} refused a call: {code.name} {details}")
 
     def _auth_advice(self, details: str) -> str:
         if not self.token:

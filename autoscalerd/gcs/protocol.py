@@ -18,10 +18,6 @@ class GcsUnreachable(GcsError):
     """Nothing answered in time, as opposed to a head that answered with a refusal."""
 
 
-class UnknownCall(GcsError):
-    """This version of Ray does not have the method."""
-
-
 class HeadReplaced(GcsError):
     """Another Ray cluster has the address. Every call fails so until `connect` is called again."""
 

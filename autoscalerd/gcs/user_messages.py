@@ -1,5 +1,6 @@
 """Delivers messages where Ray's own autoscaler does: to drivers, and to the dashboard's events."""
 
+import asyncio
 import ipaddress
 import json
 import secrets
@@ -12,27 +13,42 @@ import structlog
 
 from autoscalerd.gcs import wire_pb2 as wire
 from autoscalerd.gcs.connection import Connection
-from autoscalerd.gcs.protocol import UnknownCall
+from autoscalerd.gcs.head_schema import HeadSchema
+from autoscalerd.gcs.protocol import GcsError
 from autoscalerd.model.cluster import UserMessage
 
 log = structlog.get_logger()
 
-PUBLISH = "/ray.rpc.ObservabilityPubSubService/GcsPublish"
-_EARLIER_PUBLISH = "/ray.rpc.InternalPubSubGcsService/GcsPublish"  # in Ray 2.55 and before
+_PUBLISHERS = ("ObservabilityPubSubService", "InternalPubSubGcsService")  # newest first
 _DASHBOARD_URL = (b"dashboard", "webui:url")  # empty or missing while the dashboard is off
 _DASHBOARD_TIMEOUT = aiohttp.ClientTimeout(total=3)
 
 
-async def deliver(connection: Connection, messages: Sequence[UserMessage], head_ip: str) -> None:
+async def deliver(
+    connection: Connection, schema: HeadSchema, messages: Sequence[UserMessage], head_ip: str
+) -> None:
     """Raises GcsError. The dashboard's failures are only logged."""
     events = [_as_event(message) for message in messages]
+    await asyncio.gather(
+        _tell_drivers(connection, schema, events, head_ip),
+        _tell_dashboard(connection, events, head_ip),
+    )
+
+
+async def _tell_drivers(
+    connection: Connection, schema: HeadSchema, events: list[str], head_ip: str
+) -> None:
+    services = await schema.services_beside(wire.GcsPublishRequest)
+    publisher = next((name for name in _PUBLISHERS if name in services), None)
+    if publisher is None:
+        raise GcsError("the head's Ray has no service that we know for lines to drivers")
     batch = wire.LogBatch(ip=head_ip, pid="autoscaler", lines=events)
     request = wire.GcsPublishRequest()
     request.pub_messages.add(channel_type=wire.RAY_LOG_CHANNEL, log_batch_message=batch)
-    try:
-        await connection.call_raw(PUBLISH, request)
-    except UnknownCall:
-        await connection.call_raw(_EARLIER_PUBLISH, request)
+    await connection.call_raw(f"/ray.rpc.{publisher}/GcsPublish", await schema.encode(request))
+
+
+async def _tell_dashboard(connection: Connection, events: list[str], head_ip: str) -> None:
     if address := await connection.kv_get(*_DASHBOARD_URL):
         try:
             await _post(address.decode(), events, connection.token, head_ip)

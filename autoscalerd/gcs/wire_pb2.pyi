@@ -1582,6 +1582,8 @@ global___GetAllJobInfoReply = GetAllJobInfoReply
 
 @typing.final
 class ResourceAllocations(google.protobuf.message.Message):
+    """What a raylet's workers hold."""
+
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     @typing.final
@@ -1651,8 +1653,6 @@ global___CoreWorkerStats = CoreWorkerStats
 
 @typing.final
 class GetNodeStatsReply(google.protobuf.message.Message):
-    """From a raylet, not from the GCS."""
-
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     CORE_WORKERS_STATS_FIELD_NUMBER: builtins.int
@@ -1724,3 +1724,53 @@ class GcsPublishRequest(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["pub_messages", b"pub_messages"]) -> None: ...
 
 global___GcsPublishRequest = GcsPublishRequest
+
+@typing.final
+class ServerReflectionRequest(google.protobuf.message.Message):
+    """gRPC's reflection service, which the GCS runs."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FILE_CONTAINING_SYMBOL_FIELD_NUMBER: builtins.int
+    file_containing_symbol: builtins.str
+    def __init__(
+        self,
+        *,
+        file_containing_symbol: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["file_containing_symbol", b"file_containing_symbol"]) -> None: ...
+
+global___ServerReflectionRequest = ServerReflectionRequest
+
+@typing.final
+class FileDescriptorResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FILE_DESCRIPTOR_PROTO_FIELD_NUMBER: builtins.int
+    @property
+    def file_descriptor_proto(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]: ...
+    def __init__(
+        self,
+        *,
+        file_descriptor_proto: collections.abc.Iterable[builtins.bytes] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["file_descriptor_proto", b"file_descriptor_proto"]) -> None: ...
+
+global___FileDescriptorResponse = FileDescriptorResponse
+
+@typing.final
+class ServerReflectionResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FILE_DESCRIPTOR_RESPONSE_FIELD_NUMBER: builtins.int
+    @property
+    def file_descriptor_response(self) -> global___FileDescriptorResponse: ...
+    def __init__(
+        self,
+        *,
+        file_descriptor_response: global___FileDescriptorResponse | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["file_descriptor_response", b"file_descriptor_response"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["file_descriptor_response", b"file_descriptor_response"]) -> None: ...
+
+global___ServerReflectionResponse = ServerReflectionResponse

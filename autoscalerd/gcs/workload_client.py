@@ -15,6 +15,7 @@ from autoscalerd.gcs.connection import (
     parse,
 )
 from autoscalerd.gcs.decode_workloads import decode_task_usage, decode_workloads
+from autoscalerd.gcs.head_schema import HeadSchema
 from autoscalerd.gcs.protocol import GcsError, Sample
 from autoscalerd.model.workloads import Actor, RunningTasks, Workloads
 
@@ -33,7 +34,8 @@ _ALL_JOBS = wire.GetAllJobInfoRequest(
 
 
 class WorkloadClient:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, schema: HeadSchema) -> None:
+        self._schema = schema
         self._connection = connection
         self._raylets: dict[bytes, str] = {}  # addresses, by node id
         self._finding_raylets = asyncio.Lock()
@@ -59,7 +61,7 @@ class WorkloadClient:
         raw = await self._connection.call_raylet(
             self._raylets[node_id], RAYLET + "GetNodeStats", wire.Empty()
         )
-        return decode_task_usage(parse(wire.GetNodeStatsReply, raw))
+        return decode_task_usage(await self._schema.decode(wire.GetNodeStatsReply, raw))
 
     async def evict(self, actor: Actor) -> None:
         # The GCS would end the first for good, and abort on the second.

@@ -17,7 +17,6 @@ from autoscalerd.gcs.connection import (
     NODE_RESOURCES,
     RAYLET,
 )
-from autoscalerd.gcs.user_messages import PUBLISH
 from tests.support.programs import ROOT
 
 CALLS = {
@@ -30,8 +29,9 @@ CALLS = {
     GROUPS: "GetAllPlacementGroup",
     JOBS: "GetAllJobInfo",
     RAYLET: "GetNodeStats",
-    PUBLISH.removesuffix("GcsPublish"): "GcsPublish",
+    "/ray.rpc.ObservabilityPubSubService/": "GcsPublish",
 }
+GRPCS_OWN = {"ServerReflectionRequest", "ServerReflectionResponse", "FileDescriptorResponse"}
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def test_every_message_agrees_with_the_one_that_ray_uses_in_that_call(rays_pool)
             method = service.methods_by_name[name]
             for theirs in (method.input_type, method.output_type):
                 compared.update(compare(messages.get(theirs.name, wire.Empty.DESCRIPTOR), theirs))
-    assert {*messages, *wire.DESCRIPTOR.enum_types_by_name} - compared == set()
+    assert {*messages, *wire.DESCRIPTOR.enum_types_by_name} - compared == GRPCS_OWN
 
 
 def test_we_cannot_send_the_version_that_makes_a_restarted_gcs_abort():

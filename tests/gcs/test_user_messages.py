@@ -6,6 +6,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
+from autoscalerd.gcs import wire_pb2 as wire
+from autoscalerd.gcs.protocol import GcsError
 from autoscalerd.model.cluster import UserMessage
 
 MESSAGES = [UserMessage("Adding 1 node."), UserMessage("Warning: blocked.", is_warning=True)]
@@ -37,9 +39,20 @@ async def test_drivers_and_the_dashboard_get_the_same_events(gcs, client, dashbo
 
 
 async def test_an_older_ray_is_reached_under_the_services_earlier_name(gcs, client):
-    gcs.unknown_services = {"ray.rpc.ObservabilityPubSubService"}
+    gcs.publisher = "InternalPubSubGcsService"
     await client.tell_users(MESSAGES, "127.0.0.1")
     assert len(printed(gcs)) == 2
+
+
+@pytest.mark.parametrize("change", ["another service", "no definitions"])
+async def test_nothing_is_published_to_a_ray_that_we_cannot_make_out(gcs, client, change):
+    if change == "another service":
+        gcs.publisher = "FuturePubSubService"
+    else:
+        gcs.ServerReflectionInfo = lambda _: wire.ServerReflectionResponse()
+    with pytest.raises(GcsError, match="the head's Ray"):
+        await client.tell_users(MESSAGES, "127.0.0.1")
+    assert "GcsPublish" not in gcs.calls
 
 
 @pytest.mark.parametrize("address", [b"", b"\xff", b"no port"])

@@ -6,7 +6,7 @@ import pytest
 
 from autoscalerd.gcs import wire_pb2 as wire
 from autoscalerd.gcs.protocol import GcsError
-from autoscalerd.model.workloads import Actor, ActorKind
+from autoscalerd.model.workloads import Actor, ActorKind, RunningTasks
 
 
 @pytest.fixture
@@ -66,7 +66,9 @@ async def test_a_drain_has_no_deadline_until_it_is_given_one(client, node):
 
 async def test_a_raylet_that_fails_is_not_taken_for_a_failing_head(gcs, client, node):
     worker = (await client.read()).state.nodes[1]
-    assert await client.task_usage(worker) == []
+    used = {"CPU": {"resource_slots": [{"allocation": 1}, {"allocation": 0.5}]}}
+    gcs.node_stats.core_workers_stats.add(job_id=b"\1\0\0\0", used_resources=used)
+    assert await client.task_usage(worker) == [RunningTasks("01000000", {"CPU": 15_000})]
     gcs.token = "another"
     with pytest.raises(GcsError, match="the raylet at") as raised:
         await client.task_usage(worker)

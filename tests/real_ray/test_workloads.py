@@ -9,7 +9,7 @@ import pytest
 from autoscalerd.gcs.client import GcsClient
 from autoscalerd.model.cluster import UserMessage
 from autoscalerd.model.resources import UNIT
-from autoscalerd.model.workloads import PROTECT_LABEL
+from autoscalerd.model.workloads import PROTECT_LABEL, RunningTasks
 from tests.support.daemon import Daemon, run_cli
 from tests.support.waiting import wait_for
 
@@ -100,9 +100,10 @@ async def test_a_raylet_tells_what_each_jobs_tasks_hold(gcs, job, tmp_path):
 
         tasks = [wait.remote(), wait.remote()]
     """)
-    await becomes(lambda: gcs.task_usage(gcs.worker), {job.id: {"CPU": 3 * UNIT // 2}})
+    running = [RunningTasks(job.id, {"CPU": 3 * UNIT // 4}, count=2)]
+    await becomes(lambda: gcs.task_usage(gcs.worker), running)
     (tmp_path / "open").touch()
-    await becomes(lambda: gcs.task_usage(gcs.worker), {})
+    await becomes(lambda: gcs.task_usage(gcs.worker), [])
 
 
 async def test_a_driver_prints_our_message(gcs, job):

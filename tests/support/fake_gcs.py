@@ -15,6 +15,7 @@ from autoscalerd.gcs import wire_pb2 as wire
 from autoscalerd.gcs.encode import encode_request
 from autoscalerd.model.demand import Request, Shape
 from autoscalerd.model.selectors import parse_selector
+from tests.support import fake_schema
 
 WRITES = (
     "DrainNode",
@@ -44,7 +45,8 @@ class FakeGcs(grpc.GenericRpcHandler):
         self.actors, self.groups, self.jobs = [], [], []  # rows of Ray's tables
         self.evicted = []
         self.driver_lines = []
-        self.unknown_services = set()  # as in an older Ray
+        self.publisher = "ObservabilityPubSubService"
+        self.node_stats = fake_schema.GetNodeStatsReply()
         self._nodes = {}
         self.add_node(head_instance_id, "", {"node:__internal_head__": 1}, ip=head_ip)
         options = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
@@ -102,7 +104,7 @@ class FakeGcs(grpc.GenericRpcHandler):
                 self.state.pending_resource_requests.append(encode_request(Request(shape, count)))
 
     def service(self, call):
-        if call.method.split("/")[1] in self.unknown_services:
+        if call.method.endswith("/GcsPublish") and self.publisher not in call.method:
             return None
         name, metadata = call.method.rpartition("/")[2], dict(call.invocation_metadata)
 
@@ -144,8 +146,15 @@ class FakeGcs(grpc.GenericRpcHandler):
             self.report = report
         return wire.Empty()
 
+    def ServerReflectionInfo(self, _):
+        files = [fake_schema.schema(self.publisher).SerializeToString()]
+        return wire.ServerReflectionResponse(
+            file_descriptor_response={"file_descriptor_proto": files}
+        )
+
     def GcsPublish(self, raw):
-        for message in wire.GcsPublishRequest.FromString(raw).pub_messages:
+        for message in fake_schema.GcsPublishRequest.FromString(raw).pub_messages:
+            assert message.channel_type == fake_schema.LOG_CHANNEL
             self.driver_lines += message.log_batch_message.lines
         return wire.Empty()
 
@@ -190,7 +199,7 @@ class FakeGcs(grpc.GenericRpcHandler):
         return reply
 
     def GetNodeStats(self, _):
-        return wire.GetNodeStatsReply()
+        return self.node_stats
 
     def GetAllActorInfo(self, raw):
         state = wire.GetAllActorInfoRequest.FromString(raw).filters.state
