@@ -30,7 +30,7 @@ def decode_workloads(
     applications: dict[bytes, str] = {}  # by placement group
     owners: set[bytes] = set()
     for row in actors:
-        if _is_set(row.address.node_id):
+        if _is_set(row.address.worker_id):  # one that only waits in a node's queue has none
             actor = _actor(row)
             actors_on[row.address.node_id].append(actor)
             owners.add(row.job_id)

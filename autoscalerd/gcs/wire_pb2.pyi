@@ -1173,13 +1173,16 @@ class Address(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     NODE_ID_FIELD_NUMBER: builtins.int
+    WORKER_ID_FIELD_NUMBER: builtins.int
     node_id: builtins.bytes
+    worker_id: builtins.bytes
     def __init__(
         self,
         *,
         node_id: builtins.bytes = ...,
+        worker_id: builtins.bytes = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["node_id", b"node_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["node_id", b"node_id", "worker_id", b"worker_id"]) -> None: ...
 
 global___Address = Address
 

@@ -30,10 +30,10 @@ async def test_an_actor_is_restartable_while_it_has_a_restart_left(
     assert [actor.restartable for actor in (await on(client, node)).actors] == [restartable]
 
 
-async def test_only_actors_with_a_node_are_listed(gcs, client, node):
+async def test_only_actors_with_a_process_are_listed(gcs, client, node):
     gcs.add_actor("i-1", "Dead", state="DEAD")
     gcs.add_actor("i-1", "Starting", state="PENDING_CREATION")
-    gcs.add_actor("i-1", "Waiting", state="PENDING_CREATION").address.node_id = b"\xff" * 28
+    gcs.add_actor("i-1", "Waiting", state="PENDING_CREATION").address.worker_id = b""
     nodes = (await client.sample_workloads()).workloads.nodes
     assert [a.class_name for held in nodes.values() for a in held.actors] == ["Starting"]
 

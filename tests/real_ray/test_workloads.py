@@ -63,7 +63,7 @@ async def gcs(cluster, job):
 
 
 async def becomes(read, expected):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 40
     while (value := await read()) != expected and time.monotonic() < deadline:
         await asyncio.sleep(0.2)
     assert value == expected
@@ -87,6 +87,24 @@ async def test_the_sample_has_each_nodes_actors_groups_and_drivers(gcs, job):
 async def test_an_actors_label_protects_its_node(gcs):
     held = (await gcs.sample_workloads()).workloads.on(gcs.worker.node_id)
     assert [actor.class_name for actor in held.actors if actor.protects_node] == ["Plain"]
+
+
+async def test_an_actor_is_on_a_node_in_its_constructor_but_not_while_it_waits(gcs, job):
+    async def unready():
+        nodes = (await gcs.sample_workloads()).workloads.nodes.values()
+        return {a.class_name for node in nodes for a in node.actors} - {"Plain", "Cache", "Member"}
+
+    job.run("""
+        @ray.remote(num_cpus=0.1)
+        class Starting:
+            def __init__(self):
+                time.sleep(600)
+
+        unready = [actor_class("Waiting").options(num_cpus=4).remote(), Starting.remote()]
+    """)
+    await becomes(unready, {"Starting"})
+    job.run("[ray.kill(actor) for actor in unready]")
+    await becomes(unready, set())
 
 
 async def test_a_raylet_tells_what_each_jobs_tasks_hold(gcs, job, tmp_path):

@@ -75,7 +75,7 @@ class FakeGcs(grpc.GenericRpcHandler):
 
     def add_actor(self, instance_id, class_name, **fields):
         defaults = {"state": "ALIVE", "job_id": b"\1\0\0\0", "actor_id": os.urandom(16)}
-        address = {"node_id": self._nodes[instance_id].node_id}
+        address = {"node_id": self._nodes[instance_id].node_id, "worker_id": os.urandom(28)}
         actor = wire.ActorTableData(class_name=class_name, address=address, **defaults | fields)
         self.actors.append(actor)
         return actor
