@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from autoscalerd.disruption.blockers import blocker, to_evict
@@ -14,10 +14,11 @@ from autoscalerd.disruption.replacements import Room, stand_in
 from autoscalerd.disruption.sampler import WorkloadSampler
 from autoscalerd.fleet.fleet import Fleet
 from autoscalerd.fleet.transitions import DRAINED_ELSEWHERE
-from autoscalerd.fleet.worker import UNBILLED, Draining, Interrupted, Worker
+from autoscalerd.fleet.worker import IN_RAY, UNBILLED, Draining, Interrupted, Worker
 from autoscalerd.gcs.protocol import Gcs, GcsError
 from autoscalerd.model.cluster import RayStatus
 from autoscalerd.model.offering import Offering, OfferingId
+from autoscalerd.model.permissions import Permissions
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.requests import Requests
 from autoscalerd.model.status import ON_THE_WAY, EventKind, Stage
@@ -28,16 +29,6 @@ _MOST_LAUNCH_ATTEMPTS = 5  # each after the first is of another offering
 _KEPT_AFTER_JOIN_S = 120.0  # a replacement, for the work to arrive; then its idle timeout applies
 _RETRY_S = 2.0
 _DEADLINES_EVERY_S = 5.0
-_IN_RAY = (Stage.RUNNING, Stage.DRAINING)
-
-
-@dataclass(frozen=True, slots=True)
-class Permissions:
-    """What a round may begin. Each call checks the lease again as it is made."""
-
-    write: bool  # set up nodes, tag them, and drain those that are interrupted
-    launch: bool
-    remove: bool
 
 
 class Mover:
@@ -124,7 +115,7 @@ class Mover:
             return
         replacements, closing = self.replacements(), []
         for move in list(self.store.moves.values()):
-            nodes = self.nodes_of(move, *_IN_RAY)
+            nodes = self.nodes_of(move, *IN_RAY)
             if not nodes:
                 self._finish_if_gone(move)
             elif move == self.store.stored.get(move.id):
@@ -192,7 +183,7 @@ class Mover:
 
     def _offering(self, move: MoveRecord, key: OfferingId) -> Offering:
         """One that has left the config is as large as the node that it was to replace."""
-        old = [worker.record.offering for worker in self.nodes_of(move, *_IN_RAY)]
+        old = [worker.record.offering for worker in self.nodes_of(move, *IN_RAY)]
         return self._workers.config.offerings.get(key) or next(iter(old), Offering(key.node_type))
 
     def _may_close(self, move: MoveRecord) -> bool:

@@ -143,6 +143,7 @@ TRANSITIONS: dict[Stage, set[Stage]] = {
     Stage.TERMINATING: {Stage.RELEASING},
 }
 
+IN_RAY = (Stage.RUNNING, Stage.DRAINING)
 UNBILLED = frozenset({Stage.STOPPING, Stage.STOPPED, Stage.TERMINATING})
 
 

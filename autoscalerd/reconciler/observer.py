@@ -64,7 +64,7 @@ class Observer:
         ours = {worker.raylet.node_id for worker in store.workers.values() if worker.raylet}
         unmanaged = [node for node in ray.live if node.node_id not in ours]
         nodes = (*self._others(unmanaged), *self._workers(fleet, disruption))
-        kept, moving = set(disruption.mover.kept_ids()), disruption.moving_ids()
+        kept, moving = set(disruption.mover.kept_ids()), disruption.admission.moving
         for node in nodes if kept or moving else ():
             node.protected |= node.id in kept
             node.moving = node.id in moving
@@ -90,7 +90,7 @@ class Observer:
             terminating_replicas=frozenset(
                 filter(None, (w.instance.replica for w in store.at(Stage.RELEASING)))
             ),
-            move_budget=disruption.budget(Code.CONSOLIDATED),
+            move_budget=disruption.admission.budget(Code.CONSOLIDATED),
         )
         return View(state, ray, config, policy, snapshot, unmanaged)
 
@@ -127,7 +127,7 @@ class Observer:
     def _workers(self, fleet: Fleet, disruption: DisruptionController) -> Iterator[Node]:
         config, now, wall = fleet.store.config, self._clock.now(), self._clock.wall()
         replace_outdated = config.settings.autoscalerd.replace_outdated
-        held = disruption.blockers()
+        held = disruption.admission.blockers()
         for worker in fleet.store.workers.values():
             if (raylet := worker.raylet) and worker.stage is Stage.RUNNING:
                 idle_s = self.idleness.idle_s(raylet, now)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from autoscalerd.disruption.controller import DisruptionController
-from autoscalerd.disruption.mover import Permissions
 from autoscalerd.disruption.protection import Holds
 from autoscalerd.disruption.sampler import WorkloadSampler
 from autoscalerd.fleet.active_config import ActiveConfig
@@ -18,6 +17,7 @@ from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.gcs.protocol import Gcs, GcsError
 from autoscalerd.leader_election.election import Election
 from autoscalerd.model.cluster import ClusterState, HeadIdentity, Report
+from autoscalerd.model.permissions import Permissions
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.requests import Requests

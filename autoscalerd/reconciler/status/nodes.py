@@ -114,14 +114,14 @@ class _Describer:
         kind = self._types.get(worker.node_type, _UNKNOWN_TYPE)
         row.idle_s = self._seen[worker.id].idle_s if worker.id in self._seen else None
         kept = self._outcome.plan.kept.get(worker.id)
-        disruption = self._outcome.disruption
-        row.unmovable_because = disruption.why_unmovable(worker) or ""
+        admission = self._outcome.disruption.admission
+        row.unmovable_because = admission.why_unmovable(worker) or ""
         row.movable = not row.unmovable_because
         if worker.protected:
             row.held = _PROTECTED
         elif moving := self._moving.get(worker.id):
             row.held = Reason(moving.code, f"{moving.detail}; its replacement comes first")
-        elif waiting := disruption.waiting.get(worker.id):
+        elif waiting := admission.waiting.get(worker.id):
             row.held = Reason(Code.MOVE_BLOCKED, f"it is due to be replaced, but {waiting}")
         elif worker.id in self._replacements and row.idle_s is not None:
             row.held = worker.record.reason
