@@ -72,9 +72,9 @@ class RayCluster:
         return [machine for machine in Machines(str(self.folder)) if machine.record()]
 
     def driver(self, logs=False, on=None):
-        """It attaches to the head's raylet, or to that of the instance named."""
-        sessions = Machines(str(self.folder)).get(on).folder.glob("**/session_latest") if on else ()
-        self._drivers.append(Driver(self, logs, next((s.parent for s in sessions), "")))
+        """It attaches to the head's raylet, or to that of a node of the daemon's status."""
+        place = (on["ip"], Machines(str(self.folder)).get(on["id"]).folder) if on else (self.ip, "")
+        self._drivers.append(Driver(self, logs, *place))
         return self._drivers[-1]
 
     def ray(self, *arguments):
@@ -86,10 +86,10 @@ class RayCluster:
 class Driver:
     """A Ray job in a process of its own. Names that its code defines last between calls."""
 
-    def __init__(self, cluster, logs, temp_dir):
+    def __init__(self, cluster, logs, ip, temp_dir):
         self.printed = []  # up to the end of the latest call
         self._process = subprocess.Popen(
-            [PYTHON, "-c", _DRIVER, cluster.address, cluster.ip, str(logs), temp_dir],
+            [PYTHON, "-c", _DRIVER, cluster.address, ip, str(logs), temp_dir],
             env=cluster.env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
