@@ -1,6 +1,6 @@
 """What the planner may launch: the settings, completed by the provider and by live nodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from autoscalerd.config.offerings import GIB, catalog_offerings, plain_offerings
@@ -22,10 +22,12 @@ def build_policy(
     now: float,
     catalog: Catalogs | None = None,
     learned: Learned | None = None,
+    undescribed: Collection[str] = (),
 ) -> Policy:
     """Its work grows with the catalog, so keep the result rather than call it each round.
 
     Raises ConfigError for requirements that nothing meets, and for a budget with no prices.
+    `undescribed` types need no price, since they are not launched until a look-up succeeds.
     """
     node_types, problems = [], list[Problem]()
     for name, written in settings.available_node_types.items():
@@ -39,7 +41,7 @@ def build_policy(
         problems += (
             Problem(f"available_node_types.{t.name}.price_per_hour", message)
             for t in node_types
-            if t.max_workers and t.price_per_hour is None
+            if t.max_workers and t.price_per_hour is None and t.name not in undescribed
         )
     if problems:
         raise ConfigError(problems)

@@ -183,7 +183,13 @@ class ConfigPreparer:
         described = await self._lookups.describe(provider, settings)
         facts = described.facts
         try:
-            policy = build_policy(settings, facts, self._clock.wall(), described.catalogs)
+            policy = build_policy(
+                settings,
+                facts,
+                self._clock.wall(),
+                described.catalogs,
+                undescribed=described.undescribed,
+            )
         except ConfigError:
             self._lookups.ask_again_soon()
             raise

@@ -141,7 +141,7 @@ def test_an_automatic_roll_leaves_a_train_run_an_actor_and_a_driver_alone(
     """)
     daemon.wait_for(lambda: any(tmp_path.glob("started-*")) and len(daemon.nodes("running")) == 3)
     nodes = {node["node_type"]: node for node in daemon.nodes("running")}
-    driver = cluster.driver(on=nodes["job"])
+    driver = cluster.driver(node_id=nodes["job"]["ray_node_id"])
     driver.run("")
 
     def held():

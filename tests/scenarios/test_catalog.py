@@ -123,7 +123,7 @@ async def test_a_restart_during_a_pricing_outage_launches_from_the_stored_catalo
 
 @virtual
 async def test_a_type_with_no_catalog_yet_holds_up_no_other():
-    async with CheckedWorld(CHOSEN | {"plain": kind(slot=1)}) as world:
+    async with CheckedWorld(CHOSEN | {"plain": kind(slot=1)}, max_price_per_hour=50) as world:
         world.cloud.conditions.catalog = lambda name: CATALOG
         world.fail("catalog", Throttled("prices are down"))
         world.work.submit(shape(CPU=4), 1)

@@ -4,6 +4,7 @@ python -m tests.simulation.chaos FIRST LAST   # prints the seeds that fail
 """
 
 import asyncio
+import gc
 import inspect
 import sys
 from contextlib import suppress
@@ -287,7 +288,9 @@ class Chaos:
                 return Fate(error=Throttled("RequestLimitExceeded"), lands=False)
             if self._happens(lost):
                 return Fate(error=OutcomeUnknown("500"), lands=rng.random() < 0.7)
-            return Fate(rng.choice([20, 90]) if self._happens(slow / 3) else rng.uniform(0.05, 1))
+            # An edit is in force only once its catalog is there, and the rules allow it seconds.
+            is_slow = operation != "catalog" and self._happens(slow / 3)
+            return Fate(rng.choice([20, 90]) if is_slow else rng.uniform(0.05, 1))
 
         def shows(instances):
             hidden = (
@@ -339,6 +342,7 @@ class Chaos:
 
     async def _heal(self):
         self.is_raging = False
+        self.world.step_s, self.world.doze_s = lambda: 2.0, 10.0  # to save rounds
         self.broken_zones.clear()
         self._later(300, setattr, self, "refuses_terminations", False)
         self.sold_out.clear()
@@ -395,6 +399,7 @@ async def run_seed(seed, only=()):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)
     first, last = map(int, sys.argv[1:])
     failed = 0
     for seed in range(first, last + 1):

@@ -18,8 +18,10 @@ RAY = str(PYTHON.parent / "ray")
 
 _DRIVER = """
 import sys, traceback, ray
-address, ip, logs, temp_dir = sys.argv[1:]
-ray.init(address, _node_ip_address=ip, log_to_driver=logs == 'True', _temp_dir=temp_dir or None)
+address, ip, logs, node_id = sys.argv[1:]
+if node_id:  # of the raylets on this machine, Ray would choose the head's
+    ray._private.services.find_node_ids = lambda: {node_id}
+ray.init(address, _node_ip_address=ip, log_to_driver=logs == "True")
 names = {"ray": ray}
 for line in sys.stdin:
     try:
@@ -71,10 +73,8 @@ class RayCluster:
         """The `process` provider's instances."""
         return [machine for machine in Machines(str(self.folder)) if machine.record()]
 
-    def driver(self, logs=False, on=None):
-        """It attaches to the head's raylet, or to that of a node of the daemon's status."""
-        place = (on["ip"], Machines(str(self.folder)).get(on["id"]).folder) if on else (self.ip, "")
-        self._drivers.append(Driver(self, logs, *place))
+    def driver(self, logs=False, node_id=""):
+        self._drivers.append(Driver(self, logs, node_id))
         return self._drivers[-1]
 
     def ray(self, *arguments):
@@ -86,10 +86,10 @@ class RayCluster:
 class Driver:
     """A Ray job in a process of its own. Names that its code defines last between calls."""
 
-    def __init__(self, cluster, logs, ip, temp_dir):
+    def __init__(self, cluster, logs, node_id):
         self.printed = []  # up to the end of the latest call
         self._process = subprocess.Popen(
-            [PYTHON, "-c", _DRIVER, cluster.address, ip, str(logs), temp_dir],
+            [PYTHON, "-c", _DRIVER, cluster.address, cluster.ip, str(logs), node_id],
             env=cluster.env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
