@@ -8,7 +8,6 @@ idle_timeout_minutes: 10
 
 provider:
   type: vsphere
-  disable_node_updaters: false   # we start Ray over SSH; true if your operator starts it
   vsphere_config:
     namespace: ray
     api_server: supervisor.example.com

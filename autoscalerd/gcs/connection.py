@@ -128,6 +128,8 @@ class Connection:
         self, channel: grpc.aio.Channel, method: str, request: Message, timeout_s: float
     ) -> bytes:
         metadata = [("ray_cluster_id", self._cluster_id)] if self._cluster_id else []
+        if self.token and credentials.uses_kubernetes_tokens():
+            self.token = credentials.read_token()
         if self.token:
             metadata.append(("authorization", f"Bearer {self.token}"))
         call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)

@@ -10,6 +10,7 @@ from autoscalerd.gcs.protocol import GcsError
 
 DEFAULT_ADDRESS = "127.0.0.1:6379"
 TOKEN_SOURCES = "RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token"
+KUBERNETES_TOKEN = "/var/run/secrets/ray.io/serviceaccount/token"
 _TLS_FILES = ("RAY_TLS_CA_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_SERVER_CERT")
 
 
@@ -28,8 +29,14 @@ def auth_mode() -> str:
     return os.environ.get("RAY_AUTH_MODE", "").strip().lower()
 
 
+def uses_kubernetes_tokens() -> bool:
+    """As with KubeRay's `enableK8sTokenAuth`. The kubelet replaces such a token every hour."""
+    return os.environ.get("RAY_ENABLE_K8S_TOKEN_AUTH", "").lower() in ("1", "true")
+
+
 def read_token() -> str:
-    named = os.environ.get("RAY_AUTH_TOKEN_PATH")
+    mounted = uses_kubernetes_tokens() and Path(KUBERNETES_TOKEN).exists()
+    named = os.environ.get("RAY_AUTH_TOKEN_PATH") or (KUBERNETES_TOKEN if mounted else "")
     path = Path(os.path.expanduser(named or "~/.ray/auth_token"))  # noqa: PTH111 (pathlib may raise)
     try:
         token = os.environ.get("RAY_AUTH_TOKEN", "").strip() or read_text(path).strip()

@@ -17,6 +17,10 @@ spec:
         - action: keep
           sourceLabels: [__meta_kubernetes_pod_container_name]
           regex: autoscaler
+        # Ray's own sidecar has that name too. Change this if your image has another name.
+        - action: keep
+          sourceLabels: [__meta_kubernetes_pod_container_image]
+          regex: .*autoscalerd.*
         - sourceLabels: [__meta_kubernetes_pod_ip]
           targetLabel: __address__
           replacement: $1:44217

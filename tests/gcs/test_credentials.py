@@ -36,6 +36,20 @@ async def test_tokens_are_looked_for_in_rays_order(home, monkeypatch):
         assert await token_sent_to(gcs) == "in-a-variable"
 
 
+async def test_a_kubernetes_token_is_found_and_followed_as_it_rotates(home, monkeypatch):
+    mounted = home / "mounted"
+    monkeypatch.setattr("autoscalerd.gcs.credentials.KUBERNETES_TOKEN", str(mounted))
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_ENABLE_K8S_TOKEN_AUTH", "true")
+    mounted.write_text("first")
+    with FakeGcs(token="first") as gcs:
+        async with aclosing(Connection(gcs.address)) as connection:
+            await connection.connect()
+            gcs.token = "second"
+            mounted.write_text("second")
+            assert await connection.kv_get(b"session", "session_name") == b"session_fake"
+
+
 async def test_a_head_without_auth_is_sent_no_token(monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "secret")
     with FakeGcs() as gcs:

@@ -1,13 +1,14 @@
 """The daemon on a real API server and a stand-in GCS, started as the sidecar is."""
 
+import time
 from contextlib import ExitStack
 
 import pytest
 
 from autoscalerd.providers.kuberay.node_types import PRICES
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, run_cli
 from tests.support.fake_gcs import FakeGcs
-from tests.support.kube_ray import KubeRayOperator, group, ray_cluster
+from tests.support.kube_ray import KubeRayOperator, group, ray_cluster, template
 from tests.support.kube_server import kube_server
 
 ONE_CPU = {"CPU": 1}
@@ -135,3 +136,62 @@ def test_a_removed_groups_pods_are_reported_and_do_not_hold_another_group_back(s
     gcs.set_busy(pod, False)
     daemon.wait_for(lambda: daemon.nodes("running")[0]["held"]["code"] == "unmanaged", "a report")
     assert (gcs.live_ids(), gcs.drains) == ({pod}, [])
+
+
+def test_each_request_for_a_whole_tpu_slice_gets_a_slice(start):
+    gcs, pod = FakeGcs(), template(cpu="1", **{"google.com/tpu": "4"})
+    pod["spec"]["nodeSelector"] = {
+        "cloud.google.com/gke-tpu-accelerator": "tpu-v6e-slice",
+        "cloud.google.com/gke-tpu-topology": "4x4",
+    }
+    operator, daemon = start(gcs, group("slice", numOfHosts=4, template=pod))
+    gcs.set_demand(({"TPU-v6e-16-head": 1}, 3))
+    daemon.wait_for(lambda: operator.replicas("slice"), "a launch")
+    wait_for_nodes(daemon, operator.settle(), "joining")
+    assert operator.replicas("slice") == 3
+
+
+def busy_pods(start, count):
+    gcs = FakeGcs()
+    operator, daemon = start(gcs, group("slice"))
+    gcs.set_demand((ONE_CPU, count))
+    pods = daemon.wait_for(operator.reconcile, "a launch")
+    join(gcs, operator, daemon, pods)
+    for pod in pods:
+        gcs.set_busy(pod)
+    wait_for_nodes(daemon, pods, "running")
+    return gcs, operator, daemon, pods
+
+
+def test_an_evicted_pod_drains_until_its_grace_ends_while_another_starts(start):
+    gcs, operator, daemon, (evicted,) = busy_pods(start, 1)
+    operator.delete(evicted, grace_s=600)
+    daemon.wait_for(lambda: gcs.drain_deadlines_ms, "a drain")
+    (deadline_ms,) = gcs.drain_deadlines_ms.values()
+    assert 400 < deadline_ms / 1000 - time.time() <= 600
+    assert len(daemon.wait_for(operator.reconcile, "its replacement")) == 1
+    assert (gcs.live_ids(), operator.replicas("slice")) == ({evicted}, 1)
+    assert daemon.events("launch_failed") == []
+
+
+@pytest.mark.parametrize("command", ["drain", "roll"])
+def test_a_move_finds_the_one_pod_that_replaces_each_node(start, command):
+    gcs, operator, daemon, old = busy_pods(start, 2)
+    done = run_cli(command, *(old if command == "drain" else ()), "--address", gcs.address)
+    assert done.returncode == 0, done.stderr
+    new = []
+
+    def play_the_cluster():
+        drained = {pod for pod, _ in gcs.drains}
+        assert command == "drain" or len(drained) <= len(new), "a roll waits for each new pod"
+        for pod in drained & gcs.live_ids() if len(new) >= len(drained) else ():
+            gcs.kill_node(pod)
+        for pod in operator.settle():
+            gcs.add_node(pod, "slice", ONE_CPU, busy=True)
+            new.append(pod)
+        return operator.pods("slice").keys().isdisjoint(old)
+
+    daemon.wait_for(play_the_cluster, "the old pods to go")
+    wait_for_nodes(daemon, new, "running")
+    assert (len(new), operator.replicas("slice")) == (2, 2)
+    assert daemon.events("launch_failed", "move_abandoned") == []

@@ -1,3 +1,6 @@
+import re
+from contextlib import nullcontext
+
 import pytest
 import yaml
 
@@ -12,13 +15,22 @@ from autoscalerd.providers.kuberay.node_types import (
     facts_of,
     settings_from,
 )
-from autoscalerd.providers.kuberay.resources import pod_resources
 from tests.support.daemon import run_cli
-from tests.support.kube_ray import KubeRayOperator, group, ray_cluster, template
+from tests.support.kube_ray import (
+    KubeRayOperator,
+    cluster_of,
+    group,
+    ray_cluster,
+    template,
+    with_env,
+)
+from tests.support.kube_raylet import compare_hosts
 from tests.support.kube_server import kube_server
+from tests.support.kube_validation import is_valid
 from tests.support.programs import ROOT
 
 MANIFEST = yaml.safe_load((ROOT / "deploy/kuberay/raycluster.yaml").read_text())
+PATCH = yaml.safe_load((ROOT / "deploy/kuberay/swap-sidecar.yaml").read_text())
 GPU_POD = template(cpu="1500m", memory="1Gi", **{"amd.com/gpu": "2"})
 TPU_POD = template(cpu="1", **{"google.com/tpu": "4"})
 TPU_POD["spec"]["nodeSelector"] = {
@@ -47,27 +59,81 @@ def types_of(settings):
         {"template": MIXED_POD},
         {"template": GPU_POD, "rayStartParams": {"num-cpus": "0", "resources": CUSTOM}},
         {"rayStartParams": {"num-gpus": "1", "memory": "1000"}},
+        {"template": GPU_POD, "resources": {"cpu": "4", "Memory": "2Gi", "gpu": "1", "disk": "1"}},
+        {"template": TPU_POD, "numOfHosts": 2, "labels": {"team": "search"}},
+        {"template": template(cpu="2", **{"aws.amazon.com/neuroncore": "2"})},
+        {"template": template(cpu="2", **{"nvidia.com/mig-2g.10gb": "1", "amd.com/gpu": "0"})},
+        {"rayStartParams": {"object-store-memory": "100000000"}},
+        {"template": with_env(GPU_POD, RAY_NODE_MARKET_TYPE="spot", RAY_NODE_ZONE="b")},
         {
-            "template": GPU_POD,
-            "rayStartParams": {"num-cpus": "7", "resources": CUSTOM},
-            "resources": {"CPU": "4", "memory": "2Gi", "disk": "1"},
+            "template": with_env(
+                GPU_POD, RAY_OVERRIDE_RESOURCES='{"CPU": 9}', RAY_OVERRIDE_LABELS='{"a": "c"}'
+            ),
+            "labels": {"a": "b"},
         },
     ],
 )
-def test_a_group_has_the_resources_that_ray_gives_it(fields):
-    from ray.autoscaler._private.kuberay.autoscaling_config import (
-        _get_ray_resources_from_group_spec,
+def test_each_host_has_the_resources_and_labels_that_its_raylet_will_report(fields):
+    head = {"template": template(cpu="2", memory="4Gi"), "labels": {"role": "head"}}
+    compared = list(compare_hosts(ray_cluster(group("any", **fields), headGroupSpec=head)))
+    assert len(compared) == 1 + fields.get("numOfHosts", 1)
+    assert [ours for _, ours, _ in compared] == [rays for _, _, rays in compared]
+
+
+def test_a_head_whose_size_cannot_be_read_is_no_problem():
+    head = {"template": template(), "rayStartParams": {"num-cpus": "$CPUS"}}
+    assert "cpu" in types_of(
+        settings_from(ray_cluster(group("cpu"), headGroupSpec=head), written())
     )
 
-    spec = group("any", **fields)
-    assert pod_resources(spec) == _get_ray_resources_from_group_spec(spec, is_head=False)
+
+PLAIN_HEAD = {"headGroupSpec": {"template": template()}}
+V2 = PLAIN_HEAD | {"autoscalerOptions": {"version": "v2"}}
+RESTARTING = {"spec": template()["spec"] | {"restartPolicy": "Always"}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "spec", "complaint"),
+    [
+        ({"minReplicas": 1, "maxReplicas": 0}, {}, "minReplicas above"),
+        ({"minReplicas": -1}, {}, "negative minReplicas"),
+        ({"idleTimeoutSeconds": -1}, {}, "negative idleTimeoutSeconds"),
+        ({"suspend": True}, {}, "is suspended"),
+        ({"resources": {"CPU": "1"}, "rayStartParams": {"memory": "9"}}, {}, "both in"),
+        ({"rayStartParams": {"labels": "a=b"}}, {}, "labels in rayStartParams"),
+        ({"labels": {"team": "a b"}}, {}, "does not allow"),
+        ({"labels": {"A/b": "c"}}, {}, "does not allow"),
+        ({"idleTimeoutSeconds": 0}, PLAIN_HEAD, "lacks RAY_enable_autoscaler_v2"),
+        ({"priority": 1}, PLAIN_HEAD, "lacks RAY_enable_autoscaler_v2"),
+        ({"priority": 1}, {"rayVersion": "2.55.1"}, "2.56.0 or later"),
+        ({"template": RESTARTING}, V2, "restartPolicy"),
+        ({}, {"autoscalerOptions": {"version": "v1"}}, "has a version while"),
+        ({}, {"autoscalerOptions": {"idleTimeoutSeconds": -1}}, "negative"),
+        ({"priority": 1, "idleTimeoutSeconds": 0, "suspend": False}, V2, None),
+        ({"template": RESTARTING, "labels": {"ray.io/a_b": ""}, "maxReplicas": 0}, {}, None),
+    ],
+)
+def test_a_spec_is_refused_if_the_operator_would_stop_at_it(fields, spec, complaint):
+    cluster = ray_cluster(group("cpu", **{"minReplicas": 0, "maxReplicas": 9} | fields), **spec)
+    assert is_valid(cluster["spec"]) == (complaint is None)
+    with pytest.raises(ConfigError, match=complaint) if complaint else nullcontext():
+        settings_from(cluster, written())
+
+
+def test_a_ray_job_passes_its_prices_on():
+    job = {
+        "kind": "RayJob",
+        "metadata": {"annotations": {PRICES: '{"cpu": 2}'}},
+        "spec": {"rayClusterSpec": ray_cluster(group("cpu"))["spec"]},
+    }
+    assert types_of(settings_from(cluster_of(job), written()))["cpu"].price_per_hour == 2
 
 
 def test_limits_labels_priorities_timeouts_and_prices_come_from_the_ray_cluster():
     cluster = ray_cluster(
         group("slice", numOfHosts=4, minReplicas=1, maxReplicas=3, idleTimeoutSeconds=0),
         group("spot", maxReplicas=5, priority=2, labels={"market": "spot"}),
-        group("paused", minReplicas=1, suspend=True),
+        group("paused", maxReplicas=0),
         annotations={PRICES: '{"slice": 1.5, "spot": 0}'},
         autoscalerOptions={"idleTimeoutSeconds": 30, "upscalingMode": "Conservative"},
     )
@@ -91,7 +157,7 @@ def test_a_file_may_add_to_a_group_but_not_invent_one():
 
 def test_every_problem_in_a_ray_cluster_is_named():
     cluster = ray_cluster(
-        group("sizeless", template={}),
+        group("sizeless", template=template(memory="1G")),
         group("garbled", rayStartParams={"resources": "{licence"}),
         group("wordy", resources={"CPU": "four"}),
         group("headgroup"),
@@ -150,6 +216,34 @@ def test_the_manifest_asks_for_the_token_without_which_its_ray_does_not_start():
     assert MANIFEST["spec"]["authOptions"] == {"mode": "token"}
 
 
-def test_the_command_takes_the_manifests_arguments():
-    done = run_cli(*MANIFEST["spec"]["autoscalerOptions"]["args"], "--help")
+@pytest.mark.parametrize("document", [MANIFEST, PATCH])
+def test_the_command_takes_the_sidecars_arguments(document):
+    done = run_cli(*document["spec"]["autoscalerOptions"]["args"], "--help")
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("spec", [{}, V2])
+def test_the_patch_swaps_the_sidecar_and_changes_nothing_else(tmp_path, spec):
+    cluster = ray_cluster(group("cpu", replicas=1, idleTimeoutSeconds=5), **spec)
+    operator = KubeRayOperator(kube_server(), cluster, tmp_path)
+    before = operator.server.get(operator.path)["spec"]
+    after = operator.server.patch(operator.path, PATCH)["spec"]
+    options = before.get("autoscalerOptions", {}) | PATCH["spec"]["autoscalerOptions"]
+    assert after == before | {"autoscalerOptions": options}
+    assert len(operator.reconcile()) == 1
+
+
+def test_the_pod_monitor_keeps_our_sidecar_and_not_rays():
+    monitor = yaml.safe_load((ROOT / "deploy/prometheus/podmonitor.yaml").read_text())
+    steps = monitor["spec"]["podMetricsEndpoints"][0]["relabelings"]
+
+    def is_kept(image):
+        found = {"name": "autoscaler", "image": image}
+        return all(
+            re.fullmatch(step["regex"], found[step["sourceLabels"][0].rpartition("_")[2]])
+            for step in steps
+            if step.get("action") == "keep"
+        )
+
+    assert is_kept("registry.example.com/team/autoscalerd:1")
+    assert not is_kept("rayproject/ray:2.61.0")

@@ -44,7 +44,7 @@ def test_a_task_gets_a_pod_which_is_deleted_once_idle(tmp_path):
 
             assert daemon.wait_for(lambda: operator.to_delete("cpu"), "the removal") == [pod]
             assert job.run("result = sum(node['Alive'] for node in ray.nodes())") == 1
-            assert operator.reconcile() == []
+            assert operator.settle() == []
             end_machines([container])
             daemon.wait_for(lambda: not daemon.nodes("terminating"), "the pod to be forgotten")
             decisions = daemon.events("launch", "drain", "terminate", "launch_failed", "lost")

@@ -135,7 +135,8 @@ async def test_a_kubeconfig_is_read_again_after_a_new_login(server, tmp_path):
         assert (await client.get(SOMETHING))["kind"] == "Namespace"
 
 
-async def test_a_kubeconfig_may_hold_a_client_certificate(server, tmp_path):
+async def test_a_kubeconfig_may_hold_a_client_certificate(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))  # as on a read-only root
     user = {
         "client-certificate": str(server.admin_certificate),
         "client-key-data": in_base64(server.admin_key),

@@ -266,3 +266,14 @@ def test_check_names_the_key_at_fault(name, config, key):
     document = {"cluster_name": name, "provider": provider, "available_node_types": {"small": {}}}
     findings = VsphereDriver.check(cluster_file(**document))
     assert [problem.key for problem in findings.problems] == [key]
+
+
+async def test_we_start_ray_only_where_the_operator_does_not(operator, rig):
+    unstated = settings_for(operator).provider.model_dump(exclude={"disable_node_updaters"})
+    settings = settings_for(operator, provider=unstated)
+    assert (await rig.driver.adjust_settings(settings)).provider.disable_node_updaters
+
+    operator.mark_as_made_by_ray_up()
+    key = {"ssh_private_key": str(operator.token_file)}
+    settings = settings_for(operator, provider=unstated, auth=key)
+    assert not (await rig.driver.adjust_settings(settings)).provider.disable_node_updaters

@@ -52,7 +52,7 @@ RAY_CLUSTER = crd(
     spec=fields(
         "headGroupSpec",
         rayVersion=TEXT,
-        authOptions=fields(mode={**TEXT, "enum": ["disabled", "token"]}),
+        authOptions=fields(mode={**TEXT, "enum": ["disabled", "token"]}, enableK8sTokenAuth=FLAG),
         suspend=FLAG,
         enableInTreeAutoscaling=FLAG,
         autoscalerOptions=fields(

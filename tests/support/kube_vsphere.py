@@ -58,6 +58,9 @@ class VmRayOperator:
         account = self.server.new_account(self.namespace, [*rules, *HEAD_ROLE])
         self.token_file.write_text(self.server.new_token(account))
 
+    def mark_as_made_by_ray_up(self):
+        self.server.patch(self.path, {"metadata": {"labels": {"vmray.io/created-by": "ray-cli"}}})
+
     def store_ssh_key(self, key):
         secret = {"metadata": {"name": f"{NAME}-ssh-key"}, "stringData": {"ssh-pvt-key": key}}
         self.server.create(f"/api/v1/namespaces/{self.namespace}/secrets", secret)

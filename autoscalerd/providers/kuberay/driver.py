@@ -1,5 +1,6 @@
 """Scales a RayCluster by patching its worker groups, within the role that KubeRay grants."""
 
+import asyncio
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import Findings
 from autoscalerd.providers.driver import (
     Capabilities,
+    Diagnosis,
     Driver,
     DriverContext,
     Failures,
@@ -18,12 +20,19 @@ from autoscalerd.providers.driver import (
     LaunchRequest,
 )
 from autoscalerd.providers.errors import Gone, Misconfigured, NoCapacity, ProviderError, ReadOnly
+from autoscalerd.providers.kuberay.diagnosis import diagnose
 from autoscalerd.providers.kuberay.groups import Edit
 from autoscalerd.providers.kuberay.ledger import annotations_with
 from autoscalerd.providers.kuberay.node_types import facts_of, settings_from
-from autoscalerd.providers.kuberay.options import check_settings, find_access, find_namespace
+from autoscalerd.providers.kuberay.options import (
+    check_settings,
+    cluster_path,
+    find_access,
+    find_namespace,
+)
 from autoscalerd.providers.kuberay.pods import CLUSTER_LABEL, name_of
-from autoscalerd.providers.kuberay.view import View
+from autoscalerd.providers.kuberay.validation import spec_problems
+from autoscalerd.providers.kuberay.view import Memory, View
 from autoscalerd.providers.kubernetes.client import (
     KubernetesClient,
     resource_path,
@@ -47,7 +56,8 @@ class KubeRayDriver(Driver):
     def __init__(self, context: DriverContext) -> None:
         super().__init__(context)
         self._client = KubernetesClient(lambda: find_access(context.settings))
-        self._absent_since: Mapping[str, float] = {}
+        self._memory = Memory()
+        self._turn = asyncio.Lock()  # each reading carries on from the one before
 
     @classmethod
     def file_rules(cls, provider: Mapping[str, Any]) -> FileRules:
@@ -64,21 +74,25 @@ class KubeRayDriver(Driver):
         return check_settings(settings)
 
     async def adjust_settings(self, settings: Settings) -> Settings:
-        return settings_from(await self._client.get(self._cluster_path()), settings)
+        return settings_from(await self._client.get(cluster_path(self.context.settings)), settings)
 
     async def describe(self, node_type: NodeTypeSettings) -> TypeFacts:
         return facts_of(node_type)
 
+    async def diagnose(self, settings: Settings) -> Sequence[Diagnosis]:
+        return await diagnose(self._client, settings)
+
     async def list_instances(self) -> Sequence[Instance]:
-        view = await self._read()
-        self._absent_since = view.absent_since
-        return list(view.instances())
+        async with self._turn:
+            return list((await self._read()).instances())
 
     async def launch(self, request: LaunchRequest) -> Sequence[Instance]:
-        return await retrying_conflicts(lambda: self._launch(request))
+        async with self._turn:
+            return await retrying_conflicts(lambda: self._launch(request))
 
     async def terminate(self, ids: Sequence[str]) -> Failures:
-        return await retrying_conflicts(lambda: self._terminate(set(ids)))
+        async with self._turn:
+            return await retrying_conflicts(lambda: self._terminate(set(ids)))
 
     async def close(self) -> None:
         await self._client.close()
@@ -89,6 +103,8 @@ class KubeRayDriver(Driver):
         if group is None:
             raise Misconfigured(f"the RayCluster has no group {request.node_type.name}")
         if request.token not in group.ledger.launches:
+            if problems := spec_problems(view.cluster):
+                raise Misconfigured(str(problems[0]))
             if blocked := view.blocked(group):
                 raise NoCapacity(f"{blocked[0].id} is still waiting: {blocked[0].detail}")
             edit = group.grown(request.count, request.token, view.now)
@@ -120,16 +136,14 @@ class KubeRayDriver(Driver):
         settings = self.context.settings
         path = resource_path("v1", find_namespace(settings), "pods")
         pods = await self._client.list_all(path, f"{CLUSTER_LABEL}={settings.cluster_name}")
-        cluster = await self._client.get(self._cluster_path())
-        return View(cluster, pods, time.time(), self._absent_since)
+        cluster = await self._client.get(cluster_path(self.context.settings))
+        view = View(cluster, pods, time.time(), self._memory)
+        self._memory = view.memory
+        return view
 
     async def _patch(self, view: View, edits: Mapping[str, Edit]) -> None:
         ledgers = {name: group.ledger for name, group in view.groups.items()}
         ledgers |= {name: edit.ledger for name, edit in edits.items()}
         values = {at: value for edit in edits.values() for at, value in edit.values.items()}
         values["/metadata/annotations"] = annotations_with(view.cluster, ledgers)
-        await self._client.json_patch(self._cluster_path(), view.cluster, values)
-
-    def _cluster_path(self) -> str:
-        settings, api = self.context.settings, f"ray.io/{os.environ.get('KUBERAY_CRD_VER', 'v1')}"
-        return resource_path(api, find_namespace(settings), "rayclusters", settings.cluster_name)
+        await self._client.json_patch(cluster_path(self.context.settings), view.cluster, values)

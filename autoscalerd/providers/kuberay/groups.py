@@ -6,9 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from autoscalerd.providers.errors import Misconfigured, NoCapacity
-from autoscalerd.providers.kuberay.ledger import Ledger
+from autoscalerd.providers.kuberay.ledger import Birth, Ledger
 from autoscalerd.providers.kuberay.node_types import Bounds
-from autoscalerd.providers.kuberay.pods import REPLICA_LABEL, is_ending, label, name_of
+from autoscalerd.providers.kuberay.pods import (
+    REPLICA_LABEL,
+    created_at,
+    deletion_deadline,
+    has_finished,
+    is_ending,
+    label,
+    name_of,
+)
 from autoscalerd.providers.kubernetes.client import Object
 
 
@@ -18,11 +26,22 @@ class Replica:
     pods: tuple[Object, ...] = ()
     absent: tuple[str, ...] = ()  # ids for hosts without a pod; the colon keeps them from pods'
     leaving: bool = False
+    counted: bool = True  # by the operator, towards `replicas`. An evicted pod is, until it is gone
+    ends_passes: bool = False  # the operator stops at its group until its pods are gone
     number: int | None = None  # in the ledger, while it has no pod at all
 
     @property
     def ids(self) -> list[str]:
         return [*map(name_of, self.pods), *self.absent]
+
+    @property
+    def suffix(self) -> str:
+        return self.name.rpartition("-")[2]
+
+    @property
+    def deadlines(self) -> list[float]:
+        """Of those of its pods that are being deleted."""
+        return list(filter(None, map(deletion_deadline, self.pods)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,23 +55,36 @@ class Group:
         spec = cluster["spec"]["workerGroupSpecs"][index]
         self.name: str = spec["groupName"]
         self.bounds = Bounds.of(cluster, spec)
-        self.ledger = ledger
         self._pointer = f"/spec/workerGroupSpecs/{index}"
         self._desired = self.bounds.clamp(spec.get("replicas", 0))
         # The operator never clears this list, so we keep only the names that still matter.
         named = (spec.get("scaleStrategy") or {}).get("workersToDelete") or ()
-        self._doomed = set(named).intersection(map(name_of, pods))
+        self._to_delete = set(named).intersection(map(name_of, pods))
         self._is_unlabelled = self.bounds.hosts > 1 and not all(
             label(pod, REPLICA_LABEL) for pod in pods if not is_ending(pod)
         )
         made = self._replicas_of(pods)
-        staying = sum(not replica.leaving for replica in made)
+        counted = sum(replica.counted for replica in made)
         if self._is_unlabelled:
-            staying = math.ceil(sum(len(r.pods) for r in made if not r.leaving) / self.bounds.hosts)
-        self._waiting = ledger.still_waiting(max(0, self._desired - staying))
+            counted = math.ceil(sum(len(r.pods) for r in made if r.counted) / self.bounds.hosts)
+        missing = max(0, self._desired - counted)
+        births = [Birth(int(created_at(pod)), r.suffix) for r in made for pod in r.pods]
+        self.ledger = ledger.after_seeing(births, missing)
+        self._tokens = self.ledger.tokens_by_replica()
+        self._waiting = self.ledger.numbered(missing)
         # More than is desired when someone lowers `replicas`: the operator then deletes nothing.
-        self.size = staying + len(self._waiting)
+        self.size = counted + missing
         self.replicas = [*made, *map(self.awaited, self._waiting)]
+
+    @property
+    def is_below_minimum(self) -> bool:
+        return sum(r.counted and not r.absent for r in self.replicas) < self.bounds.least
+
+    def token_of(self, replica: Replica) -> str:
+        """Of the launch that it answers, if any does."""
+        if replica.number is None:
+            return self._tokens.get(replica.suffix, "")
+        return self.ledger.token_of(replica.number)
 
     def awaited(self, number: int) -> Replica:
         name = f"{self.name}:{number}"
@@ -60,29 +92,34 @@ class Group:
         return Replica(name, absent=ids, number=number)
 
     def grown(self, hosts: int, token: str, now: float) -> Edit:
+        """Evicted replicas give up their places, or each would be replaced again once gone."""
         self._require_labels()
-        replicas = min(math.ceil(hosts / self.bounds.hosts), self.bounds.most - self.size)
+        evicted = [replica for replica in self.replicas if replica.leaving and replica.counted]
+        staying = self.size - len(evicted)
+        replicas = min(math.ceil(hosts / self.bounds.hosts), self.bounds.most - staying)
         if replicas <= 0:
             raise NoCapacity(f"the group {self.name} is suspended or at its maxReplicas")
         ledger = self.ledger.after_launch(self._waiting, token, replicas, now)
-        return Edit({f"{self._pointer}/replicas": self.size + replicas}, ledger)
+        return Edit(self._scaled(staying + replicas, evicted), ledger)
 
     def without(self, ids: Collection[str]) -> Edit | None:
-        """Removes the whole replica of each id. None if all of them are already on their way."""
-        going = [r for r in self.replicas if not r.leaving and any(i in ids for i in r.ids)]
+        """Removes the whole replica of each id. None if the operator counts none of them."""
+        going = [r for r in self.replicas if r.counted and any(i in ids for i in r.ids)]
         if not going:
             return None
         self._require_labels()
         if self.size - sum(not replica.pods for replica in going) < self.bounds.least:
             raise Misconfigured(f"the minReplicas of the group {self.name} keeps it")
-        doomed = self._doomed.union(name_of(pod) for replica in going for pod in replica.pods)
-        replicas = self.bounds.clamp(min(self._desired, self.size - len(going)))
-        values = {
-            f"{self._pointer}/replicas": replicas,
-            f"{self._pointer}/scaleStrategy": {"workersToDelete": sorted(doomed)},
-        }
+        values = self._scaled(min(self._desired, self.size - len(going)), going)
         cancelled = {replica.number for replica in going if replica.number is not None}
         return Edit(values, self.ledger.after_cancelling(self._waiting, cancelled))
+
+    def _scaled(self, replicas: int, going: list[Replica]) -> dict[str, Any]:
+        to_delete = self._to_delete.union(name_of(pod) for r in going for pod in r.pods)
+        return {
+            f"{self._pointer}/replicas": self.bounds.clamp(replicas),
+            f"{self._pointer}/scaleStrategy": {"workersToDelete": sorted(to_delete)},
+        }
 
     def _replicas_of(self, pods: list[Object]) -> list[Replica]:
         by_name: dict[str, list[Object]] = {}
@@ -93,10 +130,19 @@ class Group:
 
     def _replica(self, name: str, pods: list[Object]) -> Replica:
         """The operator deletes all of a replica when any one of its pods goes."""
-        leaving = any(is_ending(pod) or name_of(pod) in self._doomed for pod in pods)
-        is_final = leaving or self._is_unlabelled
-        absent = () if is_final else _absent_hosts(name, len(pods), self.bounds.hosts)
-        return Replica(name, tuple(pods), absent, leaving)
+        hosts = 1 if self._is_unlabelled else self.bounds.hosts
+        named = not self._to_delete.isdisjoint(map(name_of, pods))
+        finished = any(map(has_finished, pods))
+        leaving = named or any(map(is_ending, pods))
+        broken = leaving and len(pods) < hosts
+        return Replica(
+            name,
+            tuple(pods),
+            absent=() if leaving else _absent_hosts(name, len(pods), hosts),
+            leaving=leaving,
+            counted=not (named or finished or broken),
+            ends_passes=finished if hosts == 1 else named or broken,
+        )
 
     def _require_labels(self) -> None:
         if self._is_unlabelled:

@@ -1,17 +1,19 @@
 """Our notes on a RayCluster. They change in the same patch as `replicas`, so they always agree.
 
 `replicas` is only a count. The notes give each replica that has no pod yet a number, so that one
-of them can be cancelled once, and record launch tokens, so that a launch can be repeated.
+of them can be cancelled once. They record launch tokens, so that a launch can be repeated, and
+which pods answer which launch.
 """
 
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from autoscalerd.providers.kubernetes.client import Object
 
 ANNOTATION = "autoscalerd/launches"
-_KEPT_LAUNCHES = 30
+_KEPT_LAUNCHES = 30  # and any other that still waits for a pod
 
 
 class Launch(NamedTuple):
@@ -24,38 +26,78 @@ class Launch(NamedTuple):
         return range(self.first, self.first + self.replicas)
 
 
+class Birth(NamedTuple):
+    """Of one pod."""
+
+    at: int  # Unix seconds, by the API server's clock
+    replica: str  # the random end of its replica's name
+
+
 class Ledger(BaseModel):
     """One group's notes."""
 
     model_config = ConfigDict(frozen=True)
 
+    # In each group, since readers of format 1 take every outer key for a group's name.
+    format: Literal[1] = 1
     unused: int = 0  # the lowest number that no replica has had
-    waiting: tuple[int, ...] = ()  # those without pods at our last patch, oldest first
+    waiting: tuple[int, ...] = ()  # those without pods, oldest first
     launches: dict[str, Launch] = Field(default_factory=dict)  # by token
+    answers: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # replicas, by token
+    # The last second in which we saw pods made, and their replicas. Any later pod is new.
+    seen: tuple[int, tuple[str, ...]] | None = None
 
-    def still_waiting(self, count: int) -> list[int]:
-        """Pods are taken to arrive oldest first. Replicas that others asked for get new numbers."""
-        known = self.waiting[max(0, len(self.waiting) - count) :]
-        return [*known, *range(self.unused, self.unused + count - len(known))]
+    def after_seeing(self, births: Sequence[Birth], missing: int) -> Self:
+        """Gives each new replica the lowest waiting number, and keeps at most `missing` others."""
+        births, waiting, tokens = sorted(births), self.waiting, self.tokens_by_replica()
+        if self.seen is None:
+            tokens = {birth.replica: self._token_before(birth.at) for birth in births}
+        else:
+            new = _new_replicas(births, *self.seen)
+            tokens |= dict(zip(new, map(self.token_of, waiting), strict=False))
+            waiting = waiting[len(new) :]
+        answers: dict[str, list[str]] = {}
+        for replica in dict.fromkeys(birth.replica for birth in births):
+            if (token := tokens.get(replica, "")) in self.launches:
+                answers.setdefault(token, []).append(replica)
+        latest = births[-1].at if births else 0
+        return self.model_copy(
+            update={
+                "waiting": waiting[max(0, len(waiting) - missing) :],
+                "answers": {token: tuple(replicas) for token, replicas in answers.items()},
+                "seen": (latest, tuple({b.replica: None for b in births if b.at == latest})),
+            }
+        )
+
+    def numbered(self, missing: int) -> list[int]:
+        """Replicas that others asked for get new numbers."""
+        return [*self.waiting, *range(self.unused, self.unused + missing - len(self.waiting))]
 
     def after_launch(self, waiting: list[int], token: str, replicas: int, now: float) -> Self:
         launch = Launch(self._unused_after(waiting), replicas, int(now))
-        kept = sorted(self.launches.items(), key=lambda entry: entry[1])[1 - _KEPT_LAUNCHES :]
-        return type(self)(
-            unused=launch.numbers.stop,
-            waiting=(*waiting, *launch.numbers),
-            launches={**dict(kept), token: launch},
+        kept = set(sorted(self.launches, key=self.launches.__getitem__)[1 - _KEPT_LAUNCHES :])
+        kept.update(map(self.token_of, waiting))
+        return self.model_copy(
+            update={
+                "unused": launch.numbers.stop,
+                "waiting": (*waiting, *launch.numbers),
+                "launches": {t: self.launches[t] for t in self.launches if t in kept}
+                | {token: launch},
+            }
         )
 
     def after_cancelling(self, waiting: list[int], cancelled: set[int]) -> Self:
         left = tuple(number for number in waiting if number not in cancelled)
-        return type(self)(unused=self._unused_after(waiting), waiting=left, launches=self.launches)
+        return self.model_copy(update={"unused": self._unused_after(waiting), "waiting": left})
 
     def token_of(self, number: int) -> str:
         return next((t for t, launch in self.launches.items() if number in launch.numbers), "")
 
-    def token_before(self, moment: float) -> str:
-        """The launch likeliest to have caused a pod made then. It only explains the purchase."""
+    def tokens_by_replica(self) -> dict[str, str]:
+        return {replica: token for token, replicas in self.answers.items() for replica in replicas}
+
+    def _token_before(self, moment: float) -> str:
+        """For notes without `seen`: the launch likeliest to have caused a pod made then."""
         earlier = [token for token, launch in self.launches.items() if launch.at <= moment]
         return max(earlier, key=lambda token: self.launches[token], default="")
 
@@ -63,14 +105,22 @@ class Ledger(BaseModel):
         return max(self.unused, max(waiting, default=-1) + 1)
 
 
+def _new_replicas(births: Sequence[Birth], until: int, latest: Sequence[str]) -> list[str]:
+    old = {birth.replica for birth in births if birth.at < until}.union(latest)
+    return list({birth.replica: None for birth in births if birth.replica not in old})
+
+
 _BY_GROUP = TypeAdapter(dict[str, Ledger])
 
 
-def read_ledgers(cluster: Object) -> dict[str, Ledger]:
-    """Losing the notes loses no pod, so damaged ones count as none."""
-    annotations = cluster["metadata"].get("annotations") or {}
+def notes_of(cluster: Object) -> str:
+    return str((cluster["metadata"].get("annotations") or {}).get(ANNOTATION, "{}"))
+
+
+def read_ledgers(notes: str) -> dict[str, Ledger]:
+    """Losing the notes loses no pod, so damaged ones and those of a later format count as none."""
     try:
-        return _BY_GROUP.validate_json(annotations.get(ANNOTATION, "{}"))
+        return _BY_GROUP.validate_json(notes)
     except ValidationError:
         return {}
 

@@ -1,5 +1,6 @@
 """Turns a RayCluster into settings, so that no cluster file is needed."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -9,7 +10,8 @@ from autoscalerd.config.settings import NodeTypeSettings, Settings
 from autoscalerd.config.values import Number
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.problems import ConfigError, Problem
-from autoscalerd.providers.kuberay.resources import pod_resources
+from autoscalerd.providers.kuberay.resources import Report, group_report
+from autoscalerd.providers.kuberay.validation import group_key, spec_problems
 from autoscalerd.providers.kubernetes.client import Object
 
 T = TypeVar("T")
@@ -19,7 +21,6 @@ PRICES = "autoscalerd/prices"
 PENDING_TIMEOUT = "autoscalerd/pending-timeout-seconds"
 
 _USUAL_IDLE_TIMEOUT_S = 60
-_USUAL_PENDING_TIMEOUT_S = 120.0
 _NO_LIMIT = 2**31 - 1
 _PRICE_LIST: TypeAdapter[dict[str, float]] = TypeAdapter(dict[str, Number])
 _SECONDS: TypeAdapter[float] = TypeAdapter(Number)
@@ -50,24 +51,27 @@ def worker_groups(cluster: Object) -> list[Object]:
 
 def settings_from(cluster: Object, written: Settings) -> Settings:
     """Raises ConfigError with every problem in the RayCluster."""
-    problems: list[Problem] = []
+    problems = spec_problems(cluster)
+    invalid = {problem.key for problem in problems}
     if not cluster["spec"].get("enableInTreeAutoscaling"):
         message = "must be true, or the operator deletes pods of its own choosing"
         problems.append(Problem("spec.enableInTreeAutoscaling", message))
     prices = _annotation(cluster, PRICES, _PRICE_LIST, problems, '{"GROUP": 0.25}') or {}
     _annotation(cluster, PENDING_TIMEOUT, _SECONDS, problems, "120")
     options = cluster["spec"].get("autoscalerOptions") or {}
-    idle_timeout_s = max(0, options.get("idleTimeoutSeconds", _USUAL_IDLE_TIMEOUT_S))
-    types = {HEAD_TYPE: NodeTypeSettings(name=HEAD_TYPE)}
+    idle_timeout_s = options.get("idleTimeoutSeconds", _USUAL_IDLE_TIMEOUT_S)
+    types = {HEAD_TYPE: _head_type(cluster)}
     for group in worker_groups(cluster):
         name = group["groupName"]
+        if group_key(group) in invalid:
+            continue
         try:
             if name in types:
                 raise ValueError("has the name of the head's group or of another")
             base = written.available_node_types.get(name) or NodeTypeSettings(name=name)
             types[name] = _node_type(cluster, group, base, idle_timeout_s, prices.get(name))
         except ValueError as error:
-            problems.append(Problem(f"spec.workerGroupSpecs[{name}]", str(error)))
+            problems.append(Problem(group_key(group), str(error)))
     if problems:
         source = f"RayCluster {cluster['metadata']['name']}"
         raise ConfigError(Problem(problem.key, problem.message, source) for problem in problems)
@@ -86,27 +90,45 @@ def settings_from(cluster: Object, written: Settings) -> Settings:
 
 def facts_of(node_type: NodeTypeSettings) -> TypeFacts:
     config = node_type.node_config
-    return TypeFacts(resources=config.get("resources", {}), hosts=config.get("hosts", 1))
+    return TypeFacts(
+        resources=config.get("resources", {}),
+        hosts=config.get("hosts", 1),
+        first_host_resources=config.get("first_host_resources", {}),
+    )
 
 
-def pending_timeout_s(cluster: Object) -> float:
+def pending_timeout_s(cluster: Object) -> float | None:
     """A bad value is reported with the settings, and must not stop lists meanwhile."""
-    seconds = _annotation(cluster, PENDING_TIMEOUT, _SECONDS, [], "")
-    return _USUAL_PENDING_TIMEOUT_S if seconds is None else seconds
+    return _annotation(cluster, PENDING_TIMEOUT, _SECONDS, [], "")
+
+
+def _head_type(cluster: Object) -> NodeTypeSettings:
+    report = Report()
+    # We never launch a head, so one whose size only its shell can work out is no problem.
+    with suppress(ValueError, LookupError):
+        report = group_report(cluster["spec"]["headGroupSpec"])
+    changes = {"node_config": {"resources": report.resources}, "labels": report.labels}
+    return NodeTypeSettings(name=HEAD_TYPE).model_copy(update=changes)
 
 
 def _node_type(
     cluster: Object, group: Object, base: NodeTypeSettings, idle_s: float, price: float | None
 ) -> NodeTypeSettings:
-    bounds = Bounds.of(cluster, group)
+    bounds, report = Bounds.of(cluster, group), group_report(group)
+    if "CPU" not in report.resources:
+        raise ValueError("has no CPU count; set a CPU limit on its first container, or num-cpus")
     return base.model_copy(
         update={
             # The fleet describes a type anew only when its settings change, so its facts are here.
-            "node_config": {"resources": pod_resources(group), "hosts": bounds.hosts},
-            "labels": (group.get("labels") or {}) | base.labels,
+            "node_config": {
+                "resources": report.resources,
+                "hosts": bounds.hosts,
+                "first_host_resources": report.first_host_resources,
+            },
+            "labels": report.labels | base.labels,
             "min_workers": bounds.least * bounds.hosts,
             "max_workers": bounds.most * bounds.hosts,
-            "idle_timeout_s": float(max(0, group.get("idleTimeoutSeconds", idle_s))),
+            "idle_timeout_s": float(group.get("idleTimeoutSeconds", idle_s)),
             "priority": group.get("priority", 0),
             "price_per_hour": base.price_per_hour if price is None else price,
         }

@@ -11,6 +11,7 @@ from autoscalerd.config.values import Name
 from autoscalerd.model.problems import Findings, Problem
 from autoscalerd.providers.errors import Misconfigured
 from autoscalerd.providers.kubernetes.access import Access, read_token, trusting
+from autoscalerd.providers.kubernetes.client import resource_path
 from autoscalerd.providers.kubernetes.values import is_dns_name
 
 _ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -40,6 +41,11 @@ def find_namespace(settings: Settings) -> str:
     if namespace := _options(settings).namespace or os.environ.get("RAY_CLUSTER_NAMESPACE"):
         return namespace
     raise Misconfigured("outside KubeRay's sidecar, set provider.namespace")
+
+
+def cluster_path(settings: Settings) -> str:
+    api = f"ray.io/{os.environ.get('KUBERAY_CRD_VER', 'v1')}"
+    return resource_path(api, find_namespace(settings), "rayclusters", settings.cluster_name)
 
 
 def find_access(settings: Settings) -> Access:

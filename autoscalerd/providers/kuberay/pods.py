@@ -22,7 +22,8 @@ class Progress:
     state: InstanceState
     detail: str = ""
     is_pulling: bool = False
-    failing_since: float | None = None  # Unix seconds
+    unschedulable_since: float | None = None  # Unix seconds
+    failing: str = ""  # the name of a container that cannot start
 
 
 def name_of(pod: Object) -> str:
@@ -37,36 +38,69 @@ def created_at(pod: Object) -> float:
     return parse_time(pod["metadata"]["creationTimestamp"])
 
 
+def deletion_deadline(pod: Object) -> float | None:
+    """When the grace period of a pod that is being deleted ends."""
+    text = pod["metadata"].get("deletionTimestamp")
+    return parse_time(text) if text else None
+
+
+def deleted_at(pod: Object) -> float | None:
+    deadline = deletion_deadline(pod)
+    return deadline and deadline - pod["metadata"].get("deletionGracePeriodSeconds", 0)
+
+
+def has_finished(pod: Object) -> bool:
+    """The operator deletes such a pod, and makes another unasked."""
+    phase, has_exited = pod["status"].get("phase"), "terminated" in _ray_status(pod)["state"]
+    stays_down = has_exited and pod["spec"].get("restartPolicy") == "Never"
+    return phase in ("Failed", "Succeeded") or (phase == "Running" and stays_down)
+
+
 def is_ending(pod: Object) -> bool:
-    """The operator deletes a pod that has finished, and makes another unasked."""
-    finished = pod["status"].get("phase") in ("Failed", "Succeeded")
-    return finished or "deletionTimestamp" in pod["metadata"]
+    return has_finished(pod) or "deletionTimestamp" in pod["metadata"]
+
+
+def needs_devices(pod: Object) -> bool:
+    """Whether it asks for what a driver must first offer, as with GPUs."""
+    limits = (container["resources"].get("limits", ()) for container in pod["spec"]["containers"])
+    return "resourceClaims" in pod["spec"] or any("/" in key for keys in limits for key in keys)
+
+
+def ray_environment(pod_spec: Object) -> dict[str, str]:
+    """The variables of Ray's container whose values are written out."""
+    variables = pod_spec["containers"][0].get("env") or ()
+    return {variable["name"]: variable["value"] for variable in variables if "value" in variable}
 
 
 def progress_of(pod: Object) -> Progress:
-    status = pod["status"]
+    status, ray = pod["status"], _ray_status(pod)
     if is_ending(pod):
         return Progress(InstanceState.TERMINATING)
-    # Statuses are sorted by name, while Ray's container is the first in the spec.
-    ray_name = pod["spec"]["containers"][0]["name"]
-    ray = [c for c in status.get("containerStatuses", ()) if c["name"] == ray_name]
-    if any("running" in container["state"] for container in ray):
+    if "running" in ray["state"]:
         return Progress(InstanceState.RUNNING)
     scheduled = condition(status, "PodScheduled")
-    since = parse_time(scheduled.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"])
     if scheduled.get("status") == "False":
         detail = f"its pod cannot be scheduled: {_why(scheduled)}"
         # A gated pod is in a queue that someone meant it to be in.
-        failing = scheduled.get("reason") == "Unschedulable"
-        return Progress(InstanceState.PENDING, detail, failing_since=since if failing else None)
-    containers = (*status.get("initContainerStatuses", ()), *ray)
-    waits = [c["state"]["waiting"] for c in containers if "waiting" in c["state"]]
-    if fault := next((w for w in waits if w.get("reason", _AT_WORK[0]) not in _AT_WORK), None):
-        detail = f"its container cannot start: {_why(fault)}"
-        return Progress(InstanceState.PENDING, detail, failing_since=since)
+        if scheduled.get("reason") != "Unschedulable":
+            return Progress(InstanceState.PENDING, detail)
+        since = scheduled.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
+        return Progress(InstanceState.PENDING, detail, unschedulable_since=parse_time(since))
+    containers = (*status.get("initContainerStatuses", ()), ray)
+    waits = {c["name"]: c["state"]["waiting"] for c in containers if "waiting" in c["state"]}
+    for name, wait in waits.items():
+        if wait.get("reason", _AT_WORK[0]) not in _AT_WORK:
+            detail = f"its container cannot start: {_why(wait)}"
+            return Progress(InstanceState.PENDING, detail, failing=name)
     if waits:
         return Progress(InstanceState.PENDING, "pulling images and starting", is_pulling=True)
     return Progress(InstanceState.PENDING, "waiting for its pod to start")
+
+
+def _ray_status(pod: Object) -> Object:
+    """Statuses are sorted by name, while Ray's container is the first in the spec."""
+    name, statuses = pod["spec"]["containers"][0]["name"], pod["status"].get("containerStatuses")
+    return next((c for c in statuses or () if c["name"] == name), {"state": {}})
 
 
 def _why(report: Mapping[str, Any]) -> str:

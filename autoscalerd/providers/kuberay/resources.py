@@ -1,15 +1,34 @@
-"""The Ray resources that one pod of a group will have."""
+"""What a group's pods will report: what the operator passes to `ray start`, and what Ray adds."""
 
 import json
 import math
 import re
+from dataclasses import dataclass, field
 
 from autoscalerd.config.values import LARGEST
+from autoscalerd.model import labels as label
+from autoscalerd.providers.kuberay.pods import ray_environment
 from autoscalerd.providers.kubernetes.client import Object
 from autoscalerd.providers.kubernetes.values import parse_quantity
 
-_START_PARAMS = {"num-cpus": "CPU", "num-gpus": "GPU", "memory": "memory"}
-_CONTAINER_KEYS = {"cpu": "CPU", "memory": "memory", "google.com/tpu": "TPU"}
+_START_PARAMS = {
+    "num-cpus": "CPU",
+    "num-gpus": "GPU",
+    "memory": "memory",
+    "object-store-memory": "object_store_memory",
+}
+_CONTAINER_KEYS = {
+    "cpu": "CPU",
+    "memory": "memory",
+    "google.com/tpu": "TPU",
+    "aws.amazon.com/neuroncore": "neuron_cores",
+}
+_GPU_KEY = re.compile(r"(gpu|nvidia\.com/mig-\d+g\.\d+gb)$")
+_LABEL_VARIABLES = {
+    "RAY_NODE_MARKET_TYPE": label.MARKET_LABEL,
+    "RAY_NODE_REGION": label.REGION_LABEL,
+    "RAY_NODE_ZONE": label.ZONE_LABEL,
+}
 # GKE's name for a TPU, to Ray's name and the cores in one chip.
 _TPUS = {
     "tpu-v4-podslice": ("v4", 2),
@@ -21,36 +40,67 @@ _TPUS = {
 }
 
 
-def pod_resources(group: Object) -> dict[str, float]:
+@dataclass(frozen=True, slots=True)
+class Report:
+    resources: dict[str, float] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    first_host_resources: dict[str, float] = field(default_factory=dict)
+
+
+def group_report(group: Object) -> Report:
     """Later sources win over earlier ones. Raises ValueError."""
-    pod = group["template"].get("spec") or {}
-    container = (pod.get("containers") or [{}])[0].get("resources") or {}
-    params, stated = group.get("rayStartParams") or {}, group.get("resources") or {}
+    pod = group["template"]["spec"]
+    container, env = pod["containers"][0].get("resources") or {}, ray_environment(pod)
+    params = group.get("rayStartParams") or {}
     resources: dict[str, float] = {
         **_of_container(container.get("requests") or {}),
         **_of_container(container.get("limits") or {}),
         **{name: _whole(params[key]) for key, name in _START_PARAMS.items() if key in params},
-        **({} if stated else _custom(params.get("resources"))),
-        **{name: _whole(amount) for name, amount in stated.items()},
+        **_custom(params.get("resources")),
+        **{_rays_name(key): _whole(n) for key, n in (group.get("resources") or {}).items()},
+        **{k: float(parse_quantity(n)) for k, n in _json(env, "RAY_OVERRIDE_RESOURCES").items()},
     }
-    if "CPU" not in resources:
-        raise ValueError("has no CPU count; set a CPU limit on its first container, or num-cpus")
-    if max(resources.values()) > LARGEST:
+    if max(resources.values(), default=0) > LARGEST:
         raise ValueError("has a resource that is too large to be meant")
-    if resources.get("TPU"):
-        resources = _slice_head(pod.get("nodeSelector") or {}) | resources
-    return resources
+    added = _of_accelerator(resources, pod.get("nodeSelector") or {})
+    labels = {
+        **{key: env[name] for name, key in _LABEL_VARIABLES.items() if env.get(name)},
+        **label.accelerator_label(added.resources),
+        **added.labels,
+        **(group.get("labels") or {}),
+        **{key: str(value) for key, value in _json(env, "RAY_OVERRIDE_LABELS").items()},
+    }
+    if group.get("numOfHosts", 1) <= 1:
+        return Report(resources | added.resources | added.first_host_resources, labels)
+    first = {name: n for name, n in added.first_host_resources.items() if name not in resources}
+    return Report(resources | added.resources, labels, first)
+
+
+def host_report(pod: Object) -> Report:
+    """What one pod has beyond its group's. GKE's webhook tells a TPU host its place in a slice."""
+    env = ray_environment(pod["spec"])
+    name, host = env.get("TPU_NAME"), env.get("TPU_WORKER_ID")
+    if not (name and host):
+        return Report()
+    return Report({name: 1}, {"ray.io/tpu-slice-name": name, "ray.io/tpu-worker-id": host})
 
 
 def _whole(quantity: object) -> int:
     return math.ceil(parse_quantity(quantity))
 
 
+def _rays_name(key: str) -> str:
+    plain = {"cpu": "CPU", "memory": "memory"}
+    return "GPU" if _GPU_KEY.search(key.lower()) else plain.get(key.lower(), key)
+
+
 def _of_container(amounts: Object) -> dict[str, int]:
-    found = {name: _whole(amounts[key]) for key, name in _CONTAINER_KEYS.items() if key in amounts}
-    gpus = (_whole(amount) for key, amount in amounts.items() if key.endswith("gpu"))
-    if count := next(filter(None, gpus), 0):
-        found["GPU"] = count
+    """The operator skips an amount of zero, and takes the first kind of GPU by name."""
+    found: dict[str, int] = {}
+    for key in sorted(amounts):
+        name = "GPU" if _GPU_KEY.search(key) else _CONTAINER_KEYS.get(key)
+        if name and (amount := _whole(amounts[key])):
+            found.setdefault(name, amount)
     return found
 
 
@@ -66,11 +116,25 @@ def _custom(param: str | None) -> dict[str, float]:
         raise ValueError(f"rayStartParams.resources must look like {example}") from None
 
 
-def _slice_head(selector: Object) -> dict[str, float]:
-    """Work asks for a whole TPU slice through a resource that its first host has."""
+def _json(env: dict[str, str], name: str) -> Object:
+    try:
+        return {**json.loads(env.get(name) or "{}")}
+    except (ValueError, TypeError):
+        raise ValueError(f"the variable {name} must hold a JSON object") from None
+
+
+def _of_accelerator(resources: dict[str, float], selector: Object) -> Report:
+    """What Ray adds. A GPU's model is known only once a pod runs."""
+    if resources.get("neuron_cores"):
+        return Report({f"{label.ACCELERATOR_TYPE_PREFIX}aws-neuron-core": 1})
     tpu = _TPUS.get(selector.get("cloud.google.com/gke-tpu-accelerator", ""))
     topology = selector.get("cloud.google.com/gke-tpu-topology", "")
-    if not tpu or not re.fullmatch(r"\d+(x\d+)*", topology):
-        return {}
+    if not (resources.get("TPU") and tpu and re.fullmatch(r"\d+(x\d+)*", topology)):
+        return Report()
     generation, cores = tpu
-    return {f"TPU-{generation}-{cores * math.prod(map(int, topology.split('x')))}-head": 1}
+    size = f"{generation}-{cores * math.prod(map(int, topology.split('x')))}"
+    return Report(
+        {f"{label.ACCELERATOR_TYPE_PREFIX}TPU-{generation.upper()}": 1},
+        {"ray.io/tpu-topology": topology, "ray.io/tpu-pod-type": size},
+        {f"TPU-{size}-head": 1},  # through which work asks for a whole slice
+    )

@@ -1,30 +1,43 @@
 """One reading of a RayCluster and its pods, as instances."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from autoscalerd.model import tags as tag
 from autoscalerd.providers.driver import Instance, InstanceState
+from autoscalerd.providers.kuberay.delays import Delay, find_delays
 from autoscalerd.providers.kuberay.groups import Group, Replica
-from autoscalerd.providers.kuberay.ledger import Ledger, read_ledgers
+from autoscalerd.providers.kuberay.ledger import Ledger, notes_of, read_ledgers
 from autoscalerd.providers.kuberay.node_types import HEAD_TYPE, pending_timeout_s, worker_groups
 from autoscalerd.providers.kuberay.pods import (
     GROUP_LABEL,
     KIND_LABEL,
     created_at,
+    deleted_at,
     label,
     name_of,
+    needs_devices,
     progress_of,
 )
+from autoscalerd.providers.kuberay.resources import host_report
 from autoscalerd.providers.kubernetes.client import Object
-from autoscalerd.providers.kubernetes.values import condition
+
+_USUAL_TIMEOUT_S = 120.0
+_DEVICE_TIMEOUT_S = 900.0  # a new Kubernetes node must also install its devices' drivers
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """What only a series of readings shows. Times are in Unix seconds."""
+
+    notes: str = ""  # the annotation that `ledgers` carry on from
+    ledgers: Mapping[str, Ledger] = field(default_factory=dict)
+    expected_since: Mapping[str, float] = field(default_factory=dict)  # by host without a pod
+    failing_since: Mapping[tuple[str, str], float] = field(default_factory=dict)  # pod, container
 
 
 class View:
-    def __init__(
-        self, cluster: Object, pods: list[Object], now: float, absent_since: Mapping[str, float]
-    ) -> None:
-        """`absent_since` is when earlier views first saw each host that has no pod."""
+    def __init__(self, cluster: Object, pods: list[Object], now: float, last: Memory) -> None:
         self.cluster = cluster
         self.now = now
         self.heads = [pod for pod in pods if label(pod, KIND_LABEL) == tag.KIND_HEAD]
@@ -32,23 +45,24 @@ class View:
         for pod in pods:
             if label(pod, KIND_LABEL) == tag.KIND_WORKER:
                 by_group.setdefault(label(pod, GROUP_LABEL), []).append(pod)
-        ledgers = read_ledgers(cluster)
+        notes = notes_of(cluster)
+        ledgers = last.ledgers if notes == last.notes else read_ledgers(notes)
         # Pods of a group that has left the spec are beyond any patch, so they are not ours.
         names = (spec["groupName"] for spec in worker_groups(cluster))
         self.groups = {
             name: Group(cluster, index, by_group.get(name, []), ledgers.get(name, Ledger()))
             for index, name in enumerate(names)
         }
-        self.absent_since = {
-            host: absent_since.get(host, now)
-            for group in self.groups.values()
-            for replica in group.replicas
-            for host in replica.absent
-        }
+        self._progress = {name_of(pod): progress_of(pod) for pod in pods}
+        self._delays = find_delays(cluster, list(self.groups.values()))
         self._timeout_s = pending_timeout_s(cluster)
         self._last_pod_at = max(map(created_at, pods), default=0.0)
-        failure = condition(cluster.get("status") or {}, "ReplicaFailure")
-        self._refusal = str(failure.get("message", "")) if failure.get("status") == "True" else ""
+        self.memory = Memory(
+            notes,
+            {name: group.ledger for name, group in self.groups.items()},
+            self._expected_since(last),
+            self._failing_since(last),
+        )
 
     def instances(self) -> Iterator[Instance]:
         for pod in self.heads:
@@ -66,16 +80,27 @@ class View:
 
     def hosts_of(self, group: Group, replica: Replica) -> list[Instance]:
         shared = replica.name if group.bounds.hosts > 1 else ""
-        if replica.number is None:
-            token = group.ledger.token_before(created_at(replica.pods[0]))
-        else:
-            token = group.ledger.token_of(replica.number)
-        tags = self._tags(tag.KIND_WORKER, group.name, token)
+        tags = self._tags(tag.KIND_WORKER, group.name, group.token_of(replica))
         hosts = [self._of_pod(pod, tags) for pod in replica.pods]
-        hosts += [self._placeholder(host, tags) for host in replica.absent]
+        hosts += [self._placeholder(h, tags, self._delays[group.name]) for h in replica.absent]
         if replica.leaving:
-            hosts = [replace(host, state=InstanceState.TERMINATING, stuck=False) for host in hosts]
+            state, deadline = InstanceState.TERMINATING, min(replica.deadlines, default=None)
+            hosts = [replace(h, state=state, stuck=False, notice_deadline=deadline) for h in hosts]
         return [replace(host, replica=shared) for host in hosts]
+
+    def _expected_since(self, last: Memory) -> dict[str, float]:
+        return {
+            host: max(last.expected_since.get(host, self.now), min(delay.until, self.now))
+            for name, delay in self._delays.items()
+            for replica in self.groups[name].replicas
+            for host in replica.absent
+        }
+
+    def _failing_since(self, last: Memory) -> dict[tuple[str, str], float]:
+        """A kubelet does not say when a failure began, and hides it during each retry."""
+        pending = {pod for pod, p in self._progress.items() if p.state is InstanceState.PENDING}
+        failing = {(pod, p.failing): self.now for pod, p in self._progress.items() if p.failing}
+        return failing | {key: at for key, at in last.failing_since.items() if key[0] in pending}
 
     def _sort_out(self, group: Group) -> tuple[list[Instance], list[Instance]]:
         listed: list[Instance] = []
@@ -89,34 +114,43 @@ class View:
         return listed, blocked
 
     def _of_pod(self, pod: Object, tags: tag.Tags) -> Instance:
-        progress = progress_of(pod)
-        since = progress.failing_since
+        name, own = name_of(pod), host_report(pod)
+        progress = self._progress[name]
+        since = self.memory.failing_since.get((name, progress.failing))
+        usual_s = _USUAL_TIMEOUT_S
+        if progress.unschedulable_since is not None:
+            since = progress.unschedulable_since
+            usual_s = _DEVICE_TIMEOUT_S if needs_devices(pod) else usual_s
         return Instance(
-            id=name_of(pod),
+            id=name,
             state=progress.state,
             tags=tags,
             private_ip=pod["status"].get("podIP", ""),
             reusable=False,
             launched_at=created_at(pod),
+            ended_at=deleted_at(pod),
             detail=progress.detail,
-            stuck=since is not None and self.now - since >= self._timeout_s,
+            stuck=since is not None and self.now - since >= self._patience_s(usual_s),
             progressing=progress.is_pulling,
+            resources=own.resources,
+            labels=own.labels,
         )
 
-    def _placeholder(self, host: str, tags: tag.Tags) -> Instance:
+    def _placeholder(self, host: str, tags: tag.Tags, delay: Delay) -> Instance:
         # An operator that is still making pods has not refused this one.
-        waited_s = self.now - max(self.absent_since.get(host, self.now), self._last_pod_at)
-        pod_prefix = f'"{self.cluster["metadata"]["name"]}-{tags[tag.NODE_TYPE]}-worker-'
-        over_quota = "exceeded quota" in self._refusal and pod_prefix in self._refusal
+        waited_s = self.now - max(self.memory.expected_since.get(host, self.now), self._last_pod_at)
         return Instance(
             id=host,
             state=InstanceState.PENDING,
             tags=tags,
             reusable=False,
-            detail=": ".join(filter(None, ("the operator has not made its pod", self._refusal))),
-            stuck=over_quota or waited_s > self._timeout_s,
+            detail=": ".join(filter(None, ("the operator has not made its pod", delay.detail))),
+            stuck=delay.is_lasting or waited_s > self._patience_s(_USUAL_TIMEOUT_S),
             placeholder=True,
         )
+
+    def _patience_s(self, usual_s: float) -> float:
+        return usual_s if self._timeout_s is None else self._timeout_s
 
     def _tags(self, kind: str, node_type: str, token: str) -> tag.Tags:
         name = self.cluster["metadata"]["name"]

@@ -53,6 +53,9 @@ class KubernetesClient:
                 return items
             query["continue"] = page["metadata"]["continue"]
 
+    async def create(self, path: str, body: Object) -> Object:
+        return await self._call("POST", path, body, "application/json")
+
     async def merge_patch(self, path: str, read: Object, changes: Object) -> Object:
         """Raises Conflict unless the object is still as `read`."""
         guard = {"resourceVersion": read["metadata"]["resourceVersion"]}
@@ -85,7 +88,7 @@ class KubernetesClient:
         data = None if body is None else json.dumps(body).encode()
         url = access.server.rstrip("/") + path
         response = await http.send(method, url, headers=headers, body=data)
-        if response.status != 200:
+        if response.status not in (200, 201):
             raise _classify(response, f"{method} {path.partition('?')[0]}")
         answer = response.json()
         if not isinstance(answer, dict) or "metadata" not in answer:

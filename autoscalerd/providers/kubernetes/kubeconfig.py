@@ -3,7 +3,8 @@
 import base64
 import os
 import ssl
-import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -73,9 +74,20 @@ def _present_certificate(tls: ssl.SSLContext, user: dict[str, Any], path: Path) 
         return base64.b64decode(data) if data else read_bytes(path.parent / user[key])
 
     try:
-        with tempfile.NamedTemporaryFile() as pair:  # ssl reads keys only from files
-            pair.write(content("client-certificate") + b"\n" + content("client-key"))
-            pair.flush()
-            tls.load_cert_chain(pair.name, password="")
+        with _piped(content("client-certificate")) as chain, _piped(content("client-key")) as key:
+            tls.load_cert_chain(chain, key, password="")
     except (OSError, KeyError, ValueError):
         raise Misconfigured(f"cannot load the client certificate and key of {path}") from None
+
+
+@contextmanager
+def _piped(content: bytes) -> Iterator[str]:
+    """A path to read it from once. ssl takes only paths, and no folder may be writable."""
+    reading, writing = os.pipe()
+    try:
+        with os.fdopen(writing, "wb", buffering=0) as pipe:
+            os.set_blocking(writing, False)  # what is too large for a pipe then fails to load
+            pipe.write(content)
+        yield f"/dev/fd/{reading}"
+    finally:
+        os.close(reading)

@@ -12,6 +12,7 @@ _FACTORS = {suffix: Fraction(10) ** power for suffix, power in _DECIMAL.items()}
 }
 _QUANTITY = re.compile(r"\+?((?:\d{1,20}\.?\d*|\.\d+)(?:[eE][+-]?\d\d?)?)([a-zA-Z]*)")
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_LABEL_WORD = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
 def parse_quantity(quantity: object) -> Fraction:
@@ -28,6 +29,12 @@ def parse_time(text: str) -> float:
 
 def is_dns_name(name: str) -> bool:
     return re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name) is not None
+
+
+def is_label(key: str, value: str) -> bool:
+    prefix, slash, name = key.rpartition("/")
+    is_key = _LABEL_WORD.fullmatch(name) and (not slash or is_dns_name(prefix))
+    return bool(is_key and (not value or _LABEL_WORD.fullmatch(value)))
 
 
 def condition(status: Mapping[str, Any], kind: str) -> Mapping[str, Any]:

@@ -74,6 +74,10 @@ class VsphereDriver(Driver):
             for name, written in settings.available_node_types.items()
         }
         settings = settings.model_copy(update={"available_node_types": types})
+        if "disable_node_updaters" not in settings.provider.model_fields_set:
+            changes = {"disable_node_updaters": (await self._read()).operator_starts_ray}
+            provider = settings.provider.model_copy(update=changes)
+            settings = settings.model_copy(update={"provider": provider})
         if settings.provider.disable_node_updaters:
             return settings
         uses_tls = self._options.tls_enable

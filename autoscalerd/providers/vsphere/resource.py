@@ -39,6 +39,12 @@ class VmRayCluster:
         return bool(self._spec.get("enable_tls", True))
 
     @property
+    def operator_starts_ray(self) -> bool:
+        """It leaves that to the autoscaler only in a cluster that `ray up` made."""
+        labels = self.document["metadata"].get("labels") or {}
+        return labels.get("vmray.io/created-by") != "ray-cli"
+
+    @property
     def halt(self) -> str:
         """Why the operator has stopped making VMs, if it has."""
         if self._status.get("cluster_state") != "unhealthy":
