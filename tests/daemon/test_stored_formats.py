@@ -89,3 +89,18 @@ async def test_first_format_tags_and_lease_are_taken_over():
         assert world.stages() == {"running": 1, "stopped": 1}
         assert (world.node(running).price_per_hour, world.node(running).outdated) == (0.5, False)
         assert running.instance.tags[tag.OWNER].startswith(f"{owner}/adopted=0a1b2c3d/config=")
+
+
+def test_a_second_format_recording_is_planned_again_with_its_file_of_node_types():
+    """Zone a is backed off, and the idle node is one that the work does not run on."""
+    again = json.loads(run_cli("plan", "--record", FORMAT_2, "--format", "json").stdout)
+    (row,) = again["offerings"]
+    assert (row["instance_type"], row["zone"], row["market"], row["count"]) == (
+        "m2",
+        "b",
+        "spot",
+        1,
+    )
+    assert [(r["instance_id"], r["reason"]) for r in again["terminate"]] == [
+        ("i-held", "group_deadline")
+    ]

@@ -204,7 +204,8 @@ def _limit_faults(snapshot, policy, result):
         spare = sum(
             x.count for x in own if x.reason == TOO_TIGHT or x.reason.code == "size_unknown"
         )
-        if number - filled[name] - spare >= max(kind.hosts, kind.min_workers + kind.hosts):
+        used = filled[name] * (kind.hosts if kind.first_host_resources else 1)
+        if number - used - spare >= max(kind.hosts, kind.min_workers + kind.hosts):
             yield f"{name}: launches nodes for nothing"
     types = {t.name: t for t in policy.node_types}
     new = [launch.offering for launch in result.launches for _ in range(launch.count)]

@@ -202,6 +202,7 @@ def test_only_one_host_of_each_replica_has_the_first_host_s_resources(chips):
     snapshot, policy = problem([pod], want(3, head), want(chips, {"TPU": 4}))
     result = checked_plan(snapshot, policy)
     assert (result.launch_counts(), result.unmet) == ({"pod": 16 if chips > 12 else 12}, ())
+    assert len(result.launches) == 1
     for phase in (Phase.REQUESTED, Phase.BOOTING):
         again = checked_plan(carried_out(snapshot, policy, result, phase), policy)
         assert not (again.launches or again.removals or again.unmet)

@@ -47,7 +47,10 @@ class Reasons:
                 anything = Item(Shape(()), node_type=kind.name)
                 yield self._launch(candidate, count, self._minimums.reason(kind), anything)
                 left -= count
-            for entry, nodes in self._nodes_by_code(rows.get(candidate, [])):
+            by_code = self._nodes_by_code(rows.get(candidate, []))
+            if by_code and kind.first_host_resources:  # a replica's other hosts may hold nothing
+                by_code[-1] = by_code[-1][0], left
+            for entry, nodes in by_code:
                 if count := min(left, nodes + -nodes % kind.hosts):
                     yield self._launch(candidate, count, self._for_entry(entry), entry)
                     left -= count
