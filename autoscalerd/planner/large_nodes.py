@@ -16,6 +16,8 @@ from autoscalerd.planner.offerings.candidates import Candidate
 from autoscalerd.planner.offerings.choice import after_launching, whole_replicas
 from autoscalerd.planner.packing import Bin, Packing
 
+_MOST_TRIES = 3  # each runs all the turns, and usually leaves one node unused at most
+
 FairShare = Callable[[Packing], Assignment]
 
 
@@ -24,9 +26,13 @@ def with_best_large_nodes(packing: Packing, demand: Counts, fair_share: FairShar
     if not best.packing.launched or not (best.short or best.refused):
         return best
     for ahead in _launches_to_try(packing, demand):
-        assignment = _fair_share_with(packing, ahead, fair_share)
-        if assignment and _serves_more(assignment, best):
-            best = assignment
+        for _ in range(_MOST_TRIES):
+            assignment, unused = _fair_share_with(packing, ahead, fair_share)
+            if not unused:
+                break
+            ahead = ahead - unused  # the turns may spend that part of the limit themselves
+        if not unused and _serves_more(assignment, best):
+            return assignment
     return best
 
 
@@ -49,8 +55,8 @@ def _launches_to_try(packing: Packing, demand: Counts) -> Iterator[Counter[Candi
 
 def _fair_share_with(
     packing: Packing, ahead: Counter[Candidate], fair_share: FairShare
-) -> Assignment | None:
-    """None if a node launched ahead goes unused, or only to work that may not cause it."""
+) -> tuple[Assignment, Counter[Candidate]]:
+    """With the nodes launched ahead that go unused, or only to work that may not cause them."""
     start, offerings = packing.copy(), packing.offerings
     hosts = offerings.by_host(ahead)
     # Classes of their own tell these nodes from those that the turns launch.
@@ -62,12 +68,12 @@ def _fair_share_with(
     start.remaining = after_launching(start.remaining, ahead)
     start.launched += ahead
     assignment = fair_share(start)
-    is_used = all(
-        offerings.may_launch_for(classes[bin.node_class], bin.holds)
-        for bin in assignment.packing.bins
-        if bin.node_class in classes
-    )
-    return assignment if is_used else None
+    unused: Counter[Candidate] = Counter()
+    for bin in assignment.packing.bins:
+        candidate = classes.get(bin.node_class)
+        if candidate and not offerings.may_launch_for(candidate, bin.holds):
+            unused[candidate] += bin.count
+    return assignment, whole_replicas(unused)
 
 
 def _serves_more(assignment: Assignment, other: Assignment) -> bool:
