@@ -19,7 +19,13 @@ from autoscalerd.daemon.loading import load_checked
 from autoscalerd.model.problems import Problem, UserError
 from autoscalerd.telemetry.logs import configure_logging
 from autoscalerd.whatif import report, summary
-from autoscalerd.whatif.candidates import Candidate, name_configs, prepare, unknown_types
+from autoscalerd.whatif.candidates import (
+    Candidate,
+    idle_outages,
+    name_configs,
+    prepare,
+    unknown_types,
+)
 from autoscalerd.whatif.results import Comparison
 from autoscalerd.whatif.runner import simulate
 from autoscalerd.whatif.workload import Workload, load_workload
@@ -40,6 +46,8 @@ def load(
         candidates.append(prepare(name, loaded.settings, workload, catalog))
     for key, name in unknown_types(workload, candidates):
         warnings.append(Problem(key, f"no config has a node type named {name}", str(path)))
+    for key in idle_outages(workload, candidates):
+        warnings.append(Problem(key, "hits nothing that a config could launch", str(path)))
     for warning in dict.fromkeys(warnings):
         typer.echo(printable(f"warning: {warning}"), err=True)
     return workload, candidates

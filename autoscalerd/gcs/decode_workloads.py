@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from autoscalerd.gcs import wire_pb2 as wire
+from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import is_bookkeeping, to_amounts
+from autoscalerd.model.selectors import LabelConstraint, Selector, parse_selector
 from autoscalerd.model.workloads import (
     PROTECT_LABEL,
     Actor,
@@ -90,7 +92,15 @@ def _actor(row: wire.ActorTableData) -> Actor:
         resources={} if _is_set(row.placement_group_id) else _capacity(row.required_resources),
         application=row.class_name.split(":")[1] if kind is ActorKind.SERVE_REPLICA else "",
         submission_id=row.name.removeprefix(_SUPERVISOR_NAME) if is_supervisor else "",
+        shape=Shape.of(row.required_resources, [_selector(row.label_selector)]),
     )
+
+
+def _selector(expressions: Mapping[str, str]) -> Selector:
+    try:
+        return parse_selector(expressions)
+    except ValueError:  # in a form that we do not know, so no node is taken to match
+        return (LabelConstraint("", False, ()),)
 
 
 def _kind(row: wire.ActorTableData) -> ActorKind:

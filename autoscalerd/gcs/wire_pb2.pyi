@@ -1226,6 +1226,22 @@ class ActorTableData(google.protobuf.message.Message):
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
     @typing.final
+    class LabelSelectorEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    @typing.final
     class LabelsEntry(google.protobuf.message.Message):
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1252,6 +1268,7 @@ class ActorTableData(google.protobuf.message.Message):
     CLASS_NAME_FIELD_NUMBER: builtins.int
     REQUIRED_RESOURCES_FIELD_NUMBER: builtins.int
     PLACEMENT_GROUP_ID_FIELD_NUMBER: builtins.int
+    LABEL_SELECTOR_FIELD_NUMBER: builtins.int
     NUM_RESTARTS_DUE_TO_NODE_PREEMPTION_FIELD_NUMBER: builtins.int
     LABELS_FIELD_NUMBER: builtins.int
     actor_id: builtins.bytes
@@ -1269,6 +1286,8 @@ class ActorTableData(google.protobuf.message.Message):
     @property
     def required_resources(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]: ...
     @property
+    def label_selector(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    @property
     def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     def __init__(
         self,
@@ -1284,11 +1303,12 @@ class ActorTableData(google.protobuf.message.Message):
         class_name: builtins.str = ...,
         required_resources: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         placement_group_id: builtins.bytes = ...,
+        label_selector: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         num_restarts_due_to_node_preemption: builtins.int = ...,
         labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["address", b"address"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actor_id", b"actor_id", "address", b"address", "class_name", b"class_name", "job_id", b"job_id", "labels", b"labels", "max_restarts", b"max_restarts", "name", b"name", "num_restarts", b"num_restarts", "num_restarts_due_to_node_preemption", b"num_restarts_due_to_node_preemption", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "required_resources", b"required_resources", "state", b"state"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actor_id", b"actor_id", "address", b"address", "class_name", b"class_name", "job_id", b"job_id", "label_selector", b"label_selector", "labels", b"labels", "max_restarts", b"max_restarts", "name", b"name", "num_restarts", b"num_restarts", "num_restarts_due_to_node_preemption", b"num_restarts_due_to_node_preemption", "placement_group_id", b"placement_group_id", "ray_namespace", b"ray_namespace", "required_resources", b"required_resources", "state", b"state"]) -> None: ...
 
 global___ActorTableData = ActorTableData
 

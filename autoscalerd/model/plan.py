@@ -38,6 +38,14 @@ class Move:
 
 
 @dataclass(frozen=True, slots=True)
+class Saving:
+    """A move that would lower the bill, whether or not it is made."""
+
+    move: Move
+    price_per_hour: float | None  # saved; None if a price is unknown
+
+
+@dataclass(frozen=True, slots=True)
 class NewNodes:
     node_type: str
     count: int
@@ -77,6 +85,7 @@ class Plan:
     infeasible: Infeasible = field(default_factory=Infeasible)
     unneeded: frozenset[str] = frozenset()  # pending nodes that nothing needs, cancelled or not yet
     moves: tuple[Move, ...] = ()
+    savings: tuple[Saving, ...] | None = None  # None unless the snapshot asked for a review
 
     def launch_counts(self) -> dict[str, int]:
         counts: dict[str, int] = {}

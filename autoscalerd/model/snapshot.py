@@ -9,6 +9,7 @@ from autoscalerd.model.offering import Offering, OfferingId
 from autoscalerd.model.reasons import Reason
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.selectors import Labels
+from autoscalerd.model.usage import RecentWork, Review
 
 
 class Phase(StrEnum):
@@ -73,3 +74,7 @@ class Snapshot:
     interrupted_types: frozenset[str] = frozenset()
     terminating_replicas: frozenset[str] = frozenset()  # Ray has let one of their hosts go
     move_budget: int = 0  # how many more nodes consolidation may begin to move
+    recent_work: RecentWork | None = None
+    # If set, idle nodes that this much use would not need skip their idle timeout.
+    recurring_use: Amounts | None = None
+    review: Review | None = None

@@ -108,7 +108,6 @@ class NodeStatus:
     workloads: Sequence[str] = ()  # its actors, placement groups and drivers
     movable: bool = False  # a roll, a policy or consolidation may move its work
     unmovable_because: str = ""
-    fits_on: str = ""  # another worker that has room for all its work
 
 
 @dataclass(slots=True)
@@ -120,6 +119,13 @@ class RequestStatus:
     expires_at: float | None  # a drain's deadline
     state: str = "running"  # or done, or failed
     detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class SavingStatus:
+    node_ids: Sequence[str]  # that would go
+    price_per_hour: float | None  # saved
+    detail: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,6 +218,9 @@ class Status:
     max_workers: int = 0
     requests: Sequence[RequestStatus] = ()
     moves: Sequence[MoveStatus] = ()
+    consolidate: bool = False
+    savings: Sequence[SavingStatus] = ()  # what consolidation would do, or has yet to
+    savings_per_hour: float | None = None
     daily_spend_alert: float | None = None
 
 

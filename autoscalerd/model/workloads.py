@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import Amounts
 
 PROTECT_LABEL = "autoscalerd/protect"  # on an actor, with the value "true"
@@ -28,6 +29,8 @@ class Actor:
     resources: Amounts = field(default_factory=dict)  # none inside a placement group
     application: str = ""  # a Serve replica's, whose job is only the one that started Serve
     submission_id: str = ""  # a supervisor's, whose job is the dashboard's
+    # What it needs of another node: `resources`, its label selector, and any limit for each node.
+    shape: Shape = field(default_factory=lambda: Shape(()))
 
     @property
     def is_moved_by_serve(self) -> bool:

@@ -7,6 +7,8 @@ from autoscalerd.model.policy import Policy
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Snapshot
 from autoscalerd.planner.allocation import Allocation, Allocator
+from autoscalerd.planner.consolidation.early_release import with_early_releases
+from autoscalerd.planner.consolidation.proposals import with_moves
 from autoscalerd.planner.convergence import Convergence
 from autoscalerd.planner.demand import PendingDemand
 from autoscalerd.planner.explain.infeasible import find_infeasible
@@ -24,6 +26,11 @@ _GROUP_WAITS = Reason(Code.PLACEMENT_GROUP, "a placement group waits for the res
 
 def plan(snapshot: Snapshot, policy: Policy, now: float) -> Plan:
     """`now` is in Unix seconds, and only ends back-offs."""
+    snapshot = with_early_releases(snapshot)
+    return with_moves(_launches_and_removals(snapshot, policy, now), snapshot, policy, now)
+
+
+def _launches_and_removals(snapshot: Snapshot, policy: Policy, now: float) -> Plan:
     demand = PendingDemand(snapshot, policy, now)
     offerings = Offerings(snapshot, policy, now, demand.needs)
     minimums = Minimums(offerings)

@@ -3,6 +3,8 @@
 A new backlog gets a first wave at once. We then watch how fast it drains, and buy for what will
 be left when a node could join. A backlog that does not drain, or that no live node could run and so
 show us a rate, is not damped.
+
+A shape's earlier backlogs count too: see `usage/task_pace.py`.
 """
 
 from bisect import bisect_right
@@ -16,6 +18,7 @@ from autoscalerd.model.demand import Shape
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.selectors import Labels
+from autoscalerd.reconciler.usage.task_pace import TaskPace
 
 # A rate counts only if it held over three spans running, since a stale count falls just once.
 _SPANS = 3
@@ -24,6 +27,7 @@ _LONGEST_WATCH_S = 15.0
 _WAVE_NODES = 2
 _WAVE_SHARE = 0.25  # of the tasks that are running
 _SHORTEST_USEFUL_LIFE_S = 60.0  # clouds bill a minute at least, so a new node gets as much work
+_MOST_REMEMBERED = 256  # shapes
 
 
 @dataclass(slots=True)
@@ -69,6 +73,7 @@ class _Backlog:
 class Damper:
     def __init__(self) -> None:
         self._backlogs: dict[Shape, _Backlog] = {}
+        self._paces: dict[Shape, TaskPace] = {}
 
     def limits(
         self,
@@ -81,12 +86,18 @@ class Damper:
         """The most bundles of each damped shape that are worth new nodes."""
         known = self._backlogs
         self._backlogs = {s: known.get(s) or _Backlog(now, now) for s in counts if s.resources}
-        groups = _sum_by_type(nodes) if self._backlogs else []
+        groups = _sum_by_type(nodes) if self._backlogs or known else []
+        for shape in known.keys() - self._backlogs.keys():
+            self._paces[shape].sample(now, 0, _running(shape, _able(shape, groups)))
+        if len(self._paces) > _MOST_REMEMBERED + len(self._backlogs):
+            self._paces = {s: pace for s, pace in self._paces.items() if s in self._backlogs}
         limits = {}
         for shape, backlog in self._backlogs.items():
             count = counts[shape]
-            able = [g for g in groups if _per_node(shape, g.total) and shape.allows(g.labels)]
-            running = sum(min(g.used.get(n, 0) / need for n, need in shape.resources) for g in able)
+            able = _able(shape, groups)
+            running = _running(shape, able)
+            pace = self._paces.setdefault(shape, TaskPace(now))
+            pace.sample(now, count, running)
             backlog.sample(now, count + running)
             wave = _first_wave(shape, policy, running)
             if able and _is_new_burst(backlog, count, wave):
@@ -96,9 +107,18 @@ class Damper:
             else:
                 backlog.size_when_judged = count
                 limit = _worth_buying(count, running, backlog.drain_rate(now), boot_s)
+            limit = min(limit, pace.worth_launching(boot_s)) if able else limit
             if limit < count:
                 limits[shape] = limit
         return limits
+
+
+def _able(shape: Shape, groups: list[_Group]) -> list[_Group]:
+    return [g for g in groups if _per_node(shape, g.total) and shape.allows(g.labels)]
+
+
+def _running(shape: Shape, able: list[_Group]) -> float:
+    return sum(min(g.used.get(n, 0) / need for n, need in shape.resources) for g in able)
 
 
 def _is_new_burst(backlog: _Backlog, count: int, wave: int) -> bool:

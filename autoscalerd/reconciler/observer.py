@@ -15,10 +15,12 @@ from autoscalerd.model.policy import Policy
 from autoscalerd.model.reasons import Code
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
 from autoscalerd.model.status import ON_THE_WAY, EventKind, Stage
+from autoscalerd.model.workloads import Workloads
 from autoscalerd.reconciler.damping import Damper
 from autoscalerd.reconciler.idleness import Idleness
 from autoscalerd.reconciler.load_lag import LoadLag
 from autoscalerd.reconciler.preemption import interrupted_types, with_displaced_work
+from autoscalerd.reconciler.usage.history import UsageHistory
 from autoscalerd.reconciler.waiting import Waits
 from autoscalerd.runtime import Runtime
 
@@ -42,6 +44,7 @@ class Observer:
         self.idleness = Idleness()
         self.waits = Waits()
         self.load_lag = LoadLag()
+        self.usage = UsageHistory()
         self._runtime = runtime
         self._clock = runtime.clock
         self._unneeded_since: dict[str, float] = {}  # pending nodes, by id
@@ -53,6 +56,7 @@ class Observer:
         ray: RayIndex,
         fleet: Fleet,
         disruption: DisruptionController,
+        workloads: Workloads | None,
         longest_gap_s: float,
     ) -> View:
         store, config, now = fleet.store, fleet.store.config, self._clock.now()
@@ -92,12 +96,14 @@ class Observer:
             ),
             move_budget=disruption.admission.budget(Code.CONSOLIDATED),
         )
+        snapshot = self.usage.add_to(snapshot, ray, fleet, workloads, self.waits.counts, now)
         return View(state, ray, config, policy, snapshot, unmanaged)
 
     def see_plan(self, view: View, plan: Plan, fleet: Fleet) -> None:
         """What plans keep saying is news for the next one."""
         now, wall, snapshot = self._clock.now(), self._clock.wall(), view.snapshot
         self._unneeded_since = {i: self._unneeded_since.get(i, now) for i in plan.unneeded}
+        self.usage.reviews.see_plan(plan, now)
         self.waits.notice_stuck(snapshot, plan, now)
         self.waits.notice_failed_boots(snapshot, plan, fleet.failed_boots())
         deadline_s = view.config.settings.autoscalerd.group_deadline_s

@@ -147,7 +147,9 @@ class Session:
             fleet.set_up()
 
         # Plan. A slow plan is picked up by a later round.
-        view = self._observer.look(state, ray, fleet, term.disruption, longest_gap_s)
+        view = self._observer.look(
+            state, ray, fleet, term.disruption, self.sampler.latest, longest_gap_s
+        )
         self._last_inputs = self._inputs(state, config, listing)
         self._rested_until = self._clock.now() + _LONGEST_REST_S
         decision = await self._planner.decide(view)

@@ -8,6 +8,7 @@ from typing import Any
 from autoscalerd.config.policy import build_policy
 from autoscalerd.config.settings import Settings
 from autoscalerd.model import tags as tag
+from autoscalerd.model.offering import Offering
 from autoscalerd.model.policy import NodeType, TypeFacts
 from autoscalerd.providers import (
     CatalogEntry,
@@ -34,6 +35,7 @@ class Conditions:
     shutdown_s: float = 5.0
     # How many more machines a type and zone can have.
     stock: Callable[[str, str], float] = lambda node_type, zone: float("inf")
+    is_out: Callable[[Offering], bool] = lambda offering: False
     joins: Callable[["Machine"], bool] = lambda machine: True
     facts: Callable[[str], TypeFacts] = lambda node_type: TypeFacts()
     catalog: Callable[[str], Sequence[CatalogEntry]] = lambda node_type: ()
@@ -53,6 +55,10 @@ class Machine:
     @property
     def id(self) -> str:
         return self.instance.id
+
+    @property
+    def offering(self) -> Offering:
+        return self.node_type.offerings[0]
 
     @property
     def is_billed(self) -> bool:
@@ -110,7 +116,10 @@ class SimulatedCloud:
                 }
             )
             catalog = {name: [request.entry]} if request.entry else None
-            (node_type,) = build_policy(alone, {name: facts}, 0.0, catalog).node_types
+            there = replace(facts, zones=(request.zone,)) if request.zone in facts.zones else facts
+            (node_type,) = build_policy(alone, {name: there}, 0.0, catalog).node_types
+            if self.conditions.is_out(node_type.offerings[0]):
+                raise NoCapacity(f"InsufficientInstanceCapacity: no such {name} is left")
             self._by_token[request.token] = [
                 self.create(
                     node_type,
@@ -151,7 +160,8 @@ class SimulatedCloud:
 
     def start(self, machine: Machine) -> None:
         if machine.instance.state is InstanceState.STOPPED:
-            if self.conditions.stock(machine.node_type.name, machine.instance.zone) < 1:
+            stock = self.conditions.stock(machine.node_type.name, machine.instance.zone)
+            if stock < 1 or self.conditions.is_out(machine.offering):
                 raise NoCapacity("InsufficientInstanceCapacity: it cannot be started")
             self._power_on(machine, self.conditions.restart_s(machine.node_type.name))
 

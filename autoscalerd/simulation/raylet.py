@@ -44,6 +44,7 @@ class Run:
             ActorKind.SERVE_REPLICA,
             resources=self.resources,
             application=self.job or "default",
+            shape=self.shape,
         )
 
 
@@ -63,6 +64,7 @@ class Raylet:
     running: bool = True  # the GCS notices only later that it is not
     free: dict[str, int] = field(init=False)
     _shared_gpus: dict[int, int] = field(default_factory=dict)  # what is used of each
+    _workloads: NodeWorkloads | None = None  # until the next change
 
     def __post_init__(self) -> None:
         self.free, self.idle_since = dict(self.total), self.joined_at
@@ -83,7 +85,7 @@ class Raylet:
         return most if shape.allows(self.labels) else 0
 
     def begin(self, run: Run) -> None:
-        self.runs[run] = None
+        self.runs[run] = self._workloads = None
         for name, need in run.shape.resources:
             self.free[name] -= need * run.count
             for _ in range(run.count if name == "GPU" and need < UNIT else 0):
@@ -95,7 +97,7 @@ class Raylet:
 
     def end(self, run: Run, now: float) -> None:
         del self.runs[run]
-        self.idle_since = now
+        self.idle_since, self._workloads = now, None
         for name, need in run.shape.resources:
             self.free[name] += need * run.count
             for gpu in run.devices if name == "GPU" else ():
@@ -119,6 +121,10 @@ class Raylet:
         )
 
     def workloads(self) -> NodeWorkloads:
+        self._workloads = self._workloads or self._list_workloads()
+        return self._workloads
+
+    def _list_workloads(self) -> NodeWorkloads:
         bundles: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         for run in (run for run in self.runs if run.group):
             bundles[run.group, job_id(run.job)].update(run.resources)

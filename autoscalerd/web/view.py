@@ -59,7 +59,7 @@ def build_view(status: Status, timeline: Timeline, choices: Choices) -> dict[str
         "idle": sum(of_type.idle for of_type in totals.types.values()),
         "price_per_hour": known_price(status, totals),
         "unpriced": sum(of_type.unpriced for of_type in totals.types.values()),
-        "savings": _savings(status.nodes),
+        "savings": _savings(status),
         "unused_price_per_hour": totals.unused_price_per_hour,
         "types": _types(status, totals),
         "resources": charted_resources(status, totals),
@@ -143,15 +143,16 @@ def _offerings(nodes: Sequence[NodeStatus]) -> dict[str, list[dict[str, object]]
     return {name: rows[:MAX_OFFERINGS] for name, rows in islice(by_type.items(), MAX_TYPES)}
 
 
-def _savings(nodes: Sequence[NodeStatus]) -> list[dict[str, object]]:
+def _savings(status: Status) -> list[dict[str, object]]:
     prices: defaultdict[str, list[float]] = defaultdict(list)
-    for node in (n for n in nodes if n.stage is Stage.RUNNING and n.held):
+    for node in (n for n in status.nodes if n.stage is Stage.RUNNING and n.held):
         if node.held and node.held.code is Code.IDLE_TIMEOUT_PENDING:
             prices["timeout"].append(node.price_per_hour or 0.0)
         elif node.idle_s is not None and node.leaves_at is None:
             prices["kept"].append(node.price_per_hour or 0.0)
-        elif node.fits_on and node.movable:
-            prices["movable"].append(node.price_per_hour or 0.0)
+    for saving in () if status.consolidate else status.savings:
+        nodes = len(saving.node_ids)
+        prices["movable"] += [(saving.price_per_hour or 0.0) / nodes] * nodes
     return [{"kind": k, "nodes": len(of), "price_per_hour": sum(of)} for k, of in prices.items()]
 
 

@@ -40,11 +40,15 @@ def prepare(
             kind.resources,
             price_per_hour=kind.price_per_hour,
             spot=kind.spot,
-            min_billing_s=workload.min_billing if kind.min_billing is None else kind.min_billing,
+            min_billing_s=workload.min_billing_s(type_name),
+            zones=tuple(dict.fromkeys(kind.zones)) or ("",),
         )
     try:
         catalogs = {
-            kind: [replace(entry, min_billing_s=facts[kind].min_billing_s) for entry in entries]
+            kind: [
+                replace(entry, min_billing_s=workload.min_billing_s(kind, entry.min_billing_s))
+                for entry in entries
+            ]
             for kind, entries in given_catalogs(settings, offerings).items()
         }
         policy = build_policy(settings, facts, MONDAY_2024, catalogs)
@@ -84,3 +88,12 @@ def unknown_types(workload: Workload, candidates: Sequence[Candidate]) -> Iterat
     for n, outage in enumerate(workload.outages):
         named += ((f"outages[{n}].node_types", name) for name in outage.node_types)
     return ((key, name) for key, name in named if name not in known)
+
+
+def idle_outages(workload: Workload, candidates: Sequence[Candidate]) -> Iterator[str]:
+    """The keys of outages that hit nothing which a config could launch."""
+    offerings = [o for c in candidates for t in c.policy.node_types for o in t.offerings]
+    for n, outage in enumerate(workload.outages):
+        is_narrowed = outage.instance_types or outage.zones or outage.markets
+        if is_narrowed and not any(map(outage.hits, offerings)):
+            yield f"outages[{n}]"

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 
 from autoscalerd.model.offering import Offering
 from autoscalerd.model.resources import UNIT
@@ -131,9 +130,6 @@ class BillingCloud(SimulatedCloud):
         self.changed_at = self._clock.now()
         self.changed.set()
         if machine.is_billed and not self._ledger.is_billing(machine.id):
-            kind = machine.node_type
-            least_s = self.conditions.facts(kind.name).min_billing_s
-            offering = replace(kind.offerings[0], min_billing_s=least_s)
-            self._ledger.start_billing(machine.id, offering)
+            self._ledger.start_billing(machine.id, machine.offering)
         elif not machine.is_billed and self._ledger.is_billing(machine.id):
             self._ledger.stop_billing(machine.id)

@@ -90,8 +90,11 @@ class Pace:
         yield _SCHEDULED_REST_S if tuning.headroom else _LONGEST_REST_S
         if not is_waiting:  # the longer nothing has happened, the less often it is worth a look
             yield min((self._clock.now() - self._news_at) / 2, _WATCHFUL_REST_S)
-        if outcome.plan.unmet or snapshot.backoffs or snapshot.offering_backoffs:
+        if outcome.plan.unmet:
             yield _WATCHFUL_REST_S
+        backoffs = (*snapshot.backoffs.values(), *snapshot.offering_backoffs.values())
+        yield from (left_s for b in backoffs if (left_s := b.until - self._clock.wall()) > 0)
+        yield outcome.observer.usage.due_at - self._clock.now()
         timer = RemovalTimer(outcome.view.policy)
         for node in snapshot.nodes:
             if node.prepaid:
@@ -102,8 +105,9 @@ class Pace:
     def _load_rest_s(self, outcome: Outcome) -> float:
         """For how long a change in nodes' use can go unseen."""
         policy = outcome.view.policy
-        timeouts = (t.idle_timeout_s for t in policy.node_types if t.max_workers)
-        return 0.0 if policy.headroom else min(timeouts, default=inf)
+        timeouts = [t.idle_timeout_s for t in policy.node_types if t.max_workers]
+        next_look_s = outcome.observer.usage.next_look_at - self._clock.now()
+        return 0.0 if policy.headroom else min([*timeouts, next_look_s])
 
     def _round_allowance_s(self) -> float:
         demand = self._head.demand()

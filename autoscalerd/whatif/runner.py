@@ -5,7 +5,6 @@ import gc
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import inf
 from random import Random
 
 from autoscalerd.config.settings import Settings
@@ -137,7 +136,7 @@ class _Trial(World):
         conditions.restart_s = lambda name: rng.uniform(
             *workload.kind(name).restart or workload.restart
         )
-        conditions.stock = lambda name, zone: 0 if workload.is_out(name, self.clock.now()) else inf
+        conditions.is_out = lambda offering: workload.is_out(offering, self.clock.now())
 
     def _submit(self, arrivals: Sequence[Arrival], position: int) -> None:
         """Those that are due. One timer at a time keeps the event loop's heap small."""
@@ -158,7 +157,7 @@ class _Trial(World):
         exposed = [
             machine
             for machine in self.cloud.billed()
-            if outage.hits(machine.node_type.name) and machine.instance.notice_deadline is None
+            if outage.hits(machine.offering) and machine.instance.notice_deadline is None
         ]
         for machine in self.rng.sample(exposed, round(outage.preempts * len(exposed))):
             self.cloud.preempt(machine, outage.notice)

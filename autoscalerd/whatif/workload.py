@@ -14,6 +14,7 @@ from autoscalerd.config.keys import dotted
 from autoscalerd.config.values import Integer, Name, Number, PositiveCount, PositiveNumber, Section
 from autoscalerd.config.yaml_file import read_layer
 from autoscalerd.model.demand import Shape
+from autoscalerd.model.offering import Market, Offering
 from autoscalerd.model.problems import ConfigError, Problem
 from autoscalerd.model.selectors import parse_selector
 from autoscalerd.whatif.times import Period, Time, TimeRange
@@ -26,6 +27,7 @@ MAX_TASKS = 5_000_000
 MAX_REPLICAS = 200_000  # each is simulated by itself
 MAX_GROUP_BUNDLES = 1000
 MAX_OUTAGES = 200
+MAX_ZONES = 20
 
 
 def _as_file_name(name: str) -> str:
@@ -85,12 +87,16 @@ class MachineKind(Section):
     min_billing: Time | None = None
     price_per_hour: Number | None = None
     spot: bool = False
+    zones: Annotated[tuple[Name, ...], Field(max_length=MAX_ZONES)] = ()
 
 
 class Outage(Section):
-    """No machine of these types can be had, and a share of those running is taken back."""
+    """No such machine can be had, and a share of those running is taken back."""
 
-    node_types: tuple[Name, ...] = ()  # all, if none is named
+    node_types: tuple[Name, ...] = ()  # all, if none is named; and so for the next three
+    instance_types: tuple[Name, ...] = ()
+    zones: tuple[Name, ...] = ()
+    markets: tuple[Market, ...] = ()
     at: Time
     until: Time | None = None
     preempts: Annotated[Number, Field(le=1)] = 0.0
@@ -102,8 +108,13 @@ class Outage(Section):
             raise ValueError("`until` must be later than `at`")
         return self
 
-    def hits(self, node_type: str) -> bool:
-        return not self.node_types or node_type in self.node_types
+    def hits(self, offering: Offering) -> bool:
+        return (
+            offering.node_type in (self.node_types or (offering.node_type,))
+            and offering.instance_type in (self.instance_types or (offering.instance_type,))
+            and offering.zone in (self.zones or (offering.zone,))
+            and offering.market in (self.markets or (offering.market,))
+        )
 
     def covers(self, now: float) -> bool:
         return self.at <= now and (self.until is None or now < self.until)
@@ -116,7 +127,7 @@ class Workload(Section):
     boot: TimeRange = (60.0, 60.0)
     restart: TimeRange = (30.0, 30.0)
     replica_start: Time = 60.0
-    min_billing: Time = 60.0
+    min_billing: Time | None = None
     node_types: dict[Name, MachineKind] = Field(default_factory=dict)
     jobs: dict[Name, Job] = Field(default_factory=dict)
     trace: Annotated[Name, AfterValidator(_as_file_name)] | None = None
@@ -138,8 +149,12 @@ class Workload(Section):
     def kind(self, node_type: str) -> MachineKind:
         return self.node_types.get(node_type) or MachineKind()
 
-    def is_out(self, node_type: str, now: float) -> bool:
-        return any(outage.hits(node_type) and outage.covers(now) for outage in self.outages)
+    def min_billing_s(self, node_type: str, unstated_s: float = 60.0) -> float:
+        stated = (self.kind(node_type).min_billing, self.min_billing, unstated_s)
+        return next(seconds for seconds in stated if seconds is not None)
+
+    def is_out(self, offering: Offering, now: float) -> bool:
+        return any(outage.covers(now) and outage.hits(offering) for outage in self.outages)
 
 
 def load_workload(path: Path) -> tuple[Workload, tuple[Problem, ...]]:

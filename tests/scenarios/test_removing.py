@@ -40,24 +40,6 @@ async def test_when_demand_ends_pending_nodes_are_cancelled_first_after_a_grace(
 
 
 @virtual
-async def test_work_that_would_fit_on_fewer_nodes_is_reported_and_not_moved():
-    async with CheckedWorld({"cpu": kind(CPU=4)}) as world:
-        await world.fill(shape(CPU=2), 1, duration_s=200)
-        await world.fill(CPU, 3)
-        await asyncio.sleep(600)
-        busy = "it is in use (Busy workers on node)"
-        assert [world.node(machine).held.detail for machine in world.in_ray()] == [
-            busy,
-            f"{busy}; its work would fit on i-000001, but work is never moved",
-        ]
-        await world.fill(shape(CPU=2), 1)
-        await world.fill(shape(CPU=2), 1)
-        assert {world.node(machine).held.detail for machine in world.in_ray()} == {busy}
-        assert not world.events("drain")
-        assert not world.work.interrupted
-
-
-@virtual
 async def test_a_node_with_all_its_resources_free_stays_until_ray_accepts_its_drain():
     async with CheckedWorld({"cpu": kind(CPU=1)}) as world:
         await world.fill(CPU, 1)

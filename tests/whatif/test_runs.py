@@ -74,6 +74,14 @@ def test_an_outage_interrupts_work_and_moves_it_to_a_dearer_type_until_it_ends()
     assert {name: n.starts for name, n in result.node_types.items()} == {"spot": 2, "steady": 1}
 
 
+@pytest.mark.parametrize(("zone", "interrupted"), [("a", 4), ("b", 0)])
+def test_a_zone_outage_takes_only_its_own_nodes_and_leaves_the_other_zone(zone, interrupted):
+    outage = {"zones": [zone], "at": "3m", "preempts": 1, "notice": "10s"}
+    zones = {"cpu": {"zones": ["a", "b"]}}
+    result = run(workload({"j": job(4)}, outages=[outage], node_types=zones))
+    assert (result.tasks.interrupted, result.tasks.finished) == (interrupted, 4)
+
+
 def test_light_work_is_spread_and_keeps_more_nodes_than_it_needs():
     jobs = {"burst": job(16, "1m"), "light": job(4, "10m", at="150s")}
     nodes = run(workload(jobs)).timeline.nodes["cpu"]

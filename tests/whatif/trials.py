@@ -16,7 +16,6 @@ def workload(jobs, **keys):
     return Workload.model_validate({"version": 1, "length": "20m", "jobs": jobs, **keys})
 
 
-def run(work, types=FOUR_CPUS, *, name="config", every_round=False, **config):
-    return simulate(
-        work, prepare(name, settings_for(types, **config), work), every_round=every_round
-    )
+def run(work, types=FOUR_CPUS, *, name="config", every_round=False, offerings=None, **config):
+    candidate = prepare(name, settings_for(types, **config), work, offerings)
+    return simulate(work, candidate, every_round=every_round)

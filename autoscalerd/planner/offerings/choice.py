@@ -18,6 +18,7 @@ from autoscalerd.planner.offerings.candidates import Candidate, Lookalikes, cand
 from autoscalerd.planner.offerings.limits import Limit, RemainingLimits
 from autoscalerd.planner.offerings.markets import MarketOrder
 from autoscalerd.planner.offerings.shortlist import Needs, Unavailable, shortlist
+from autoscalerd.planner.offerings.weights import Weights
 
 # Of the lowest price. Too small to outweigh a price, it makes fewer nodes win at an equal one.
 _COST_OF_A_NODE = 1e-6
@@ -42,6 +43,7 @@ class Offerings:
             name for t in policy.node_types if t.hosts > 1 for name in t.first_host_resources
         }.intersection(needs.resources)
         self._in_reserved_places = self.limits.in_reserved_places(snapshot.nodes)
+        self._weights = Weights(snapshot, policy, self.shortlisted)
         self._capacities: dict[int, tuple[Amounts, Capacity]] = {}
         self._shortlists: dict[object, list[tuple[Candidate, Capacity]]] = {}
         self._ranks: dict[object, list[list[Candidate]]] = {}
@@ -50,7 +52,7 @@ class Offerings:
 
     def cost_of(self, candidate: Candidate) -> float:
         """What the solver minimises, for one node."""
-        return candidate.price + self.cost_of_a_node
+        return self._weights.cost(candidate) + self.cost_of_a_node
 
     def cost(self, counts: Mapping[Candidate, int]) -> float:
         return sum(sorted(self.cost_of(candidate) * n for candidate, n in counts.items()))
@@ -113,7 +115,7 @@ class Offerings:
         if candidate is None:
             return ()
         host = candidate.any_host
-        return host.accelerated, self.cost_of(host), host.name, host is not candidate
+        return host.accelerated, host.price, host.name, host is not candidate
 
     def capacity(self, resources: Amounts) -> Capacity:
         """Of an empty node. It is shared, so copy it before taking from it."""

@@ -11,7 +11,7 @@ from autoscalerd.model.resources import UNIT, Amounts, is_bookkeeping
 from autoscalerd.model.status import ON_THE_WAY, NodeStatus, Stage
 from autoscalerd.planner import RemovalTimer
 from autoscalerd.reconciler.session import Outcome
-from autoscalerd.reconciler.status.waste import nodes_with_room
+from autoscalerd.reconciler.status.savings import describe_savings
 from autoscalerd.runtime.clock import Clock
 
 _HEAD = Reason(Code.UNMANAGED, "it is the head, which is never removed")
@@ -44,7 +44,7 @@ class _Describer:
         self._moving = {node_id: move.reason for move in moves for node_id in move.node_ids}
         self._replacements = set(outcome.disruption.mover.kept_ids())
         self._timer = RemovalTimer(outcome.view.policy)
-        self._spare_homes = nodes_with_room(self._store.at(Stage.RUNNING))
+        self._savings = {i: s.detail for s in describe_savings(outcome) for i in s.node_ids}
 
     def all(self) -> list[NodeStatus]:
         fleet = self._outcome.fleet
@@ -132,9 +132,8 @@ class _Describer:
         elif not worker.is_removable:
             row.held = _SHARED if worker.shares_machine else _UNCONFIRMED
         elif row.idle_s is None:
-            home = row.fits_on = self._spare_homes.get(worker.id, "")
-            waste = f"; its work would fit on {home}" if home else ""
-            row.held = Reason(Code.BUSY, f"it is in use{_activity(node)}{waste}")
+            saving = f"; {self._savings[worker.id]}" if worker.id in self._savings else ""
+            row.held = Reason(Code.BUSY, f"it is in use{_activity(node)}{saving}")
         elif kept and kept.code is not Code.IDLE_TIMEOUT_PENDING:
             row.held = kept
         else:

@@ -11,6 +11,7 @@ from autoscalerd.reconciler.session import Outcome, Session
 from autoscalerd.reconciler.status.demand import DemandStatus
 from autoscalerd.reconciler.status.nodes import describe_nodes
 from autoscalerd.reconciler.status.operations import describe_moves, describe_requests
+from autoscalerd.reconciler.status.savings import describe_savings
 from autoscalerd.reconciler.status.wait_record import SAVE_EVERY_S, WaitRecord
 from autoscalerd.runtime.clock import Clock
 from autoscalerd.runtime.journal import Journal
@@ -68,7 +69,7 @@ class StatusWriter:
     def _with_outcome(self, status: Status, session: Session, outcome: Outcome) -> Status:
         policy, plan = outcome.view.policy, outcome.plan
         nodes = describe_nodes(outcome, self._clock)
-        types = _describe_types(outcome)
+        types, savings = _describe_types(outcome), describe_savings(outcome)
         priced = all(t.price_per_hour is not None for t in types if t.max_workers)
         priced = priced and any(t.max_workers for t in types)
         return replace(
@@ -78,6 +79,9 @@ class StatusWriter:
             waiting=self._waiting(session, outcome),
             failures=outcome.fleet.failures.recent(),
             moves=describe_moves(outcome.disruption),
+            consolidate=outcome.view.config.settings.autoscalerd.consolidate,
+            savings=savings,
+            savings_per_hour=sum(s.price_per_hour or 0.0 for s in savings) if priced else None,
             planned_launches=plan.launches,
             planned_removals=plan.removals,
             price_per_hour=sum(n.price_per_hour or 0.0 for n in nodes) if priced else None,

@@ -108,7 +108,7 @@ const PRESENT_SAVINGS = {
     "Review min_workers, headroom, the floor and protections.",
   ],
   movable: (workers) => [
-    `${workers} whose work would fit on others`,
-    "Set autoscalerd.consolidate, or drain them.",
+    `${workers} whose work would fit on others, or on cheaper ones`,
+    "Set autoscalerd.consolidate: true.",
   ],
 };

@@ -1,0 +1,53 @@
+"""Where moved work would land. Ray chooses that, so this follows Ray and not the best fit."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from autoscalerd.model.resources import Amounts
+from autoscalerd.model.selectors import Labels
+from autoscalerd.planner.capacity import Capacity, Item, capacity_for, has_accelerator
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    total: Amounts
+    labels: Labels
+    free: Capacity
+    accelerated: bool
+    use: float
+    received: tuple[Item, ...] = ()
+
+    def holding(self, item: Item) -> "Room":
+        free = self.free.copy()
+        free.take(item, 1)
+        return replace(self, free=free, use=_use(self.total, free), received=(*self.received, item))
+
+
+Rooms = dict[str, Room]  # by node id
+
+
+def room_of(names: Iterable[str], total: Amounts, available: Amounts, labels: Labels) -> Room:
+    free = capacity_for(names, available)
+    return Room(total, labels, free, has_accelerator(total), _use(total, free))
+
+
+def spread(items: Sequence[Item], rooms: Rooms) -> list[Item]:
+    """Each goes to the emptiest with room, and to accelerators last. Returns those left over."""
+    left: list[Item] = []
+    for item in items:
+        able = [
+            (room.accelerated and not item.accelerated, room.use, key)
+            for key, room in (rooms.items() if item not in left else ())
+            if room.free.fits(item) and item.shape.allows(room.labels)
+        ]
+        if able:
+            key = min(able)[2]
+            rooms[key] = rooms[key].holding(item)
+        else:
+            left.append(item)
+    return left
+
+
+def _use(total: Amounts, free: Capacity) -> float:
+    counted = (name for name in ("CPU", "memory") if total.get(name) and name in free.free)
+    return max((1 - free.free[name] / total[name] for name in counted), default=0.0)

@@ -1,0 +1,135 @@
+"""Adjusts each offering's hourly price to what it will add to the bill over time.
+
+With no history, it is the price itself. docs/consolidation.md gives the reasons for each rule.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from math import inf, log2
+from typing import NamedTuple
+
+from autoscalerd.model.demand import Shape
+from autoscalerd.model.policy import Policy
+from autoscalerd.model.resources import UNIT
+from autoscalerd.model.selectors import Labels
+from autoscalerd.model.snapshot import Snapshot
+from autoscalerd.planner.capacity import Capacity, Item, capacity_for, has_accelerator
+from autoscalerd.planner.offerings.candidates import Candidate
+
+_LONG_LIFETIME_S = 3600.0  # from here on, size counts for nothing
+_COST_OF_DOUBLING = 0.1  # of the price: a node stays until the last of its tasks has ended
+_OVERHEAD_CPUS = 1.0  # what one more node costs in disk, image pulls and Ray's own processes
+_SHARE_OF_MAX_WORKERS = 0.5  # that small nodes may take
+_LIKELY_FILLED = 0.8  # the share of a node's room that later arrivals are counted on to use
+_FEW_NODES = 4
+_OVERFLOW_POWER = 1.5  # above 1, so that the larger node wins
+
+
+class _Arrival(NamedTuple):
+    item: Item
+    price: float  # the lowest, of room for one
+    spend: float  # on all that have come lately
+
+
+class Weights:
+    def __init__(
+        self, snapshot: Snapshot, policy: Policy, shortlist: Callable[[], Sequence[Candidate]]
+    ) -> None:
+        self._snapshot = snapshot
+        self._policy = policy
+        self._recent = snapshot.recent_work
+        self._shortlist = shortlist
+        self._costs: dict[Candidate, float] = {}
+
+    def cost(self, candidate: Candidate) -> float:
+        if self._recent is None or not candidate.price:
+            return candidate.price
+        if candidate not in self._costs:
+            cost = candidate.price + self._size_cost(candidate)
+            cost -= _LIKELY_FILLED * min(self._worth_when_full(candidate), candidate.price)
+            self._costs[candidate] = cost * self._overflow_factor(candidate)
+        return self._costs[candidate]
+
+    def _overflow_factor(self, candidate: Candidate) -> float:
+        """Plain work that finds no room on plain nodes takes accelerator nodes, and keeps them."""
+        if candidate.accelerated or not self._arrivals:
+            return 1.0
+        return float(max(1.0, self._plain_node_price / candidate.price) ** _OVERFLOW_POWER)
+
+    @cached_property
+    def _plain_node_price(self) -> float:
+        """What one more accelerator node would cost, once there are a few."""
+        offerings = (node.offering for node in self._snapshot.nodes)
+        prices = [o.price_per_hour or 0.0 for o in offerings if o and has_accelerator(o.resources)]
+        return min([*prices, sum(prices) / _FEW_NODES])
+
+    def _size_cost(self, candidate: Candidate) -> float:
+        if not self._shortness:
+            return 0.0
+        stragglers = _COST_OF_DOUBLING * max(0.0, log2(candidate.price / self._smallest.price))
+        return self._shortness * (stragglers * candidate.price + _OVERHEAD_CPUS * self._cpu_price)
+
+    def _worth_when_full(self, candidate: Candidate) -> float:
+        """What the usual arrivals that it could hold would cost on the offerings best for them."""
+        plain = self._arrivals.get(False, [])
+        free = capacity_for(candidate.resources, candidate.resources)
+        if not candidate.accelerated:
+            return _mean_worth(plain, free, candidate.labels)
+        return _mean_worth(self._arrivals.get(True, []), free, candidate.labels, then=plain)
+
+    @cached_property
+    def _arrivals(self) -> dict[bool, list[_Arrival]]:
+        """By whether they ask for an accelerator."""
+        found: dict[bool, list[_Arrival]] = {}
+        for shape, count in self._recent.arrivals if self._recent else ():
+            if count and (price := self._unit_price(shape)) < inf:
+                item = Item(shape)
+                found.setdefault(item.accelerated, []).append(_Arrival(item, price, count * price))
+        return found
+
+    @cached_property
+    def _shortness(self) -> float:
+        """From 1 for work that ends at once, to 0. It is 0 if small nodes would use up places."""
+        lifetime_s = self._recent.lifetime_s if self._recent else None
+        if lifetime_s is None or lifetime_s >= _LONG_LIFETIME_S or not self._priced:
+            return 0.0
+        prices = ((self._unit_price(r.shape), r.count) for r in self._snapshot.demand.requests)
+        pending = sum(price * count for price, count in prices if price < inf)
+        nodes = len(self._snapshot.nodes) + pending / self._smallest.price
+        has_places = nodes <= _SHARE_OF_MAX_WORKERS * self._policy.max_workers
+        return 1 - lifetime_s / _LONG_LIFETIME_S if has_places else 0.0
+
+    @cached_property
+    def _priced(self) -> list[Candidate]:
+        return [candidate for candidate in self._shortlist() if candidate.price]
+
+    @cached_property
+    def _smallest(self) -> Candidate:
+        return min(self._priced, key=lambda candidate: candidate.price)
+
+    @cached_property
+    def _cpu_price(self) -> float:
+        price = self._unit_price(Shape((("CPU", UNIT),)))
+        return price if price < inf else 0.0
+
+    def _unit_price(self, shape: Shape) -> float:
+        item, names = Item(shape), dict(shape.resources)
+        allowed = (c for c in (self._priced if names else ()) if shape.allows(c.labels))
+        counts = ((c.price, capacity_for(names, c.resources).fits(item)) for c in allowed)
+        return min((price / count for price, count in counts if count), default=inf)
+
+
+def _mean_worth(
+    arrivals: Sequence[_Arrival], free: Capacity, labels: Labels, then: Sequence[_Arrival] = ()
+) -> float:
+    """Of filling that room with each in turn, and what is left of it with those of `then`."""
+    worth = 0.0
+    for item, price, spend in arrivals:
+        count = free.fits(item) if item.shape.allows(labels) else 0
+        worth += spend * count * price
+        if then:
+            rest = free.copy()
+            if count:
+                rest.take(item, count)
+            worth += spend * _mean_worth(then, rest, labels)
+    return worth / sum(arrival.spend for arrival in arrivals) if arrivals else 0.0

@@ -1,0 +1,129 @@
+"""How long work lasts, on each node and in the cluster.
+
+The GCS shows no task's duration, only what each node has free. But the mean lifetime is what is
+in use over the rate at which it is given back (Little's law).
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from autoscalerd.model.cluster import RayNode
+from autoscalerd.model.resources import Amounts, is_bookkeeping
+
+_FEWEST_TURNS = 2
+
+
+def in_use(node: RayNode) -> dict[str, int]:
+    return {
+        name: used
+        for name, amount in node.total.items()
+        if (used := amount - node.available.get(name, 0)) > 0
+        and not is_bookkeeping(name)
+        and name != "object_store_memory"
+    }
+
+
+@dataclass(slots=True)
+class _Turnover:
+    """In shares of a node. The past fades."""
+
+    at: float
+    load: float = 0.0
+    held_s: float = 0.0
+    released: float = 0.0
+
+    def change(self, load: float, released: float, now: float, half_life_s: float) -> None:
+        kept = _kept(now - self.at, half_life_s)
+        self.held_s = self.held_s * kept + self.load * (now - self.at)
+        self.released = self.released * kept + released
+        self.at, self.load = now, load
+
+    def lifetime_s(self, now: float, half_life_s: float) -> float | None:
+        kept = _kept(now - self.at, half_life_s)
+        held_s = self.held_s * kept + self.load * (now - self.at)
+        return held_s / (self.released * kept) if self.released * kept > 1e-6 else None
+
+
+@dataclass(slots=True)
+class _Node:
+    turnover: _Turnover
+    available: Amounts | None = None
+    used: Amounts = field(default_factory=dict)
+    peak_since: float = 0.0
+    peaks: tuple[Amounts, Amounts] = ({}, {})  # before and after that
+
+
+class Lifetimes:
+    def __init__(self) -> None:
+        self.used: dict[str, int] = {}  # in the whole cluster
+        self._nodes: dict[bytes, _Node] = {}
+        self._cluster = _Turnover(0.0)
+        self._memory_s = 1.0
+
+    def observe(self, nodes: Iterable[RayNode], now: float, memory_s: float) -> bool:
+        """Whether anything has changed."""
+        known, self._nodes, self._memory_s = self._nodes, {}, memory_s
+        has_changed, released = False, 0.0
+        for node in nodes:
+            record = known.pop(node.node_id, None) or _Node(_Turnover(now), peak_since=now)
+            self._nodes[node.node_id] = record
+            if record.available != node.available:
+                has_changed = True
+                released += self._change(record, node, now)
+        for record in known.values():  # the end of its last work may not have shown
+            has_changed, released = True, released + record.turnover.load
+            self._count(record.used, -1)
+        if has_changed:
+            load = sum(record.turnover.load for record in self._nodes.values())
+            self._cluster.change(load, released, now, memory_s)
+        return has_changed
+
+    def is_behind(self, nodes: Iterable[RayNode]) -> bool:
+        records = ((self._nodes.get(node.node_id), node) for node in nodes)
+        return any(not record or record.available != node.available for record, node in records)
+
+    def lifetime_s(self, now: float) -> float | None:
+        return self._cluster.lifetime_s(now, self._memory_s)
+
+    def lifetime_on_s(self, node: RayNode, now: float) -> float | None:
+        """None unless its work keeps being replaced: the mean says nothing of what is left over."""
+        record = self._nodes.get(node.node_id)
+        if record is None:
+            return None
+        released = record.turnover.released * _kept(now - record.turnover.at, self._memory_s)
+        is_replaced = released >= _FEWEST_TURNS * _load(self.peak_on(node.node_id), node)
+        return record.turnover.lifetime_s(now, self._memory_s) if is_replaced else None
+
+    def peak_on(self, node_id: bytes) -> Amounts:
+        record = self._nodes.get(node_id)
+        return _most(*record.peaks) if record else {}
+
+    def _change(self, record: _Node, node: RayNode, now: float) -> float:
+        used = in_use(node)
+        load = _load(used, node)
+        released = max(0.0, record.turnover.load - load)
+        record.turnover.change(load, released, now, self._memory_s)
+        if now - record.peak_since > self._memory_s / 4:
+            record.peak_since, record.peaks = now, (record.peaks[1], record.used)
+        record.peaks = record.peaks[0], _most(record.peaks[1], used)
+        self._count(record.used, -1)
+        self._count(used, 1)
+        record.available, record.used = node.available, used
+        return released
+
+    def _count(self, used: Amounts, sign: int) -> None:
+        for name, amount in used.items():
+            if total := self.used.pop(name, 0) + sign * amount:
+                self.used[name] = total
+
+
+def _load(used: Amounts, node: RayNode) -> float:
+    return sum(amount / node.total.get(name, amount) for name, amount in used.items())
+
+
+def _kept(after_s: float, half_life_s: float) -> float:
+    return float(0.5 ** (after_s / half_life_s))
+
+
+def _most(first: Amounts, second: Amounts) -> Amounts:
+    return {name: max(first.get(name, 0), second.get(name, 0)) for name in {**first, **second}}

@@ -1,0 +1,54 @@
+"""Decides when a plan is to look for savings, and remembers for how long each has held."""
+
+from collections.abc import Collection, Sequence
+
+from autoscalerd.model.plan import Plan, Saving
+from autoscalerd.model.reasons import Code
+
+_REVIEWS_PER_HOLD = 8  # at most, and a quarter as many while nothing may be moved
+_LONGEST_HOLD = 16  # times the usual
+
+
+class Reviews:
+    def __init__(self) -> None:
+        self.savings: Sequence[Saving] = ()  # as of the last review
+        self._surplus_since: dict[str, float] = {}
+        self._reviewed_at = 0.0
+        self._changed_at: float | None = 0.0
+        self._caution = 1
+        self._is_moving = self._was_undone = False
+
+    def hold_s(self, usual_s: float) -> float:
+        """Longer after each move whose work then needed a new node after all."""
+        return usual_s * self._caution
+
+    def surplus_s(self, node_id: str, now: float) -> float:
+        return now - self._surplus_since.get(node_id, now)
+
+    def see_change(self, now: float) -> None:
+        self._changed_at = now if self._changed_at is None else self._changed_at
+
+    def due_at(self, hold_s: float, settle_s: float, *, may_move: bool) -> float:
+        """`settle_s` gives the sample of actors time to show a change too."""
+        pause_s = hold_s / _REVIEWS_PER_HOLD * (1 if may_move else 4)
+        times = [self._reviewed_at + 2 * hold_s]  # prices, back-offs and growth change unseen
+        if self._changed_at is not None:
+            times.append(self._changed_at + settle_s)
+        ripe_at = (since + self.hold_s(hold_s) for since in self._surplus_since.values())
+        times += (at for at in ripe_at if may_move and at > self._reviewed_at)
+        return max(min(times), self._reviewed_at + pause_s)
+
+    def see_moves(self, moving: Collection[str]) -> None:
+        """`moving` are the nodes with work that is yet to start elsewhere."""
+        if self._is_moving and not moving:
+            changed = self._caution * 2 if self._was_undone else self._caution // 2
+            self._caution, self._was_undone = min(max(changed, 1), _LONGEST_HOLD), False
+        self._is_moving = bool(moving)
+
+    def see_plan(self, plan: Plan, now: float) -> None:
+        if self._is_moving and any(launch.reason.code is Code.DEMAND for launch in plan.launches):
+            self._was_undone = True
+        if plan.savings is not None:
+            self.savings, self._reviewed_at, self._changed_at = plan.savings, now, None
+            surplus = (node_id for saving in plan.savings for node_id in saving.move.node_ids)
+            self._surplus_since = {key: self._surplus_since.get(key, now) for key in surplus}

@@ -1,0 +1,80 @@
+"""Each rule that lowers the bill, on a small workload made to need it."""
+
+from pytest import approx
+
+from autoscalerd.model.offering import CatalogEntry, Market
+from tests.support.worlds import kind
+from tests.whatif.trials import job, run, workload
+
+ON = {"consolidate": True}
+SAME_PRICE_PER_CPU = {"small": kind(1, CPU=8), "large": kind(8, CPU=64)}
+
+
+def starts(result):
+    return {name: nodes.starts for name, nodes in result.node_types.items() if nodes.starts}
+
+
+def burst_after(earlier, **config):
+    jobs = {"earlier": earlier, "burst": job(128, "2m", at="30m")}
+    return starts(run(workload(jobs, length="35m"), SAME_PRICE_PER_CPU, **config))
+
+
+def test_a_burst_gets_small_nodes_only_once_work_has_been_seen_to_be_short():
+    assert burst_after(job(8, "1m")) == {"small": 17}
+    assert "large" in burst_after(job(8, "1h"))
+
+
+def test_small_nodes_do_not_use_up_max_workers():
+    assert burst_after(job(8, "1m"), max_workers=20) == {"small": 1, "large": 2}
+
+
+def test_lasting_work_that_keeps_coming_gets_the_type_that_is_cheapest_when_full():
+    types = {"single": kind(1, CPU=1), "double": kind(1.3, CPU=2)}
+    result = run(workload({"j": job(1, "9h", every="5m")}, length="1h"), types)
+    assert starts(result) == {"single": 2, "double": 5}
+
+
+def test_a_short_queue_of_short_tasks_launches_nothing():
+    jobs = {"first": job(1, "70s"), "pairs": job(2, "10s", at="140s", every="60s")}
+    damped, eager = (
+        run(workload(jobs, length="15m"), {"one": kind(CPU=1)}, tuning={"damp_short_tasks": on})
+        for on in (True, False)
+    )
+    assert damped.nodes.starts <= 4 and eager.nodes.starts > 10
+    assert damped.jobs["pairs"].wait_s.max == 10
+
+
+def test_tasks_that_turn_out_long_get_their_node_after_all():
+    short = job(2, "10s", at="140s", every="60s", until="8m")
+    jobs = {"first": job(1, "70s"), "short": short, "long": job(2, "1h", at="500s")}
+    result = run(workload(jobs, length="12m"), {"one": kind(CPU=1)})
+    assert 70 < result.jobs["long"].wait_s.max < 2 * 60
+
+
+def test_steady_work_causes_no_moves():
+    jobs = {"web": job(10, "9h", kind="replica"), "etl": job(2, "3m", every="5m")}
+    result = run(workload(jobs, length="3h"), tuning=ON)
+    assert (result.tasks.moved, result.nodes.starts) == (0, result.nodes.peak)
+
+
+def after_a_spot_outage(work, tuning):
+    offerings = [
+        CatalogEntry(instance_type="m", market=market, cpus=4, memory_gib=16, price_per_hour=price)
+        for market, price in ((Market.SPOT, 0.3), (Market.ON_DEMAND, 1))
+    ]
+    types = {"w": {"requirements": {"market": ["spot", "on-demand"]}, "max_workers": 20}}
+    outage = {"markets": ["spot"], "at": "5m", "until": "15m", "preempts": 1}
+    plan = workload({"j": work}, length="90m", outages=[outage])
+    return run(plan, types, offerings=offerings, tuning=tuning).timeline.price_per_hour[-1]
+
+
+def test_replicas_return_to_spot_after_a_fallback():
+    replicas = job(8, "9h", kind="replica")
+    assert after_a_spot_outage(replicas, {}) == approx(2)
+    assert after_a_spot_outage(replicas, ON) == approx(0.6)
+
+
+def test_a_stream_of_tasks_returns_to_spot_after_a_fallback():
+    stream = job(1, ["30s", "60s"], every="20s")
+    assert after_a_spot_outage(stream, {}) == approx(1)
+    assert after_a_spot_outage(stream, ON) == approx(0.3)
