@@ -34,11 +34,12 @@ def simulate(
     *,
     every_round: bool = False,
     progress: Callable[[float], None] = lambda share: None,
+    trial: "type[Trial] | None" = None,
 ) -> Result:
     """`progress` is told of each further share of the run that is done."""
 
     async def run() -> Result:
-        world = _Trial(workload, candidate, every_round)
+        world = (trial or Trial)(workload, candidate, every_round)
         try:
             return await world.run(progress)
         finally:
@@ -53,7 +54,7 @@ def simulate(
         gc.set_threshold(*thresholds)
 
 
-class _Trial(World):
+class Trial(World):
     def __init__(self, workload: Workload, candidate: Candidate, every_round: bool) -> None:
         settings = candidate.settings if every_round else _for_skipping(candidate.settings)
         types = {kind.name: kind for kind in candidate.policy.node_types}
@@ -80,13 +81,13 @@ class _Trial(World):
 
     async def run(self, progress: Callable[[float], None]) -> Result:
         accounts = Accounts(self._ledger, self._candidate.policy, self._workload)
-        daemon = self.start_daemon()
+        self.start_autoscaler()
         self._submit(draw_arrivals(self._workload), 0)
         for outage in self._workload.outages:
             self.clock.loop.call_at(outage.at, self._preempt, outage)
         for step in range(1, STEPS + 1):
             await asyncio.sleep(step * accounts.step_s - self.clock.now())
-            if daemon.task.done():
+            for daemon in (daemon for daemon in self.daemons if daemon.task.done()):
                 daemon.task.result()
             if self._failure:  # the loop would carry on, and the figures would be wrong
                 raise UserError(f"{self._candidate.name} cannot be simulated: {self._failure}")
@@ -103,10 +104,14 @@ class _Trial(World):
             tasks=tasks,
             node_types=accounts.node_types(),
             jobs=jobs,
-            unserved=_unserved(daemon.reconciler.status()),
+            unserved=[u for daemon in self.daemons for u in _unserved(daemon.reconciler.status())],
             longest_round_delay_s=round(self._pace.longest_delay_s, 1),
             timeline=accounts.timeline(),
         )
+
+    def start_autoscaler(self) -> None:
+        """A benchmark starts Ray's in its place."""
+        self.start_daemon()
 
     async def pause(self, reconciler: Reconciler, seconds: float) -> None:
         problems = reconciler.health().problems

@@ -21,9 +21,8 @@ class TaskPace:
     def sample(self, now: float, waiting: int, running: float) -> None:
         kept = 0.5 ** ((now - self._at) / _HALF_LIFE_S)
         self._running_s, self._ended = self._running_s * kept, self._ended * kept
-        if not self._waiting:
-            self._started_at = self._progress_at = now
-        elif running > self._running + 0.5:  # on new room, which is no sign that any has ended
+        # A start on new room is no sign that another task has ended.
+        if not self._waiting or running > self._running + 0.5:
             self._started_at = self._progress_at = now
         elif now - self._started_at >= _LOAD_LAG_S:
             self._running_s += self._running * (now - self._at)
