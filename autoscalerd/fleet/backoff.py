@@ -4,9 +4,10 @@ A failure blocks its offering for a short while. It is then avoided for much lon
 long as its type has another offering and no work waits for want of it.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from heapq import nsmallest
 
 from autoscalerd.model.offering import Market, Offering, OfferingId
 from autoscalerd.model.policy import NodeType
@@ -23,9 +24,12 @@ _LONGEST_BLOCK_S = 600.0
 _AVOID_AFTER_REFUSAL_S = (180.0, 1800.0)
 _AVOID_AFTER_LOSS_S = (1800.0, 6 * 3600.0)
 _INTERRUPTIONS_FORGOTTEN_S = 24 * 3600.0
-# So many instance types failing in a row speak for their location, which may offer thousands.
-_SOLD_OUT_TO_BLAME_LOCATION = 4
+# So many instance types failing in a row speak for others in their location, which may offer
+# thousands. A fault speaks for all of them, and a shortage at first only for the cheapest.
+_SOLD_OUT_TO_SKIP_AHEAD = 4
+_SOLD_OUT_TO_BLAME_LOCATION = 12
 _FAULTS_TO_BLAME_LOCATION = 2
+_MOST_SKIPPED = 0.75  # of a location's offerings: calls that fail together would skip them all
 _ANY_INSTANCE_TYPE = "*"
 
 
@@ -37,6 +41,15 @@ class _Failure:
     blocked_until: float
     avoided_until: float
     ends_on: str  # the success that clears it: a launch, a join, or none
+
+
+@dataclass(frozen=True, slots=True)
+class _Skip:
+    """The cheapest pools sell out first, so each refusal doubles how many are passed over."""
+
+    count: int
+    cause: Reason
+    until: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +65,7 @@ class Backoffs:
         self._rng = runtime.rng
         self._failures: dict[OfferingId, _Failure] = {}
         self._failed_in_a_row: dict[OfferingId, set[str]] = {}  # instance types, by location
+        self._skips: dict[OfferingId, _Skip] = {}  # by location
         self._boots_failed: Counter[OfferingId] = Counter()
         self._spot_failing_since: dict[str, float] = {}
         self._cached: tuple[object, InForce] | None = None
@@ -93,10 +107,13 @@ class Backoffs:
             if key.node_type in node_types and failure.avoided_until > failure.blocked_until:
                 self._failures[key] = replace(failure, avoided_until=failure.blocked_until)
                 self._cached = None
+        for key in [key for key in self._skips if key.node_type in node_types]:
+            del self._skips[key]
+            self._cached = None
 
     def forget(self, node_type: str) -> None:
         self._failures = {k: f for k, f in self._failures.items() if k.node_type != node_type}
-        for by_offering in (self._boots_failed, self._failed_in_a_row):
+        for by_offering in (self._boots_failed, self._failed_in_a_row, self._skips):
             for key in [key for key in by_offering if key.node_type == node_type]:
                 del by_offering[key]
         self._spot_failing_since.pop(node_type, None)
@@ -127,6 +144,7 @@ class Backoffs:
         if cached and cached[0] is node_types and now < cached[1].until:
             return cached[1]
         ends = [t for f in self._failures.values() for t in (f.blocked_until, f.avoided_until)]
+        ends += (skip.until for skip in self._skips.values())
         in_force = InForce({}, {}, min((end for end in ends if end > now), default=float("inf")))
         failing = {key.node_type for key in self._failures}
         for node_type in node_types:
@@ -136,7 +154,7 @@ class Backoffs:
         return in_force
 
     def _add_type(self, in_force: InForce, node_type: NodeType, now: float) -> None:
-        blocked, avoided = {}, {}
+        blocked, avoided = {}, self._skipped(node_type, now)
         to_wall = self._clock.to_wall(0.0)
         for offering in node_type.offerings:
             for failure in self._failures_of(offering):
@@ -148,6 +166,22 @@ class Backoffs:
         in_force.by_offering.update(avoided if has_another else blocked)
         if len(blocked) == len(node_type.offerings):
             in_force.by_type[node_type.name] = min(blocked.values(), key=lambda b: b.until)
+
+    def _skipped(self, node_type: NodeType, now: float) -> dict[OfferingId, Backoff]:
+        by_location = defaultdict(list)
+        for offering in node_type.offerings if self._skips else ():
+            by_location[_location(offering)].append(offering)
+        skipped: dict[OfferingId, Backoff] = {}
+        for location, offerings in by_location.items():
+            if (skip := self._skips.get(location)) and skip.until > now:
+                count = min(skip.count, int(len(offerings) * _MOST_SKIPPED))
+                cheapest = (
+                    offering.id for offering in nsmallest(count, offerings, _price_of_a_cpu)
+                )
+                skipped |= dict.fromkeys(
+                    cheapest, Backoff(self._clock.to_wall(skip.until), skip.cause)
+                )
+        return skipped
 
     def _failures_of(self, offering: Offering) -> list[_Failure]:
         keys = (_location(offering), offering.id) if self._failures else ()
@@ -164,6 +198,10 @@ class Backoffs:
             _SOLD_OUT_TO_BLAME_LOCATION if is_sold_out else _FAULTS_TO_BLAME_LOCATION
         ):
             self._record(_location(offering), cause, ends_on, blocks)
+        elif len(failed) >= _SOLD_OUT_TO_SKIP_AHEAD:
+            until = self._failures[offering.id].avoided_until
+            self._skips[_location(offering)] = _Skip(2 ** len(failed), cause, until)
+            self._cached = None
 
     def _record(self, key: OfferingId, cause: Reason, ends_on: str, blocks: bool) -> None:
         now, last = self._clock.now(), self._failures.get(key)
@@ -196,3 +234,7 @@ class Backoffs:
 
 def _location(offering: Offering) -> OfferingId:
     return OfferingId(offering.node_type, _ANY_INSTANCE_TYPE, offering.location, offering.market)
+
+
+def _price_of_a_cpu(offering: Offering) -> float:
+    return (offering.price_per_hour or 0.0) / (offering.resources.get("CPU") or 1)
