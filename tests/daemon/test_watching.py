@@ -14,7 +14,7 @@ def test_a_dry_run_says_what_it_would_do_and_what_happened_and_writes_nothing(tm
     idle = add_worker(cloud, gcs.cluster_id.hex())
     gcs.add_node(idle.id, "cpu", CPUS, ip=idle.ip)
     config = aliyun_file(cloud, idle_timeout_minutes=0)
-    with Daemon(tmp_path, gcs.address, config, "--dry-run") as daemon:
+    with Daemon(tmp_path, gcs.address, config, "--dry-run").without_minimum_billing() as daemon:
         (removal,) = daemon.wait_for(lambda: daemon.events("would_remove"))
         assert (removal["instance_id"], removal["price_per_hour"]) == (idle.id, 0.5)
 

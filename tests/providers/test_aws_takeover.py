@@ -179,7 +179,10 @@ def test_a_hundred_nodes_take_few_writes_to_launch_and_to_reuse(aws, tmp_path):
         daemon.wait_for(lambda: len(tagged_as_ready(aws.proxy)) == 100, "the final tags")
         return aws.proxy.writes()
 
-    with FakeGcs() as gcs, Daemon(tmp_path, gcs.address, config) as daemon:
+    with (
+        FakeGcs() as gcs,
+        Daemon(tmp_path, gcs.address, config).without_minimum_billing() as daemon,
+    ):
         daemon.wait_until_ready()
         launching = scale_up()
         for instance_id in gcs.live_ids():

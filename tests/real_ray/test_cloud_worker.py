@@ -64,7 +64,9 @@ def test_a_clouds_machine_is_launched_set_up_stopped_and_reused(cluster, job, tm
         )
         env = cluster.env | getattr(cloud, "environment", {})
         try:
-            with Daemon(tmp_path, cluster.address, config, env=env) as daemon:
+            with Daemon(
+                tmp_path, cluster.address, config, env=env
+            ).without_minimum_billing() as daemon:
                 job.run("task = where.remote()")
                 (pending,) = wait_for(
                     lambda: sdk.get_cluster_status_sync(cluster.address).pending_nodes, "a launch"

@@ -50,6 +50,11 @@ class Daemon:
         self.command = [sys.executable, "-c", f"{code}\nimport autoscalerd.__main__"]
         return self
 
+    def without_minimum_billing(self):
+        """An idle node then goes at once, and not when the minutes that are paid for are over."""
+        record = "from autoscalerd.fleet.node_record import NodeRecord"
+        return self.patch(f"{record}\nNodeRecord.is_prepaid = lambda *_: False")
+
     @contextmanager
     def spawned(self):
         """As `with daemon`, without waiting for it to listen."""
