@@ -70,6 +70,7 @@ class FakeOci(EventActions, FakeVmCloud):
         super().__init__(**behaviour)
         self.identity, self.resources = Identity(), held.Resources()
         self.full_domains = set()
+        self.broken_domains = set()  # they accept a launch, and then end it
         self.sold_out = set()  # (domain, shape)
         self.admits_shortage = True  # if not, only a launch finds that a pool is sold out
         self.most_instances = 10**6  # the service limit, which stopped instances count toward
@@ -245,6 +246,8 @@ class FakeOci(EventActions, FakeVmCloud):
         user_data = base64.b64decode(metadata.get("user_data", ""), validate=True).decode()
         vm = self.create_vm(ID_FORMAT, "PROVISIONING", tags, body, user_data=user_data)
         boot_s = self.boot_time(vm)
+        if body["availabilityDomain"] in self.broken_domains:
+            self.fail_late("InternalError", "The boot volume could not be attached.")
         if self.record_launch(vm):
             self.set_state(vm, "PROVISIONING", (boot_s / 2, "STARTING"), (boot_s, "RUNNING"))
         else:

@@ -1,0 +1,117 @@
+"""The fake AWS, Alibaba Cloud and OCI behind one face: three zones of pools that can sell out.
+
+No cloud admits a shortage before a launch finds it. Import the `region` fixture, with `fake_aws`'s.
+"""
+
+import pytest
+
+from tests.support import fake_aliyun_catalog, fake_aliyun_network, fake_aws, fake_oci_resources
+from tests.support.fake_aliyun import FakeAliyun
+from tests.support.fake_oci import FakeOci
+from tests.support.fake_oci_identity import write_config
+
+NEVER = 3600
+
+
+class Aws:
+    zones = fake_aws.ZONES
+    small, large = {"InstanceType": "m7i.large"}, {"InstanceType": "m7i.xlarge"}
+
+    def __init__(self, account):
+        self._account, self._proxy = account, account.proxy
+        self.machines = [f"{c}{g}.large" for c in "cmr" for g in ("6a", "7a", "7i", "6id")]
+        self._proxy.instance_types = self.machines
+        for name in self.machines:
+            price = self._proxy.prices[name] = 0.08 + self.machines.index(name) / 200
+            self._proxy.spot_prices[name] = {
+                z: price / (4 - n / 2) for n, z in enumerate(self.zones)
+            }
+        self.provider = account.provider
+        self.node_config = account.node_config(SubnetIds=account.subnets, InstanceType=None)
+
+    def sell_out(self, machine, zone):
+        self._proxy.pools[machine, zone] = 0
+
+    def break_zone(self, zone):
+        subnet = self._account.subnets[self.zones.index(zone)]
+        self._proxy.broken_subnets[subnet] = "VolumeTypeNotAvailableInZone"
+
+    def limit_instances(self, count):
+        self._proxy.most_running = count
+
+    def slow_down_stops(self):
+        self._proxy.slow_stops = True
+
+    def launch_calls(self):
+        return self._proxy.writes()["RunInstances"]
+
+
+class _OnFakeVmCloud:
+    def __init__(self, cloud):
+        self._cloud = cloud
+        cloud.admits_shortage = False
+
+    def slow_down_stops(self):
+        self._cloud.stop_s = NEVER
+
+
+class Aliyun(_OnFakeVmCloud):
+    zones = fake_aliyun_network.ZONES
+    machines = tuple(f"ecs.{c}{g}.large" for c in "cgr" for g in "67")
+    small, large = {"InstanceType": "ecs.g7.large"}, {"InstanceType": "ecs.g7.xlarge"}
+
+    def __init__(self, cloud):
+        super().__init__(cloud)
+        third = {"VpcId": "vpc-1", "ZoneId": self.zones[2], "CidrBlock": "10.2.0.0/16"}
+        cloud.network.CreateVSwitch(third)
+        self.provider = cloud.provider | {"v_switch_id": ["vsw-1", "vsw-2", "vsw-3"]}
+        disk = {"Category": "cloud_essd"}
+        self.node_config = {"ImageId": fake_aliyun_catalog.IMAGE, "SystemDisk": disk}
+
+    def sell_out(self, machine, zone):
+        self._cloud.stock[zone, machine] = 0
+
+    def break_zone(self, zone):
+        self._cloud.broken_zones[zone] = "OperationDenied.ZoneNotAllowed"
+
+    def limit_instances(self, count):
+        self._cloud.most_running = count
+
+    def launch_calls(self):
+        return self._cloud.calls["RunInstances"]
+
+
+class Oci(_OnFakeVmCloud):
+    zones = fake_oci_resources.DOMAINS
+    machines = ("VM.Standard.E4.Flex", "VM.Standard.E5.Flex", "VM.Standard3.Flex")
+    small, large = ({"shape": "VM.Standard.E4.Flex", "shape_config": {"ocpus": n}} for n in (1, 2))
+
+    def __init__(self, cloud, folder):
+        super().__init__(cloud)
+        profile = {"oci_config_file": str(write_config(folder / ".oci"))}
+        self.provider = cloud.provider | profile | {"availability_domain": list(self.zones)}
+        self.node_config = {}
+
+    def sell_out(self, machine, zone):
+        self._cloud.sold_out.add((zone, machine))
+
+    def break_zone(self, zone):
+        self._cloud.broken_domains.add(zone)
+
+    def limit_instances(self, count):
+        self._cloud.most_instances = count
+
+    def launch_calls(self):
+        return self._cloud.calls["launch_instance"]
+
+
+@pytest.fixture(params=["aws", "aliyun", "oci"])
+def region(request, tmp_path):
+    if request.param == "aws":
+        yield Aws(request.getfixturevalue("aws"))
+    elif request.param == "aliyun":
+        with FakeAliyun() as cloud:
+            yield Aliyun(cloud)
+    else:
+        with FakeOci() as cloud:
+            yield Oci(cloud, tmp_path)
