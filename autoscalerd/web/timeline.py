@@ -73,13 +73,18 @@ def _peaks(kept: Sample, later: Sample) -> Sample:
     """One sample for the time of both, with the highest of each figure."""
     if kept.loads is None or later.loads is None:
         return later._replace(time=kept.time) if later.loads else kept
-    loads = {
-        name: Load(*map(max, load, kept.loads.get(name, Load())))
-        for name, load in later.loads.items()
-    }
+    loads = {n: _peak_load(load, kept.loads.get(n, Load())) for n, load in later.loads.items()}
     price = max(kept.price_per_hour, later.price_per_hour, key=_or_lowest)
     unused = max(kept.unused_price_per_hour, later.unused_price_per_hour, key=_or_lowest)
     return Sample(kept.time, price, unused, loads, later.budget)
+
+
+def _peak_load(a: Load, b: Load) -> Load:
+    """The chart stacks what is on its way on capacity, and what waits on what is used."""
+    capacity, used = max(a.capacity, b.capacity), max(a.used, b.used)
+    coming = max(a.capacity + a.on_the_way, b.capacity + b.on_the_way)
+    wanted = max(a.used + a.waiting, b.used + b.waiting)
+    return Load(capacity, coming - capacity, used, wanted - used)
 
 
 def _or_lowest(price: float | None) -> float:

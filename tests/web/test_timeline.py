@@ -75,3 +75,10 @@ def test_an_exact_address_comes_before_those_that_it_begins():
     next(node for node in status.nodes if node.ip == "10.0.1.1").id = "i-zzz"
     found = build_view(status, Timeline(), Choices(900, "CPU", "10.0.1.1", 0))["nodes"]
     assert (found["rows"][0].ip, found["found"]) == ("10.0.1.1", 111)
+
+
+def test_work_that_waits_and_then_runs_is_not_stacked_on_itself():
+    timeline = Timeline()
+    timeline.add(Sample(0, loads={"CPU": Load(on_the_way=8, waiting=8)}))
+    timeline.add(Sample(60, loads={"CPU": Load(capacity=8, used=8)}))
+    assert [s.loads["CPU"] for s in timeline.read(SPANS_S[-1], 99)] == [Load(capacity=8, used=8)]

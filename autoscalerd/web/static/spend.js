@@ -82,7 +82,7 @@ export function savings(spend, view) {
     .filter((saving) => saving.price_per_hour > paid * WORTH_SAYING)
     .map(({ kind, nodes, price_per_hour: amount }) => {
       const [what, how] = PRESENT_SAVINGS[kind](plural(nodes, "worker"));
-      return [el("div", what), el("div.quiet", how), `${price(amount)} an hour`];
+      return [el("div", what), el("div.quiet", how), [price(amount), el("div.quiet", " an hour")]];
     });
   const past = (spend?.types.rows ?? [])
     .filter((row) => row.unused > spend.types.total * WORTH_SAYING)
@@ -90,8 +90,8 @@ export function savings(spend, view) {
     .slice(0, TYPES_SHOWN)
     .map((row) => [
       el("div", `${percent(row.unused, whole(row))} of `, el("b", row.key), " went unused"),
-      el("div.quiet", "Try smaller sizes with requirements, or a shorter idle timeout."),
-      `${price(row.unused)} in the period`,
+      el("div.quiet", "Try smaller sizes, or a shorter idle timeout."),
+      [price(row.unused), el("div.quiet", " in all")],
     ]);
   const cells = [...present, ...past].map(([what, how, amount]) => [[what, how], amount]);
   const tryIt = ["Price a change first with ", el("code", "autoscalerd trace"), " and "];

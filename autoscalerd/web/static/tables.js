@@ -109,7 +109,7 @@ export function types({ types, offerings, status }) {
     config?.max_workers ? `${count(config.min_workers)}–${count(config.max_workers)}` : "–",
     config?.price_per_hour == null || !config.max_workers
       ? "–"
-      : [price(totals.price_per_hour), isUniform(config, totals) && note(`${price(config.price_per_hour)} each`)],
+      : [price(totals.price_per_hour), note(`from ${price(config.price_per_hour)} each`)],
   ]);
   return table(columns, cells, "No nodes are known yet.");
 }
@@ -119,12 +119,6 @@ function launchedAs(offerings, type) {
   return offerings[type].map(({ instance_type: name, spot, nodes }) => {
     return note(`${count(nodes)} × ${name}`, spot && "spot");
   });
-}
-
-/** Whether the type's price is what each of its workers costs. */
-function isUniform(config, totals) {
-  const workers = totals.price_per_hour / config.price_per_hour;
-  return Math.abs(workers - Math.round(workers)) < 1e-6;
 }
 
 export function operations({ operations: { requests, moves, hidden }, status: { time: now } }) {
@@ -214,7 +208,7 @@ export function nodes(view) {
   };
   const cells = rows.map((node) => [
     [el("code", shortId(node)), note(node.ip, node.zone)],
-    [node.node_type || "–", note(node.instance_type, node.spot && "spot", node.outdated && "outdated")],
+    [node.node_type || "–", note(node.instance_type), note(node.spot && "spot", node.outdated && "outdated")],
     stage(node, now),
     node.alive && usage(node),
     story(node, now, health.mode),
@@ -249,7 +243,7 @@ function story({ held, detail, leaves_at: leavesAt, bought, workloads }, now, mo
   const when = leavesAt - now < 1 ? "now" : `in ${duration(leavesAt - now)}`;
   const leaving = leavesAt !== null && `${mode === "active" ? "goes" : "would go"} ${when}`;
   const present = [held?.detail, detail, leaving].filter(Boolean).join("; ");
-  return [present && el("div", present), workloads.length && note(`holds ${workloads.join(", ")}`), bought && note(`launched: ${bought.detail}`)];
+  return [present && el("div", present), workloads.length && note(`holds ${workloads.join(", ")}`), bought && bought.detail !== held?.detail && note(`launched: ${bought.detail}`)];
 }
 
 export function shown({ nodes: { start, rows, found } }) {
