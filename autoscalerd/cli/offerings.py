@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from autoscalerd.cli.options import BadOption, ConfigOption, OfferingsOption, StateDirOption
+from autoscalerd.cli.output import echo
 
 
 class ListFormat(StrEnum):
@@ -61,7 +62,7 @@ def command(
     if unknown := [name for name in names if name not in types]:
         raise BadOption(f"there is no node type {unknown[0]}; choose from {', '.join(types)}")
     if output is ListFormat.CSV:
-        typer.echo(offerings_output.as_csv(settings, described, names), nl=False)
+        echo(offerings_output.as_csv(settings, described, names), nl=False)
         return
     now = Clock().wall()
     policy = build_policy(settings, described.facts, now, described.catalogs)
@@ -70,6 +71,6 @@ def command(
     learner.observe_once((), now)
     chosen = [t for t in with_learned(policy, learner.learned).node_types if t.name in names]
     if output is ListFormat.JSON:
-        typer.echo(offerings_output.as_json(chosen, status))
+        echo(offerings_output.as_json(chosen, status))
     else:
         offerings_output.show(chosen, status, limit)

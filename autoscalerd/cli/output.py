@@ -10,7 +10,7 @@ from autoscalerd.model.text import printable
 
 
 def echo(text: str, *, err: bool = False, nl: bool = True) -> None:
-    typer.echo(printable(text), err=err, nl=nl)
+    typer.echo(printable(text), err=err, nl=nl)  # noqa: TID251
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> str:

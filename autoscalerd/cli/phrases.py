@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from autoscalerd.model import text
+
 
 def duration(seconds: float) -> str:
     whole = max(0, round(seconds))
@@ -34,4 +36,4 @@ def words(code: str) -> str:
 
 def printable(line: str) -> str:
     """A label or a cloud's error must not move the cursor, or pass for a line of ours."""
-    return "".join(sign if sign.isprintable() else " " for sign in line)
+    return text.printable(line).replace("\n", " ")

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from autoscalerd.cli import operating, tables
 from autoscalerd.cli.options import AddressOption, BadOption, Format, FormatOption, gcs_address
+from autoscalerd.cli.output import echo
 from autoscalerd.cli.status import describe_bundle
 from autoscalerd.gcs.client import GcsClient
 from autoscalerd.gcs.request_store import new_request_id
@@ -74,15 +75,13 @@ def _show(address: str, output: Format, *, only_held: bool) -> None:
     stored = operating.on_head(address, lambda gcs: gcs.requests.poll()).floor(time.time())
     held = [bundle_demand(request) for request in stored.bundles] if stored else []
     if output is Format.JSON:
-        typer.echo(json.dumps([asdict(entry) for entry in (held if only_held else shared)]))
+        echo(json.dumps([asdict(entry) for entry in (held if only_held else shared)]))
     elif shared or held:
         tables.show([_table("Floor", shared), _table("Held floor", held)])
         if stored:
-            typer.echo(
-                f"It is held {operating.until(stored.expires_at, 'request --hold --clear')}."
-            )
+            echo(f"It is held {operating.until(stored.expires_at, 'request --hold --clear')}.")
     else:
-        typer.echo("No floor is held." if only_held else "No floor is set.")
+        echo("No floor is held." if only_held else "No floor is set.")
 
 
 def _table(title: str, floor: Sequence[BundleDemand]) -> Table:

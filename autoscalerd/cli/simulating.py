@@ -6,7 +6,6 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
@@ -14,6 +13,7 @@ from rich.table import Table
 from autoscalerd.catalog.csv_file import read_offerings
 from autoscalerd.cli import tables
 from autoscalerd.cli.options import BadOption, Format
+from autoscalerd.cli.output import echo
 from autoscalerd.cli.phrases import printable
 from autoscalerd.daemon.loading import load_checked
 from autoscalerd.model.problems import Problem, UserError
@@ -49,7 +49,7 @@ def load(
     for key in idle_outages(workload, candidates):
         warnings.append(Problem(key, "hits nothing that a config could launch", str(path)))
     for warning in dict.fromkeys(warnings):
-        typer.echo(printable(f"warning: {warning}"), err=True)
+        echo(printable(f"warning: {warning}"), err=True)
     return workload, candidates
 
 
@@ -75,7 +75,7 @@ def run(
 
 def show(comparison: Comparison, output: Format) -> None:
     if output is Format.JSON:
-        typer.echo(json.dumps(asdict(comparison)))
+        echo(json.dumps(asdict(comparison)))
         return
     sheets = (summary.overview, summary.by_job, summary.by_node_type)
     sentences = (*summary.verdicts(comparison), *summary.notes(comparison))
@@ -95,7 +95,7 @@ def write_report(comparison: Comparison, path: Path) -> None:
         path.write_text(report.render(comparison), encoding="utf-8", errors="replace")
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
-    typer.echo(f"Wrote {path}", err=True)
+    echo(f"Wrote {path}", err=True)
 
 
 def _table(sheet: summary.Sheet) -> Table:

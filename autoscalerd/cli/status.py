@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from autoscalerd.cli.options import AddressOption, Format, FormatOption, gcs_address
+from autoscalerd.cli.output import echo
 from autoscalerd.model.resources import describe_amounts, describe_quantity, to_amounts
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def command(
         with suppress(KeyboardInterrupt):
             _watch(address, output)
     elif output is Format.JSON:
-        typer.echo(json.dumps(asdict(get_cluster_status_sync(address))))
+        echo(json.dumps(asdict(get_cluster_status_sync(address))))
     else:
         tables.show(_parts(get_cluster_status_sync(address)))
 
@@ -58,9 +59,7 @@ def _watch(address: str, output: Format) -> None:
     with Live(console=out, auto_refresh=False, redirect_stdout=False) as live:
         for status in _readings(address):
             if output is Format.JSON:
-                typer.echo(
-                    json.dumps({"error": status} if isinstance(status, str) else asdict(status))
-                )
+                echo(json.dumps({"error": status} if isinstance(status, str) else asdict(status)))
                 continue
             parts = [tables.plain(status, "red")] if isinstance(status, str) else _parts(status)
             if out.is_terminal:

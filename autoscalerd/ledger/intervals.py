@@ -5,7 +5,8 @@ Time is entered only once Ray or a list shows that the node was up, so none is e
 
 import sqlite3
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from autoscalerd.ledger.observation import BilledNode
@@ -50,6 +51,9 @@ class _Interval:
     entered_until: float | None = None  # None while that is the latest sample, to save writes
     estimated_s: float = 0.0
     boot_s: float | None = None
+
+
+_as_values = attrgetter(*(column.name for column in fields(_Interval)))
 
 
 @dataclass(slots=True)
@@ -192,7 +196,7 @@ class Intervals:
         )
 
     def _save(self, row: _Interval) -> None:
-        values = astuple(row)
+        values = _as_values(row)
         places = ", ".join("?" * len(values))
         row.id = self._db.execute(f"REPLACE INTO intervals VALUES ({places})", values).lastrowid
 

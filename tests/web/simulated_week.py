@@ -26,7 +26,7 @@ from tests.web.serving import serving
 
 HOUR, DAY = 3600, 86_400
 END_S = 7 * DAY + 11 * HOUR + 240
-SIZES = {"desktop": (1360, 1290), "phone": (390, 1700)}
+SIZES = {"desktop": (1360, 1234), "phone": (390, 844)}
 CATALOG = [
     CatalogEntry(instance_type=name, cpus=cpus, memory_gib=4 * cpus, price_per_hour=price)
     for name, cpus, price in (("m7i.xlarge", 4, 0.2), ("m7i.4xlarge", 16, 0.8))

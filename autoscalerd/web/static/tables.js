@@ -122,7 +122,7 @@ function launchedAs(offerings, type) {
 }
 
 export function operations({ operations: { requests, moves, hidden }, status: { time: now } }) {
-  const columns = { What: "tight", Of: "text", Why: "prose", Since: "number", "Ends in": "number" };
+  const columns = { What: "tight", Of: "text", Why: "prose", Age: "number", "Ends in": "number" };
   const left = (end) => end !== null && duration(end - now);
   const asked = requests.map((request) => [
     [pill(request.kind), request.state !== "running" && pill(request.state)],
