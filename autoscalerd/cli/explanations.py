@@ -80,16 +80,16 @@ class Explainer:
         is_part = unmet.count < entry.count and not entry.key.startswith("gang/")
         share = f" for {unmet.count:,} of them" if is_part else ""
         yield f"  Blocked{share}: {unmet.reason.detail}"
-        said = [unmet.reason.detail]
+        said = unmet.reason.detail
         for name, reason in unmet.turned_down.items():
             verdict = words(reason.code)
             if reason.code is Code.BACKED_OFF and (backoff := self._backoffs.get(name)):
                 verdict += f" until {deadline(backoff.until, self._now)}"
                 reason = backoff.cause
-            is_repeat = any(reason.detail in earlier for earlier in said)
+            is_long = len(reason.detail) > _WORTH_REPEATING
+            is_repeat = reason == unmet.reason or (is_long and reason.detail in said)
             yield f"    {name}: {verdict}" + ("" if is_repeat else f": {reason.detail}")
-            if len(reason.detail) > _WORTH_REPEATING:
-                said.append(reason.detail)
+            said += reason.detail
         if unmet.advice:
             yield f"  What to change: {unmet.advice}"
 
