@@ -66,9 +66,9 @@ class Leftovers:
             listed = await self._api.list_all(self._api.in_group(kind))
             unused = [p for p in listed if _is_unused(p) and self._is_ours(kind, p, cluster_ids)]
             failures |= await for_each(delete, [part["id"] for part in unused])
-        for error in failures.values():
+        for path, error in failures.items():
             if not isinstance(error, Gone):
-                raise error
+                raise type(error)(f"{path.rpartition('/')[2]} was not deleted: {error}") from error
         return deleted
 
     async def _leaving_parts_behind(self) -> set[str]:
