@@ -1,128 +1,142 @@
-"""Runs one short workload on real Ray, with the process provider, and then in simulation.
+"""One compressed bursty workload on real Ray, beside what `simulate` predicts for it.
 
-python -m tests.benchmarks.simulation_accuracy
+python -m tests.benchmarks.simulation_accuracy [ray] [default] [consolidate]
+
+Each takes under three minutes. `ray` is Ray's own autoscaler, with its fake multi-node provider.
 """
 
-import time
+import sys
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from statistics import mean
 
-from rich.console import Console
-from rich.table import Table
+import yaml
+from ray.autoscaler._private.fake_multi_node.node_provider import (
+    FAKE_HEAD_NODE_ID,
+    FAKE_HEAD_NODE_TYPE,
+)
 
 from autoscalerd.config.loader import settings_from_document
-from autoscalerd.model.tags import NODE_TYPE
+from autoscalerd.demo.head import free_port
 from autoscalerd.telemetry.logs import configure_logging
 from autoscalerd.whatif.arrivals import draw_arrivals
 from autoscalerd.whatif.candidates import prepare
-from autoscalerd.whatif.results import percentiles
+from autoscalerd.whatif.results import summarize_waits
 from autoscalerd.whatif.runner import simulate
 from autoscalerd.whatif.workload import Workload
+from tests.benchmarks.reaction import NOTE_LAUNCHES, STEPS
+from tests.benchmarks.simulated_ray import UnderRay
 from tests.support.daemon import Daemon
+from tests.support.programs import ROOT
 from tests.support.ray_cluster import RayCluster
 
-LENGTH_S = 360
-TYPES = {
-    "small": {"resources": {"CPU": 2}, "price_per_hour": 0.1, "idle_timeout_s": 20},
-    "large": {"resources": {"CPU": 4}, "price_per_hour": 0.18, "idle_timeout_s": 20},
-}
-CLUSTER = {"cluster_name": "accuracy", "max_workers": 3, "available_node_types": TYPES}
+LENGTH_S = 145
+RESOURCES = {"CPU": 2, "object_store_memory": 100 * 2**20}
+TYPES = {"worker": {"resources": RESOURCES, "node_config": {}, "max_workers": 4}}
+CLUSTER = {"cluster_name": "accuracy", "max_workers": 4, "idle_timeout_minutes": 0.5}
+BURST = {"resources": {"CPU": 1}, "count": 7, "duration": ["10s", "25s"]}
 JOBS = {
-    "backlog": {"resources": {"CPU": 2}, "count": 10, "duration": "40s", "at": "5s"},
-    "wide": {"resources": {"CPU": 4}, "count": 3, "duration": "30s", "at": "140s"},
-    # These would fit on one node, and so show how widely Ray spreads them.
-    "trickle": {
-        "resources": {"CPU": 1},
-        "duration": "22s",
-        "at": "195s",
-        "every": "6s",
-        "until": "290s",
-    },
+    "first": BURST | {"at": "2s"},
+    "second": BURST | {"at": "85s"},
+    "trickle": {"resources": {"CPU": 1}, "duration": "4s", "every": "7s", "until": "130s"},
 }
 PLAY = """
 import time
 
-@ray.remote
+@ray.remote(num_cpus=1)
 def task(submitted, seconds):
     began = time.time()
     time.sleep(seconds)
     return began - submitted
 
-start, refs = time.time(), []
-for at, cpus, seconds in {tasks}:
-    time.sleep(max(0, start + at - time.time()))
-    refs.append(task.options(num_cpus=cpus).remote(time.time(), seconds))
-result = ray.get(refs)
+due, refs, joined, node_s = {tasks}, [], {{}}, 0.0
+start = last = time.time()
+while last - start < {length_s}:
+    while due and due[0][0] <= last - start:
+        refs.append(task.remote(time.time(), due.pop(0)[1]))
+    time.sleep(0.25)
+    workers = [n["NodeID"] for n in ray.nodes() if n["Alive"] and "CPU" in n["Resources"]]
+    now = time.time()
+    joined = dict.fromkeys(workers, now) | joined
+    node_s, last = node_s + len(workers) * (now - last), now
+result = node_s, list(joined.values()), ray.get(refs)
 """
 
 
 def workload(**keys):
-    return Workload.model_validate({"version": 1, "length": f"{LENGTH_S}s", "jobs": JOBS, **keys})
+    header = {"version": 1, "length": f"{LENGTH_S}s", "min_billing": "0s"}
+    return Workload.model_validate(header | {"jobs": JOBS} | keys)
 
 
-def watch(cluster, daemon):
-    """Seconds for which each machine existed, its type, and how long it took to join."""
-    lived, kinds, boots = Counter(), {}, {}
-    started = last = time.monotonic()
-    while last - started < LENGTH_S:
-        time.sleep(0.25)
-        now = time.monotonic()
-        alive = {m.id: r.tags[NODE_TYPE] for m in cluster.machines() if (r := m.record())}
-        kinds |= alive
-        lived.update(dict.fromkeys(alive, now - last))
-        last = now
-        for node in daemon.nodes("running") if alive.keys() - boots.keys() else ():
-            boots.setdefault(node["id"], lived[node["id"]])
-    return lived, kinds, list(boots.values())
+def our_config(setup, provider):
+    tuning = {"consolidate": setup == "consolidate"}
+    return CLUSTER | {"provider": provider, "available_node_types": TYPES, "autoscalerd": tuning}
 
 
-def run_for_real():
-    tasks = [
-        (arrival.at, JOBS[arrival.job]["resources"]["CPU"], seconds)
-        for arrival in draw_arrivals(workload())
-        for count, seconds in arrival.batches
-        for _ in range(count)
-    ]
-    with RayCluster() as cluster, ThreadPoolExecutor() as threads:
-        config = CLUSTER | {"provider": cluster.provider}
-        with Daemon(cluster.folder / "daemon", cluster.address, config, env=cluster.env) as daemon:
+@contextmanager
+def under_ours(setup):
+    with RayCluster() as cluster:
+        config = our_config(setup, cluster.provider)
+        daemon = Daemon(cluster.folder / "daemon", cluster.address, config, env=cluster.env)
+        with daemon.patch(NOTE_LAUNCHES.format(calls=str(cluster.folder / "calls"))):
             daemon.wait_until_ready()
-            driver = cluster.driver()
-            driver.run("pass")
-            played = threads.submit(driver.run, PLAY.format(tasks=tasks))
-            lived, kinds, boots = watch(cluster, daemon)
-            waits = percentiles(Counter(played.result(timeout=60)))
-
-    def total(weigh):
-        return sum(seconds * weigh(TYPES[kinds[name]]) for name, seconds in lived.items())
-
-    used_s = sum(cpus * seconds for _, cpus, seconds in tasks)
-    cost = total(lambda kind: kind["price_per_hour"]) / 3600
-    use = used_s / total(lambda kind: kind["resources"]["CPU"])
-    return [cost, lived.total() / 3600, len(lived), use, waits.p50, waits.p95], boots
+            yield cluster
 
 
-def run_simulated(boot_s):
+@contextmanager
+def under_rays():
+    env = {"PYTHONPATH": str(ROOT), "AUTOSCALER_METRIC_PORT": str(free_port())}
+    env |= {"RAY_FAKE_CLUSTER": "1", "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID}
+    env |= {"RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_NODE_ID}
+    with RayCluster(env, start=False) as cluster:
+        head = {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}
+        config = CLUSTER | {f"{step}_commands": [] for step in STEPS}
+        config |= {"auth": {}, "file_mounts": {}, "cluster_synced_files": []}
+        config["head_node_type"] = FAKE_HEAD_NODE_TYPE
+        config["available_node_types"] = TYPES | {FAKE_HEAD_NODE_TYPE: head}
+        config["provider"] = {
+            "type": "external",
+            "module": "tests.benchmarks.reaction_providers.TimedProvider",
+            "gcs_address": cluster.address,
+            "calls": str(cluster.folder / "calls"),
+            **dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters"), True),
+            "disable_launch_config_check": True,
+        }
+        (path := cluster.folder / "cluster.yaml").write_text(yaml.safe_dump(config))
+        cluster.head.start([f"--autoscaling-config={path}"])
+        yield cluster
+
+
+def run_for_real(setup):
+    """Node-seconds in Ray, nodes, waits, and the mean time from a launch call to a join."""
+    arrivals = draw_arrivals(workload())
+    tasks = [(a.at, seconds) for a in arrivals for n, seconds in a.batches for _ in range(n)]
+    with under_rays() if setup == "ray" else under_ours(setup) as cluster:
+        node_s, joins, waits = cluster.driver().run(PLAY.format(tasks=tasks, length_s=LENGTH_S))
+        calls = list(map(float, (cluster.folder / "calls").read_text().split()))
+    boot_s = mean(joined - max(at for at in calls if at < joined) for joined in joins)
+    return node_s, len(joins), summarize_waits(Counter(waits)), boot_s
+
+
+def run_simulated(setup, boot_s):
     work = workload(boot=f"{boot_s:.1f}s")
-    settings = settings_from_document(CLUSTER | {"provider": {"type": "process"}})
-    result = simulate(work, prepare("accuracy", settings, work))
-    nodes, waits = result.nodes, result.tasks.wait_s
-    return [nodes.cost, nodes.node_hours, nodes.starts, result.use["CPU"], waits.p50, waits.p95]
+    candidate = prepare(setup, settings_from_document(our_config(setup, {"type": "process"})), work)
+    result = simulate(work, candidate, every_round=True, trial=UnderRay if setup == "ray" else None)
+    starts = result.nodes.starts
+    return result.nodes.node_hours * 3600 - starts * boot_s, starts, result.tasks.wait_s
 
 
 def main():
     configure_logging("error")
-    real, boots = run_for_real()
-    simulated = run_simulated(mean(boots))
-    table = Table("", "Real Ray", "Simulated", "Gap")
-    names = ("Cost", "Node-hours", "Node starts", "Use of CPU", "Wait p50, s", "Wait p95, s")
-    for name, measured, predicted in zip(names, real, simulated, strict=True):
-        table.add_row(
-            name, f"{measured:.4g}", f"{predicted:.4g}", f"{predicted / measured - 1:+.1%}"
-        )
-    Console().print(table)
-    print(f"Boots took {min(boots):.1f} to {max(boots):.1f} s; simulated as {mean(boots):.1f} s.")
+    for setup in sys.argv[1:] or ("ray", "default", "consolidate"):
+        *real, boot_s = run_for_real(setup)
+        for name, figures in (("real", real), ("simulated", run_simulated(setup, boot_s))):
+            node_s, nodes, waits = figures
+            print(
+                f"{setup:12}{name:10}{node_s:4.0f} node-seconds, {nodes} nodes, boot {boot_s:.1f} s,"
+                f" wait mean {waits.mean:.1f} s, p95 {waits.p95:.1f} s",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
