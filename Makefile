@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint protos constraints
+.PHONY: demo test test-ray-versions test-ray-up test-guest wheels lint protos constraints
 
 demo: .venv/.ray
 	$(BIN)/autoscalerd demo
@@ -11,6 +11,37 @@ unexport PYTHONDONTWRITEBYTECODE
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadgroup --durations 10
+
+# The targets from here to `lint` take minutes or need root, so `test` leaves them out.
+test-ray-versions: test-ray-2.49.2 test-ray-2.55.1
+
+RAY_ENVS ?= .venv-ray-
+# `without_auth` expects the head to refuse a token that it does not need.
+NEEDS_2.61 := without_auth or fallback or topology
+LEFT_OUT_2.49.2 := or wrong_token or strict_spread
+
+test-ray-2.%: .venv/.dev $(RAY_ENVS)2.%/bin/ray
+	AUTOSCALERD_TEST_RAY_PYTHON=$(abspath $(RAY_ENVS)2.$*)/bin/python $(BIN)/pytest \
+		$(patsubst %,tests/real_ray/test_%.py,scaling heads watching) \
+		-k 'not ($(NEEDS_2.61) $(LEFT_OUT_2.$*))'
+
+.PRECIOUS: $(RAY_ENVS)%/bin/ray
+$(RAY_ENVS)%/bin/ray:
+	$(PYTHON) -m venv $(RAY_ENVS)$*
+	$(RAY_ENVS)$*/bin/pip install --quiet 'ray[default]==$*'
+
+# An environment that has Ray and pip, on any Python that Ray supports.
+RAY_ENV ?= .venv
+
+test-ray-up: wheels
+	tests/deploy/ray_up/run.sh $(BIN)/python $(RAY_ENV) .tools/wheels
+
+test-guest: wheels
+	tests/deploy/guest/build.sh .tools/guest .tools/wheels
+	tests/deploy/guest/run.sh $(BIN)/python .tools/guest
+
+wheels: .venv/.dev
+	tests/deploy/wheels.sh $(BIN)/python .tools/wheels
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

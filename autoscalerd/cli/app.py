@@ -16,6 +16,8 @@ COMMANDS = (
     "run",
     "demo",
     "check",
+    "doctor",
+    "service",
     "plan",
     "offerings",
     "status",

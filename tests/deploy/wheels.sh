@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Gathers all that an install needs, for machines with no network.
+#
+#   wheels.sh PYTHON FOLDER
+set -euo pipefail
+root=$(realpath "$(dirname "$0")/../..")
+"$1" -m pip wheel --quiet --constraint "$root/constraints.txt" --wheel-dir "$2" "$root[aws]" uv
