@@ -34,14 +34,24 @@ def command(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Terminate the workers, whatever they are running. Stop the daemon first."""
-    from autoscalerd.cli import tables
-    from autoscalerd.daemon.loading import load_checked, or_head_copy
+    from autoscalerd.daemon.loading import load_checked
+    from autoscalerd.service.head_files import as_the_service_sees, find_head_files
     from autoscalerd.telemetry.logs import configure_logging
 
     configure_logging("warning")
-    settings, address = load_checked(or_head_copy(config)).settings, gcs_address(address)
+    with as_the_service_sees(find_head_files(config or [])) as configs:
+        settings = load_checked(configs).settings
+        _tear_down(settings, gcs_address(address), state_dir, cluster_id or (), yes=yes)
+
+
+def _tear_down(
+    settings: "Settings", address: str, state_dir: Path | None, named: Sequence[str], *, yes: bool
+) -> None:
+    from autoscalerd.cli import tables
+
     workers = asyncio.run(_list(settings, address, state_dir))
-    chosen = _choose(workers, cluster_id or (), asyncio.run(_head_id(address)) if workers else None)
+    head_id = None if named else asyncio.run(_head_id(address))
+    chosen = _choose(workers, named, head_id)
     for title, listed in (
         ("To remove", chosen),
         ("Left alone", [w for w in workers if w not in chosen]),
@@ -50,13 +60,15 @@ def command(
         tables.show([tables.table(title, ("Instance", "Type", "State", "Ray cluster"), rows)])
     if len(chosen) < len(workers):
         echo("Those of another Ray cluster are removed only when --cluster-id names it.")
+    # Workers may all be gone while their disks are not, as after an interrupted teardown.
+    owners = filter(None, (tag.Owner.read(worker.tags) for worker in chosen))
+    cluster_ids = {owner.cluster_id for owner in owners} | {*named, *filter(None, [head_id])}
     if not chosen:
-        echo(f"Nothing to remove in the cluster {settings.cluster_name}.")
-        return
-    if not yes:
+        echo(f"Nothing to remove among the workers of the cluster {settings.cluster_name}.")
+    elif not yes:
         typer.confirm(f"Terminate these {len(chosen)} workers, with any work on them?", abort=True)
-    asyncio.run(_terminate(settings, address, state_dir, [worker.id for worker in chosen]))
-    echo(f"Terminated {len(chosen)}.")
+    if chosen or (yes and cluster_ids):
+        asyncio.run(_remove(settings, address, state_dir, [w.id for w in chosen], cluster_ids))
 
 
 def _owner(instance: "Instance") -> str:
@@ -98,14 +110,31 @@ async def _list(settings: "Settings", address: str, state_dir: Path | None) -> l
     return named_workers(instances, settings.cluster_name)
 
 
-async def _terminate(
-    settings: "Settings", address: str, state_dir: Path | None, ids: list[str]
+async def _remove(
+    settings: "Settings",
+    address: str,
+    state_dir: Path | None,
+    ids: list[str],
+    cluster_ids: set[str],
 ) -> None:
     from autoscalerd.daemon.providers import standalone_driver
-    from autoscalerd.fleet.teardown import terminate_all
+    from autoscalerd.fleet.teardown import delete_leftovers, terminate_all
+    from autoscalerd.providers import ProviderError
 
     async with standalone_driver(settings, address, state_dir) as cloud:
         failures = await terminate_all(cloud, ids, Random())
-    if failures:
-        lines = (f"  {instance_id}: {error}" for instance_id, error in failures.items())
-        raise UserError("\n".join([f"{len(failures)} of {len(ids)} were not terminated:", *lines]))
+        errors = [f"  {instance_id}: {error}" for instance_id, error in failures.items()]
+        if failures:
+            errors.insert(0, f"{len(failures)} of {len(ids)} were not terminated:")
+        elif ids:
+            echo(f"Terminated {len(ids)}.")
+        try:
+            deleted = await delete_leftovers(cloud, cluster_ids)
+        except ProviderError as error:
+            again = " ".join(["--yes", *(f"--cluster-id {key}" for key in sorted(cluster_ids))])
+            errors.append(f"disks or addresses may be left ({error}); try again with {again}")
+        else:
+            if deleted:
+                echo(f"Deleted what workers left behind: {', '.join(deleted)}.")
+    if errors:
+        raise UserError("\n".join(errors))

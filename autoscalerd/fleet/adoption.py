@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from autoscalerd.fleet.listing import MISSES_TO_BELIEVE, Listing
 from autoscalerd.fleet.node_record import NodeRecord, launch_group_of, rebuild_offering
+from autoscalerd.fleet.predecessors import Predecessors
 from autoscalerd.fleet.ray_index import RayIndex
 from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.fleet.worker import (
@@ -42,9 +43,9 @@ class _Evidence(Enum):
 class Adopter:
     def __init__(self, store: WorkerStore, replaced_ids: Collection[str], runtime: Runtime) -> None:
         """`replaced_ids` are the Ray clusters that we saw replaced at our address."""
-        self.foreign: dict[
-            str, Instance
-        ] = {}  # workers with our name that are not shown to be ours
+        self.foreign: dict[str, Instance] = {}  # with our name, and not shown to be ours
+        self.replaced_ids = set(replaced_ids)  # and those that workers' tags show to have ended
+        self._predecessors = Predecessors()
         self.is_reviewing = False
         self._store = store
         self._our_ids = {store.cluster_id, *replaced_ids}
@@ -64,6 +65,8 @@ class Adopter:
     def adopt(self, listing: Listing, unseen: Sequence[Instance], ray: RayIndex) -> None:
         capabilities = self._store.config.driver.capabilities
         name, workers = self._store.config.settings.cluster_name, self._store.workers
+        self._predecessors.see(listing, ray, self._store.config.head.port)
+        self._store.head_hash = self._predecessors.own_hash
         undecided = [
             instance
             for instance in (*listing.instances.values(), *unseen)
@@ -106,7 +109,12 @@ class Adopter:
         if any(ray.by_instance_id(name) for name in (instance.id, instance.replica) if name):
             return _Evidence.PROOF
         if owner := tag.Owner.read(instance.tags):
-            return _Evidence.PROOF if owner.cluster_id in self._our_ids else _Evidence.NONE
+            if owner.cluster_id in self._our_ids:
+                return _Evidence.PROOF
+            if self._predecessors.has_outlived_its_head(instance, owner.head_hash):
+                self.replaced_ids.add(owner.cluster_id)
+                return _Evidence.PROOF
+            return _Evidence.NONE
         if ray.dead_raylets(instance.id):
             return _Evidence.PROOF
         if instance.state is InstanceState.RUNNING and instance.private_ip in addresses:

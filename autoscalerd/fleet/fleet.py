@@ -66,7 +66,9 @@ class Fleet:
         self._garbage_collector = GarbageCollector(store, clock)
         self._leftovers = Leftovers(provider, replaced_ids | {cluster_id}, clock)
         self._adopter = Adopter(store, replaced_ids, runtime)
-        self._tracker = Tracker(store, failures, replaced_ids, clock, self._booter.joined)
+        self._tracker = Tracker(
+            store, failures, self._adopter.replaced_ids, clock, self._booter.joined
+        )
         self._ray = RayIndex(ClusterState())
         self._listing: Listing | None = None
 

@@ -217,6 +217,7 @@ class Launcher:
         owner = tag.Owner(
             self._store.cluster_id,
             config_hash=config.config_hashes[name],
+            head_hash=self._store.head_hash,
             price_per_hour=offering.price_per_hour,
         )
         tags = tag.birth_tags(*cluster, name, config.launch_hashes[name][0], token)

@@ -31,6 +31,7 @@ class WorkerStore:
     def __init__(self, config: ActiveConfig, cluster_id: str, runtime: Runtime) -> None:
         self.config = config
         self.cluster_id = cluster_id
+        self.head_hash = ""  # for our tag
         self.workers: dict[str, Worker] = {}
         self.revision = 0  # rises with every change that did not come from the GCS
         self.is_recording = False  # when we only watch, what happens is not our decision
@@ -137,6 +138,7 @@ class WorkerStore:
         owner = replace(
             worker.owner or self.config.owner_on_adoption(worker.node_type),
             cluster_id=self.cluster_id,
+            head_hash=self.head_hash,
             stopped_at=stopped_at,
             price_per_hour=worker.record.offering.price_per_hour,
         )

@@ -1,7 +1,7 @@
 """Removes workers with no word from Ray: on the operator's command, or past their deadline."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from operator import methodcaller
 from random import Random
 
@@ -12,6 +12,7 @@ from autoscalerd.providers import Gone, Instance, InstanceState, ProviderError
 from autoscalerd.runtime.retry import jittered_delay
 
 _MOST_ATTEMPTS = 6
+_LEFTOVERS_TIMEOUT_S = 900.0
 _WORTH_REPEATING = {Code.THROTTLED, Code.OUTCOME_UNKNOWN}
 
 
@@ -40,6 +41,12 @@ async def terminate_all(
 
     await asyncio.gather(*(terminate(ids[i : i + size]) for i in range(0, len(ids), size)))
     return failures
+
+
+async def delete_leftovers(provider: ProviderClient, cluster_ids: Collection[str]) -> Sequence[str]:
+    """A driver first waits for the machines that will leave something, which takes minutes."""
+    call = methodcaller("delete_leftovers", cluster_ids)
+    return await provider.read("delete_leftovers", call, _LEFTOVERS_TIMEOUT_S)
 
 
 async def _terminate_batch(

@@ -29,8 +29,9 @@ OWNER_FORMAT = 1
 class Owner:
     """Our data shares one tag, since OCI has only one to spare.
 
-    Its value is `v=1/cluster=ID[/stopped=TIME][/adopted=HASH][/config=HASH][/price=AMOUNT]`.
-    Readers skip fields that they do not know.
+    Its value is `v=1/cluster=ID[/stopped=TIME][/adopted=HASH][/config=HASH][/price=AMOUNT]`
+    and then `[/h=HASH]`. Readers skip fields that they do not know. At its longest it fills the
+    157 characters that GCP's labels hold.
     """
 
     cluster_id: str
@@ -38,6 +39,7 @@ class Owner:
     adopted_under: str = ""  # on one that Ray launched: how its type's launch hash began then
     config_hash: str = ""  # of what outdates a node beyond Ray's launch hash
     price_per_hour: float | None = None  # when it last started
+    head_hash: str = ""  # of the head's machine, port and zone
 
     def __str__(self) -> str:
         optional = {
@@ -45,6 +47,7 @@ class Owner:
             "adopted": self.adopted_under,
             "config": self.config_hash,
             "price": None if self.price_per_hour is None else f"{self.price_per_hour:.10g}",
+            "h": self.head_hash,
         }
         fields = (f"/{key}={value}" for key, value in optional.items() if value not in (None, ""))
         return f"v={OWNER_FORMAT}/cluster={self.cluster_id}{''.join(fields)}"
@@ -64,6 +67,7 @@ class Owner:
             fields.get("adopted", ""),
             fields.get("config", ""),
             _read_price(fields.get("price", "")),
+            fields.get("h", ""),
         )
 
 
