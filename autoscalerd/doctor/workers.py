@@ -29,10 +29,11 @@ async def _try_login(settings: Settings, worker: RayNode | None) -> Diagnosis:
         return Diagnosis(subject, None, "there is no worker to try it on")
     try:
         async with await Login(settings).connect(worker.ip):
-            return Diagnosis(subject, True, f"on {worker.ip}")
+            pass
     except asyncssh.PermissionDenied:
         fix = "set auth.ssh_user and auth.ssh_private_key to what the workers are launched with"
         return Diagnosis(subject, False, f"{worker.ip} refuses the key", fix)
     except (OSError, asyncssh.Error) as error:
         fix = f"open port {settings.autoscalerd.ssh_port} of the workers to this machine"
         return Diagnosis(subject, False, f"{worker.ip}: {describe_error(error)}", fix)
+    return Diagnosis(subject, True, f"on {worker.ip}")

@@ -45,8 +45,11 @@ async def terminate_all(
 
 async def delete_leftovers(provider: ProviderClient, cluster_ids: Collection[str]) -> Sequence[str]:
     """A driver first waits for the machines that will leave something, which takes minutes."""
-    call = methodcaller("delete_leftovers", cluster_ids)
-    return await provider.read("delete_leftovers", call, _LEFTOVERS_TIMEOUT_S)
+    return await provider.read(
+        "delete_leftovers",
+        lambda driver: driver.delete_leftovers(cluster_ids),
+        _LEFTOVERS_TIMEOUT_S,
+    )
 
 
 async def _terminate_batch(

@@ -133,8 +133,8 @@ def main():
         for name, figures in (("real", real), ("simulated", run_simulated(setup, boot_s))):
             node_s, nodes, waits = figures
             print(
-                f"{setup:12}{name:10}{node_s:4.0f} node-seconds, {nodes} nodes, boot {boot_s:.1f} s,"
-                f" wait mean {waits.mean:.1f} s, p95 {waits.p95:.1f} s",
+                f"{setup:12}{name:10}{node_s:4.0f} node-seconds, {nodes} nodes,"
+                f" boot {boot_s:.1f} s, wait mean {waits.mean:.1f} s, p95 {waits.p95:.1f} s",
                 flush=True,
             )
 
