@@ -65,11 +65,9 @@ def load_config(
     return _load(layers, find_rules, check)
 
 
-def settings_from_document(document: Mapping[str, Any]) -> Settings:
-    """For tests, a driver's own included."""
-    from autoscalerd.providers.registry import find_file_rules
-
-    return _load([Layer("", document)], find_file_rules, None).settings
+def load_document(document: Mapping[str, Any], find_rules: FindRules) -> LoadedConfig:
+    """For a cluster file that is already in memory."""
+    return _load([Layer("", document)], find_rules, None)
 
 
 def _load(layers: Sequence[Layer], find_rules: FindRules, check: Check | None) -> LoadedConfig:

@@ -16,13 +16,13 @@ from statistics import geometric_mean, mean
 from tempfile import TemporaryDirectory
 
 from autoscalerd.catalog.csv_file import read_offerings
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.telemetry.logs import configure_logging
 from autoscalerd.whatif.candidates import prepare
 from autoscalerd.whatif.runner import simulate
 from autoscalerd.whatif.workload import load_workload
 from tests.benchmarks.bill_workloads import CASES, CREDIT
 from tests.benchmarks.simulated_ray import UnderRay
+from tests.support.documents import settings_from_document
 
 SETUPS = ("ray", "default", "consolidate", "requirements", "spot")
 # A fifth of the spot nodes is taken back every six hours, and spot is then out for ten minutes.

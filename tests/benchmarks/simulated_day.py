@@ -7,11 +7,11 @@ import argparse
 import resource
 import time
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.telemetry.logs import configure_logging
 from autoscalerd.whatif.candidates import prepare
 from autoscalerd.whatif.runner import simulate
 from autoscalerd.whatif.workload import Workload
+from tests.support.documents import settings_from_document
 
 TARGET_S = 60
 TYPES = {

@@ -16,7 +16,6 @@ from ray.autoscaler._private.fake_multi_node.node_provider import (
     FAKE_HEAD_NODE_TYPE,
 )
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.demo.head import free_port
 from autoscalerd.telemetry.logs import configure_logging
 from autoscalerd.whatif.arrivals import draw_arrivals
@@ -27,6 +26,7 @@ from autoscalerd.whatif.workload import Workload
 from tests.benchmarks.reaction import NOTE_LAUNCHES, STEPS
 from tests.benchmarks.simulated_ray import UnderRay
 from tests.support.daemon import Daemon
+from tests.support.documents import settings_from_document
 from tests.support.programs import ROOT
 from tests.support.ray_cluster import RayCluster
 

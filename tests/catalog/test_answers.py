@@ -7,9 +7,9 @@ from pathlib import Path
 from autoscalerd.catalog.answers import CATALOG_FILE, Answer
 from autoscalerd.catalog.offline import stored_or_given
 from autoscalerd.catalog.stored import StateFiles
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model.policy import TypeFacts
 from tests.support.catalogs import CATALOG, cluster_file
+from tests.support.documents import settings_from_document
 
 FACTS = TypeFacts(price_per_hour=0.5, zones=("net-1",), zone_names={"net-1": "a"})
 

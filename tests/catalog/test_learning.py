@@ -9,11 +9,11 @@ import pytest
 
 from autoscalerd.catalog.learning import LEARNED_FILE, Learner
 from autoscalerd.catalog.stored import StateFiles
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.config.policy import build_policy, with_learned
 from autoscalerd.model.resources import to_amounts, to_quantities
 from autoscalerd.model.snapshot import Node, Phase
 from tests.support.catalogs import CATALOG, cluster_file
+from tests.support.documents import settings_from_document
 
 GIB = 2**30
 GOOD = {"CPU": 4, "GPU": 1}

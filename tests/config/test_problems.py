@@ -6,10 +6,10 @@ import pytest
 import yaml
 
 from autoscalerd.config.keys import walk
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.config.policy import build_policy
 from autoscalerd.model.problems import ConfigError, Findings, Problem
 from tests.support.config_files import BASE, by_key, load, problems
+from tests.support.documents import settings_from_document
 
 SMALL = "available_node_types.cpu.small"
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.config.offerings import launch_facts
 from autoscalerd.config.policy import build_policy
 from autoscalerd.model.offering import CatalogEntry, Market, Measurement
@@ -13,6 +12,7 @@ from autoscalerd.model.problems import ConfigError
 from autoscalerd.model.resources import UNIT, to_quantities
 from autoscalerd.setup.hashes import LaunchHasher
 from tests.support.catalogs import CATALOG, cluster_file
+from tests.support.documents import settings_from_document
 
 GIB = 2**30
 SUBNETS = TypeFacts(zones=("net-1", "net-2"), zone_names={"net-1": "a", "net-2": "b"})

@@ -1,8 +1,8 @@
 import pytest
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.providers.local import LocalDriver
 from tests.support.config_files import BASE, by_key, load, problems
+from tests.support.documents import settings_from_document
 
 LOCAL = "provider: {type: local, head_ip: h, worker_ips: [a, b, c]}\n"
 

@@ -2,10 +2,10 @@ import signal
 
 import pytest
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.daemon.reloading import check_same_cluster
 from autoscalerd.model.problems import ConfigError
 from tests.support.daemon import Daemon
+from tests.support.documents import settings_from_document
 from tests.support.scenes import CPUS, aliyun_file, metric
 
 

@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model import tags as tag
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import to_amounts
@@ -23,6 +22,7 @@ from autoscalerd.setup.factory import NoSetup, create_setup
 from autoscalerd.simulation.gcs import SimulatedGcs
 from autoscalerd.simulation.head import HEAD_IP, SimulatedHead
 from autoscalerd.simulation.virtual_time import VirtualClock, run_virtually
+from tests.support.documents import settings_from_document
 from tests.support.fake_aliyun import FakeAliyun
 from tests.support.scenes import CPUS, aliyun_file
 

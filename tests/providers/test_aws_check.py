@@ -1,7 +1,7 @@
 import pytest
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.providers.aws.driver import AwsDriver
+from tests.support.documents import settings_from_document
 
 KEY = "available_node_types.cpu.node_config"
 

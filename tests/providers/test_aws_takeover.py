@@ -10,13 +10,13 @@ import pytest
 from ray.autoscaler._private import util as ray_util
 from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model import tags as tag
 from autoscalerd.providers import DriverContext
 from autoscalerd.providers.ray_adapter.driver import RayAdapterDriver
 from tests.providers.contract import Rig
 from tests.support import fake_aws
 from tests.support.daemon import Daemon
+from tests.support.documents import settings_from_document
 from tests.support.fake_aws import CREDENTIALS, REGION, tags_of
 from tests.support.fake_gcs import FakeGcs
 from tests.support.sshd import running_sshd

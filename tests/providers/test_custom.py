@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.config.settings import ProviderSettings
 from autoscalerd.model.problems import ConfigError
 from autoscalerd.providers import DriverContext
@@ -15,6 +14,7 @@ from autoscalerd.providers.readonly import ReadOnlyDriver
 from autoscalerd.providers.registry import find_driver
 from tests.providers.contract import DriverContract, Rig
 from tests.support.daemon import Daemon, run_cli
+from tests.support.documents import settings_from_document
 from tests.support.fake_gcs import FakeGcs
 from tests.support.pages import examples
 

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model import tags as tag
 from autoscalerd.providers import Gone, InstanceState, Misconfigured, NoCapacity, ReadOnly
 from autoscalerd.providers.kuberay.driver import KubeRayDriver
@@ -15,6 +14,7 @@ from autoscalerd.providers.kuberay.ledger import ANNOTATION
 from autoscalerd.providers.kuberay.node_types import PENDING_TIMEOUT, PRICES
 from autoscalerd.providers.kubernetes import client
 from tests.providers.contract import DriverContract
+from tests.support.documents import settings_from_document
 from tests.support.kube_ray import (
     SIDECAR_ROLE,
     KubeRayOperator,

@@ -4,7 +4,6 @@ from contextlib import nullcontext
 import pytest
 import yaml
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.config.policy import build_policy
 from autoscalerd.model.problems import ConfigError
 from autoscalerd.providers import DriverContext, Misconfigured
@@ -16,6 +15,7 @@ from autoscalerd.providers.kuberay.node_types import (
     settings_from,
 )
 from tests.support.daemon import run_cli
+from tests.support.documents import settings_from_document
 from tests.support.kube_ray import (
     KubeRayOperator,
     cluster_of,

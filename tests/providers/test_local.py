@@ -1,10 +1,10 @@
 import pytest
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model import tags as tag
 from autoscalerd.providers import DriverContext, Gone, InstanceState, Misconfigured, NoCapacity
 from autoscalerd.providers.local import LOCAL_TYPE, LocalDriver
 from tests.providers.contract import DriverContract, Rig
+from tests.support.documents import settings_from_document
 
 HEAD, HOSTS = "127.0.0.9", ["127.0.0.2", "127.0.0.3", "127.0.0.4"]
 

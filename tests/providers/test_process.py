@@ -7,13 +7,13 @@ import subprocess
 
 import pytest
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.demo.head import end_machines
 from autoscalerd.providers import DriverContext, Gone, InstanceState, Misconfigured, Throttled
 from autoscalerd.providers.process import driver as driver_module
 from autoscalerd.providers.process.driver import ProcessDriver
 from autoscalerd.providers.process.machines import Machines
 from tests.providers.contract import DriverContract, Rig, in_state
+from tests.support.documents import settings_from_document
 from tests.support.waiting import wait_for
 
 # Like `ray start`, it leaves a process behind and returns. That one must be killed to end.

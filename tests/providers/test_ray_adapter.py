@@ -10,7 +10,6 @@ import pytest
 from ray.autoscaler.node_launch_exception import NodeLaunchException
 from ray.autoscaler.node_provider import NodeProvider
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model import tags as tag
 from autoscalerd.model.problems import ConfigError
 from autoscalerd.providers import (
@@ -25,6 +24,7 @@ from autoscalerd.providers.ray_adapter import driver as adapter
 from autoscalerd.providers.ray_adapter.labels import from_labels, to_labels
 from autoscalerd.providers.registry import find_driver
 from tests.providers.contract import CLUSTER_ID, DriverContract, Rig
+from tests.support.documents import settings_from_document
 
 
 class Provider(NodeProvider):

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model import tags as tag
 from autoscalerd.model.problems import ConfigError
 from autoscalerd.providers import Gone, InstanceState, Misconfigured, ReadOnly
 from autoscalerd.providers.vsphere.driver import VsphereDriver
 from tests.providers.contract import DriverContract
+from tests.support.documents import settings_from_document
 from tests.support.kube_rigs import before_next_patch, operated_rig
 from tests.support.kube_server import kube_server
 from tests.support.kube_vsphere import HEAD, NAME, VmRayOperator, failure

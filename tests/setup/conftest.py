@@ -1,9 +1,9 @@
 import pytest
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.setup.factory import create_setup
 from autoscalerd.setup.protocol import Head, Machine
+from tests.support.documents import settings_from_document
 from tests.support.sshd import running_sshd
 
 IPS = [f"127.0.0.{n}" for n in range(2, 6)]

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model import tags as tag
 from autoscalerd.providers import DriverContext
 from autoscalerd.providers.aws.driver import AwsDriver
 from tests.providers.contract import Rig
+from tests.support.documents import settings_from_document
 
 SPOT = {"InstanceMarketOptions": {"MarketType": "spot"}}
 

@@ -16,11 +16,11 @@ from ray._private import accelerators
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 from ray.autoscaler._private.kuberay.utils import parse_quantity, tpu_node_selectors_to_type
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.config.policy import build_policy
 from autoscalerd.model.resources import to_quantities
 from autoscalerd.providers.kuberay.node_types import HEAD_TYPE, facts_of, settings_from
 from autoscalerd.providers.kuberay.resources import host_report
+from tests.support.documents import settings_from_document
 
 DEVICES = {"aws.amazon.com/neuroncore": "neuron_cores", "google.com/tpu": "TPU"}
 SIZE_FLAGS = ("num-cpus", "num-gpus", "memory", "object-store-memory")

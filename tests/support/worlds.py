@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import structlog
 
-from autoscalerd.config.loader import settings_from_document
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.selectors import parse_selector
 from autoscalerd.simulation.driver import Api, Fate
 from autoscalerd.simulation.virtual_time import run_virtually
 from autoscalerd.simulation.world import World
+from tests.support.documents import settings_from_document
 from tests.support.operator import Operator
 from tests.support.rules import Rules
 
