@@ -52,6 +52,8 @@ class Chaos:
             "reuse": rng.random() < 0.6,
             "tuning": {
                 "stopped_expiry_s": 90,
+                "consolidate": seed % 3 == 1,
+                "consolidate_after_s": 4,
                 "max_stopped_nodes": rng.choice([1, 100]),
                 "disruption": {
                     "roll_outdated": rng.random() < 0.3,
