@@ -81,10 +81,12 @@ class Adopter:
         self.is_reviewing = False
         addresses = _unambiguous_addresses(listing, ray) if undecided else set()
         is_only_head = len(listing.heads) == 1 and _is_head(listing.heads[0], ray, True)
+        left_behind = self._predecessors.left_behind(undecided)
+        self.replaced_ids |= set(left_behind.values()) - self._our_ids
         for instance in undecided:
             evidence = (
                 _Evidence.PROOF
-                if capabilities.exclusive
+                if capabilities.exclusive or instance.id in left_behind
                 else self._judge(instance, ray, addresses, is_only_head)
             )
             worker = workers.get(instance.id)
@@ -109,12 +111,7 @@ class Adopter:
         if any(ray.by_instance_id(name) for name in (instance.id, instance.replica) if name):
             return _Evidence.PROOF
         if owner := tag.Owner.read(instance.tags):
-            if owner.cluster_id in self._our_ids:
-                return _Evidence.PROOF
-            if self._predecessors.has_outlived_its_head(instance, owner.head_hash):
-                self.replaced_ids.add(owner.cluster_id)
-                return _Evidence.PROOF
-            return _Evidence.NONE
+            return _Evidence.PROOF if owner.cluster_id in self._our_ids else _Evidence.NONE
         if ray.dead_raylets(instance.id):
             return _Evidence.PROOF
         if instance.state is InstanceState.RUNNING and instance.private_ip in addresses:

@@ -45,6 +45,7 @@ class Booter:
         self._setups: dict[Worker, _Setup] = {}
         self._hashes: dict[Worker, tag.Tags] = {}  # of finished set-ups, until they are written
         self._untagged: dict[Worker, float] = {}  # joined; with the time to write its final tags
+        self._tagged_head_hash = ""
         self._boot_s: float | None = None
 
     @property
@@ -69,6 +70,7 @@ class Booter:
         for worker, state in self._store.in_state(Starting):
             if state.stage is Stage.BOOTING and not worker.provisional:
                 self._begin_setup(worker, state)
+        self._follow_the_head()
         self._write_final_tags()
 
     def expire(self) -> None:
@@ -166,6 +168,13 @@ class Booter:
             self._failures.boot_failed(worker, Cancelling(Reason(Code.SETUP_FAILED, detail)))
         else:  # it has joined all the same, and may have work
             log.warning("set-up failed on a joined node", instance_id=worker.id, detail=detail)
+
+    def _follow_the_head(self) -> None:
+        """A tag that named a head no longer listed would tell a namesake that we have ended."""
+        store = self._store
+        if store.head_hash != self._tagged_head_hash and store.config.driver.capabilities.tag_batch:
+            self._tagged_head_hash = store.head_hash
+            self._untagged |= dict.fromkeys(store.at(Stage.RUNNING, Stage.DRAINING), 0.0)
 
     def _write_final_tags(self) -> None:
         for worker, due in list(self._untagged.items()):

@@ -4,10 +4,12 @@ The journal remembers earlier Ray clusters, but it may be lost with the head. So
 names its head's machine, and nothing is written to the head itself.
 """
 
+from collections.abc import Iterable
 from hashlib import sha256
 
-from autoscalerd.fleet.listing import Listing
+from autoscalerd.fleet.listing import MISSES_TO_BELIEVE, Listing
 from autoscalerd.fleet.ray_index import RayIndex
+from autoscalerd.model import tags as tag
 from autoscalerd.providers import Instance, InstanceState
 
 # Far longer than any list lags, or than a raylet lives on without its head.
@@ -24,7 +26,9 @@ def head_hash(head: Instance, gcs_port: int) -> str:
 
 class Predecessors:
     def __init__(self) -> None:
-        self.own_hash = ""  # empty unless our head's raylet names a head that has been listed
+        # Empty unless lists show our head, since a namesake takes one that it cannot see for gone.
+        self.own_hash = ""
+        self._head_id = ""
         self._head: Instance | None = None
         self._stopped_heads: set[str] = set()
         self._alone_since = 0.0
@@ -33,8 +37,10 @@ class Predecessors:
 
     def see(self, listing: Listing, ray: RayIndex, gcs_port: int) -> None:
         # An address will not do, since a head in another network may have the same.
-        head_id = ray.head.instance_id if ray.head else None
-        self._head = next((head for head in listing.heads if head.id == head_id), None)
+        head_id = self._head_id = ray.head.instance_id if ray.head else self._head_id
+        absence = listing.missing.get(head_id)
+        shown = absence.instance if absence else listing.instances.get(head_id)
+        self._head = shown if shown in listing.heads else None
         self.own_hash = head_hash(self._head, gcs_port) if self._head else ""
         # One that was last seen running stays so here, even after lists leave it out.
         others = [head for head in listing.heads if head.id != head_id]
@@ -48,9 +54,20 @@ class Predecessors:
             and listing.started_at - self._alone_since >= HEAD_DOWN_S
         )
 
-    def has_outlived_its_head(self, worker: Instance, its_hash: str) -> bool:
-        """For a worker of another Ray cluster than ours, whose tag has `its_hash`."""
-        if not (self._head and its_hash):
+    def left_behind(self, workers: Iterable[Instance]) -> dict[str, str]:
+        """Those whose Ray cluster has ended, with its id. One running worker's doubt saves all."""
+        found, doubted = {}, set()
+        for worker in workers:
+            if owner := tag.Owner.read(worker.tags):
+                if self._has_outlived_its_head(worker, owner.head_hash):
+                    found[worker.id] = owner.cluster_id
+                elif worker.state in _UP:
+                    doubted.add(owner.cluster_id)
+        return {key: cluster_id for key, cluster_id in found.items() if cluster_id not in doubted}
+
+    def _has_outlived_its_head(self, worker: Instance, its_hash: str) -> bool:
+        # With its GCS in Redis, a cluster can live on under any other head that runs.
+        if not (self._head and its_hash) or self._lists_alone < MISSES_TO_BELIEVE:
             return False
         if its_hash == self.own_hash:  # two Ray clusters cannot share a machine's port
             return True

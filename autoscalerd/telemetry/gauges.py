@@ -29,6 +29,7 @@ _USUAL_PROBLEMS = (
     Code.NODES_DYING,
     Code.UNDERSIZED,
     Code.PAUSED,
+    Code.MOVE_BLOCKED,
 )
 
 

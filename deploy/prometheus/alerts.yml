@@ -109,7 +109,7 @@ groups:
 
       - alert: AutoscalerdForeignWorkers
         expr: autoscalerd_problem{reason="foreign_workers"} == 1
-        for: 30m
+        for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} sees workers of its name that it may not remove."

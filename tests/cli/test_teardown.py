@@ -21,6 +21,7 @@ def teardown(gcs, cloud, save):
 
 def test_it_lists_asks_and_removes_only_this_cluster_s_workers(teardown, gcs, cloud):
     running, stopped = (add_worker(cloud, gcs.cluster_id.hex()) for _ in range(2))
+    stopped.stopped_mode = "StopCharging"
     cloud.set_state(stopped, "Stopped")
     namesake = add_worker(cloud, OTHER_ID)
     others = [cloud.add_instance(HEAD_TAGS), add_worker(cloud, gcs.cluster_id.hex(), "another")]

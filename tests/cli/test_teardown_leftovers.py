@@ -62,7 +62,7 @@ def test_on_azure_it_waits_for_rays_workers_to_go_and_deletes_their_parts(teardo
     theirs = WORKER | {tag.OWNER: str(tag.Owner("cd" * 28))}
     azure.add_interface(f"ray-demo-worker-c0de-{'a' * 16}-nic", theirs)
     kept = azure.parts
-    azure.add_instance(WORKER, "ray-demo-worker-c0de-12ab0")
+    azure.add_instance(WORKER, "ray-demo-worker-c0de-12ab0", nic="ray-demo-worker-c0de-12ab-nic0")
     assert azure.parts > kept
     threading.Thread(target=finish_deleting, args=[done := threading.Event()]).start()
     try:

@@ -193,15 +193,15 @@ tests:
   - name: foreign workers
     interval: 1m
     input_series:
-      - {series: 'autoscalerd_problem{instance="a", reason="foreign_workers"}', values: 1x30 0}
+      - {series: 'autoscalerd_problem{instance="a", reason="foreign_workers"}', values: 1x10 0}
     alert_rule_test:
-      - {alertname: AutoscalerdForeignWorkers, eval_time: 29m}
+      - {alertname: AutoscalerdForeignWorkers, eval_time: 9m}
       - alertname: AutoscalerdForeignWorkers
-        eval_time: 30m
+        eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, reason: foreign_workers}
             exp_annotations: {summary: "a sees workers of its name that it may not remove."}
-      - {alertname: AutoscalerdForeignWorkers, eval_time: 31m}
+      - {alertname: AutoscalerdForeignWorkers, eval_time: 11m}
 
   - name: paused
     interval: 1m

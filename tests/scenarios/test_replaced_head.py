@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from itertools import count
 
 import pytest
 
@@ -59,9 +60,8 @@ def billed(machines):
 
 
 @virtual
-async def test_on_the_same_machine_they_go_at_once_and_a_namesakes_stay():
+async def test_on_the_same_machine_they_go_at_once_unless_on_another_port():
     async with CheckedWorld(TYPES) as world:
-        _, theirs = namesake(world)
         head, old = await first_cluster(world)
         _, on_another_port = namesake(world, port=6380, head=head)
         start_head_on(world, head.id)
@@ -69,7 +69,38 @@ async def test_on_the_same_machine_they_go_at_once_and_a_namesakes_stay():
         await world.until(lambda: billed(old) == [False, False], 180)
         assert world.reasons("terminate") == ["head_replaced"] * 2
         await asyncio.sleep(LONG_S)
-        assert billed([head, theirs, on_another_port]) == [True] * 3
+        assert billed([head, on_another_port]) == [True, True]
+
+
+@virtual
+async def test_a_cluster_that_moved_from_our_machine_to_another_head_keeps_its_workers():
+    async with CheckedWorld(TYPES) as world:
+        ours, theirs = namesake(world)
+        their_new_head, lists = machine(world, "head"), count()
+        world.api.shows = lambda found: [
+            i for i in found if i.id != their_new_head.id or next(lists) >= 2
+        ]
+        start_head_on(world, ours.id)
+        world.start_daemon()
+        await asyncio.sleep(LONG_S)
+        assert (theirs.is_billed, world.problems()) == (True, {"foreign_workers"})
+
+
+@virtual
+async def test_our_workers_name_our_head_only_while_lists_show_it():
+    def named_heads():
+        return {tag.Owner.read(worker.instance.tags).head_hash for worker in workers}
+
+    async with CheckedWorld(TYPES) as world:
+        head, workers = await first_cluster(world)
+        assert named_heads() == {head_hash(head.instance, 6379)}
+        tags = head.instance.tags
+        world.cloud.change(head, tags=tags | {tag.NODE_KIND: "kept from ray up"})
+        await world.until(lambda: named_heads() == {""}, 300)
+        world.cloud.change(head, tags=tags)
+        await world.until(lambda: named_heads() == {head_hash(head.instance, 6379)}, 300)
+        world.api.shows = lambda found: [i for i in found if i.id != head.id]
+        await world.until(lambda: named_heads() == {""}, 300)
 
 
 @pytest.mark.parametrize("end", ["terminate", "stop"])
@@ -96,6 +127,7 @@ async def test_on_a_new_machine_they_alert_and_then_go(end):
         "its head was listed only at first",
         "its head is in a zone that we do not list",
         "it is younger than our head",
+        "another worker of its cluster is newer",
         "it is stopped, as its head is",
         "its tag names no head",
         "our head's raylet names no instance",
@@ -114,6 +146,8 @@ async def test_a_namesakes_worker_stays_if(doubt):
         ours = ours or machine(world, "head")
         world.cloud.change(ours, private_ip=HEAD_IP)
         start_head_on(world, "" if "no instance" in doubt else ours.id)
+        if "another worker" in doubt:
+            namesake(world, head=their_head)
         if "stopped" in doubt:
             world.cloud.stop(their_head)
             world.cloud.stop(theirs)

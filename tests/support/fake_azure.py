@@ -99,15 +99,16 @@ class FakeAzure(Parts):
         yield
         self.role["notActions"].remove(action)
 
-    def add_instance(self, tags, name=None, state="running"):
+    def add_instance(self, tags, name=None, state="running", nic=None):
         """A VM that the driver did not launch. Nothing is deleted with it."""
         name = name or f"vm-{uuid.uuid4().hex}"
+        nic = nic or f"{name}-nic"
         with self.lock:
-            self.add_interface(f"{name}-nic")
+            self.add_interface(nic)
             properties = {
                 "hardwareProfile": {"vmSize": "Standard_D2s_v3"},
                 "storageProfile": {"osDisk": {"createOption": "FromImage"}},
-                "networkProfile": {"networkInterfaces": [{"id": f"{NICS}/{name}-nic"}]},
+                "networkProfile": {"networkInterfaces": [{"id": f"{NICS}/{nic}"}]},
             }
             body = {"location": LOCATION, "tags": tags, "properties": properties}
             vm = self._create(name, body)
