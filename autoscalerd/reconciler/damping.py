@@ -1,8 +1,8 @@
-"""Keeps us from buying nodes for short tasks that will be done before the nodes arrive.
+"""Keeps us from launching nodes for short tasks that will be done before the nodes arrive.
 
-A new backlog gets a first wave at once. We then watch how fast it drains, and buy for what will
-be left when a node could join. A backlog that does not drain, or that no live node could run and so
-show us a rate, is not damped.
+A new backlog gets a first wave at once. We then watch how fast it drains, and launch for what
+will be left when a node could join. A backlog that does not drain, or that no live node could run
+and so show us a rate, is not damped.
 
 A shape's earlier backlogs count too: see `usage/task_pace.py`.
 """
@@ -106,7 +106,7 @@ class Damper:
                 limit = wave
             else:
                 backlog.size_when_judged = count
-                limit = _worth_buying(count, running, backlog.drain_rate(now), boot_s)
+                limit = _worth_launching(count, running, backlog.drain_rate(now), boot_s)
             limit = min(limit, pace.worth_launching(boot_s)) if able else limit
             if limit < count:
                 limits[shape] = limit
@@ -125,7 +125,7 @@ def _is_new_burst(backlog: _Backlog, count: int, wave: int) -> bool:
     return backlog.size_when_judged is not None and count > 2 * backlog.size_when_judged + wave
 
 
-def _worth_buying(count: int, running: float, rate: float, boot_s: float) -> int:
+def _worth_launching(count: int, running: float, rate: float, boot_s: float) -> int:
     left = max(0.0, count - rate * boot_s)
     tasks_per_slot = rate / running * min(boot_s, _SHORTEST_USEFUL_LIFE_S) if running else 0.0
     return ceil(left / max(1.0, tasks_per_slot))

@@ -2,7 +2,7 @@
 
 Raylets are polled one by one, so for a moment a task can show both as waiting and as using its
 node. We therefore count room that was taken in the last period as still free. What is short even
-so is bought at once, and the rest a period later if it is still waiting.
+so gets nodes at once, and the rest a period later if it is still waiting.
 """
 
 from collections.abc import Iterable

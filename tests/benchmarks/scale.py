@@ -68,7 +68,7 @@ def rounds_between(folder, start, end):
 
 
 def ask_for_a_thousand():
-    """How many plans bought them, and the seconds until the cloud had them all."""
+    """How many plans asked for them, and the seconds until the cloud had them all."""
     with stage() as (folder, gcs, cloud):
         config = aliyun_file(cloud, max_workers=2000, autoscalerd=DEFAULT_TUNING)
         with Daemon(folder, gcs.address, config, "--record", folder / "record") as daemon:
@@ -163,11 +163,11 @@ def figures(sizes, seconds, share_with_room):
     loads = [carry(size, seconds, share_with_room) for size in sizes]
     for size, load in zip(sizes, loads, strict=True):
         yield f"{size:,} nodes and {size * BUNDLES_PER_NODE:,} bundles: rounds", load.rounds, None
-        yield "  median round, seconds", load.median_s, ray_s
-        yield "  median round, CPU seconds", load.median_cpu_s, ray_s
+        yield "  median round, seconds", load.median_s, ray_s / 2
+        yield "  median round, CPU seconds", load.median_cpu_s, ray_s / 2
         yield "  slowest round, seconds", load.slowest_s, ray_s
         yield "  costliest round, CPU seconds", load.most_cpu_s, ray_s
-        yield "  peak memory, MiB", load.peak_mib, 500
+        yield "  peak memory, MiB", load.peak_mib, 400
         yield "  failed health checks", load.failed_health_checks, 0
         yield "  slowest health check, seconds", load.slowest_health_s, None
         yield "  share of the GCS's time", load.gcs_share, 0.1
@@ -182,7 +182,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", nargs=2, type=int, default=(1000, 10_000))
     parser.add_argument("--seconds", type=float, default=60, help="under each load")
-    parser.add_argument("--share-with-room", type=float, default=0.05, help="of the nodes")
+    parser.add_argument("--share-with-room", type=float, default=1.0, help="of the nodes")
     args = parser.parse_args()
     table, missed = Table("", "measured", "at most", "", box=None), False
     for name, value, most in figures(args.nodes, args.seconds, args.share_with_room):
