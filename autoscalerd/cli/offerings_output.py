@@ -47,6 +47,7 @@ def as_json(node_types: Sequence[NodeType], status: Status | None) -> str:
             "labels": offering.labels,
             "measured": offering.measured,
             "reserved": offering.reserved,
+            "in_stock": offering.in_stock,
             "backoff": backoff and asdict(backoff),
         }
         for node_type in node_types
@@ -90,6 +91,7 @@ def _row(offering: Offering, backoff: Backoff | None, now: float) -> tuple[objec
     notes = (
         backoff
         and f"back-off until {phrases.deadline(backoff.until, now)}: {backoff.cause.detail}",
+        not offering.in_stock and "sold out",
         offering.reserved and f"{offering.reserved} reserved",
         offering.measured and "size measured",
     )

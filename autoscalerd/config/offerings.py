@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from operator import ge
 
 from autoscalerd.config.requirements import Requirements
 from autoscalerd.config.settings import NodeTypeSettings, Settings
@@ -54,11 +53,12 @@ def plain_offerings(
 def catalog_offerings(
     settings: Settings, written: NodeTypeSettings, facts: TypeFacts, catalog: Sequence[CatalogEntry]
 ) -> tuple[Offering, ...]:
-    """The preferred market first, then the cheapest. Raises ConfigError if there is none."""
+    """By stock, then the preferred market, then price. Raises ConfigError if there is none."""
     requirements = written.requirements or Requirements()
     entries = usable_entries(written, facts, catalog)
     entries.sort(
         key=lambda e: (
+            not e.in_stock,
             requirements.market.index(e.market),
             e.price_per_hour or 0.0,
             not e.current_generation,
@@ -89,6 +89,7 @@ def catalog_offerings(
                     price,
                     entry.min_billing_s,
                     reserved,
+                    in_stock=entry.in_stock,
                 )
             )
             reserved = 0  # a second subnet of the zone has the same places
@@ -116,7 +117,7 @@ def usable_entries(
         raise ConfigError([Problem(f"{key}.{loosen}", f"leaves no machine to launch; {advice}")])
     if written.price_per_hour is None:  # one with no price cannot be weighed against the others
         entries = [entry for entry in entries if entry.price_per_hour is not None] or entries
-    return _without_sold_out(entries)
+    return entries
 
 
 def launch_facts(
@@ -156,21 +157,6 @@ def stated_over(written: NodeTypeSettings, found: Mapping[str, float]) -> dict[s
         if not (written.requirements and amount and is_hardware(name))
     }
     return {**stated, **found, **stated}
-
-
-def _without_sold_out(entries: Sequence[CatalogEntry]) -> list[CatalogEntry]:
-    """One that nothing in stock can replace stays, or its work would be called infeasible."""
-    in_stock = {(e.accelerator, e.cpus, e.memory_gib, e.gpus) for e in entries if e.in_stock}
-
-    @cache
-    def is_replaceable(accelerator: str, *size: float) -> bool:
-        return any(kind == accelerator and all(map(ge, other, size)) for kind, *other in in_stock)
-
-    return [
-        e
-        for e in entries
-        if e.in_stock or not is_replaceable(e.accelerator, e.cpus, e.memory_gib, e.gpus)
-    ]
 
 
 def _entry_of(offering: Offering, catalog: Sequence[CatalogEntry]) -> CatalogEntry:

@@ -59,6 +59,17 @@ class Requirements(Section):
     def select(self, catalog: Sequence[CatalogEntry]) -> list[CatalogEntry]:
         return _passing(catalog, list(self._tests(catalog).values()))
 
+    def ruled_out(self, catalog: Sequence[CatalogEntry]) -> set[str]:
+        """The catalog's instance types that would be refused in any zone and market."""
+        anywhere = self.model_copy(update={"zone": (), "market": ()})
+        allowed = {entry.instance_type for entry in anywhere.select(catalog)}
+        return {entry.instance_type for entry in catalog} - allowed
+
+    def allows_place(self, zone: str, market: Market) -> bool:
+        """A zone that is not known may be any."""
+        is_in_zone = not (zone and self.zone) or zone.lower() in map(str.lower, self.zone)
+        return is_in_zone and market in self.market
+
     def what_to_loosen(self, catalog: Sequence[CatalogEntry]) -> tuple[str, str]:
         """For requirements that select nothing from a catalog: a key, and advice on it."""
         tests = self._tests(catalog)

@@ -11,7 +11,7 @@ def stand_in(fleet: Fleet, wanted: Offering) -> Offering | None:
     """That offering if it can be launched, else its type's cheapest that is no smaller."""
     config, (_, backed_off) = fleet.store.config, fleet.backoffs()
     same = config.offerings.get(wanted.id)
-    if same and same.id not in backed_off:
+    if same and same.in_stock and same.id not in backed_off:
         return same
     node_type, least = config.node_types.get(wanted.node_type), (same or wanted).resources
     usable = [
@@ -23,7 +23,9 @@ def stand_in(fleet: Fleet, wanted: Offering) -> Offering | None:
         or all(offering.resources.get(name, 0) >= amount for name, amount in least.items())
     ]
     return min(
-        usable, key=lambda o: (o.market is not wanted.market, o.price_per_hour or 0.0), default=None
+        usable,
+        key=lambda o: (not o.in_stock, o.market is not wanted.market, o.price_per_hour or 0.0),
+        default=None,
     )
 
 

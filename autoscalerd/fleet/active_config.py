@@ -108,7 +108,11 @@ class ActiveConfig:
     def is_outdated(self, worker: Worker) -> bool:
         launched_under = worker.owner.config_hash if worker.owner else ""
         current = self.config_hashes.get(worker.node_type, launched_under)
-        return launched_under not in ("", current) or self.has_other_launch_config(worker)
+        return (
+            launched_under not in ("", current)
+            or self.has_other_launch_config(worker)
+            or self._fails_requirements(worker.record.offering)
+        )
 
     def may_reuse(self, worker: Worker) -> bool:
         hashes = self.launch_hashes.get(worker.node_type, ())
@@ -117,6 +121,22 @@ class ActiveConfig:
     def owner_on_adoption(self, node_type: str) -> tag.Owner:
         hashes = self.launch_hashes.get(node_type)
         return tag.Owner("", adopted_under=hashes[0][:_HASH_PREFIX] if hashes else "")
+
+    def _fails_requirements(self, offering: Offering) -> bool:
+        """Leaving the catalog, as an offering that has lost its price does, is no failure."""
+        written = self.settings.available_node_types.get(offering.node_type)
+        if not (written and written.requirements and written.name in self._ruled_out):
+            return False
+        is_in_place = written.requirements.allows_place(offering.zone, offering.market)
+        return not is_in_place or offering.instance_type in self._ruled_out[written.name]
+
+    @cached_property
+    def _ruled_out(self) -> Mapping[str, set[str]]:
+        return {
+            name: requirements.ruled_out(catalog)
+            for name, catalog in self.catalogs.items()
+            if (requirements := self.settings.available_node_types[name].requirements)
+        }
 
     def _launch_facts(self, offering: Offering) -> tuple[TypeFacts, CatalogEntry | None]:
         name = offering.node_type

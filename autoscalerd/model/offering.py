@@ -38,6 +38,7 @@ class Offering:
     min_billing_s: float = 0.0
     reserved: int = 0  # free places in capacity reservations, which are paid for already
     measured: bool = False  # a live node has shown its size, so a missing resource is none
+    in_stock: bool = True  # as of the cloud's last catalog
 
     @property
     def id(self) -> OfferingId:

@@ -112,9 +112,10 @@ def test_a_machine_with_no_price_is_used_only_if_none_has_one():
     assert built({}, [unpriced]).instance_type == "new"
 
 
-def test_a_sold_out_machine_is_tried_only_if_none_in_stock_is_as_large():
-    sold_out = [entry(instance_type=f"c{cpus}", cpus=cpus, in_stock=False) for cpus in (2, 8)]
-    assert [o.instance_type for o in built({}, [entry(), *sold_out]).offerings] == ["m", "c8"]
+def test_sold_out_machines_are_kept_and_come_last():
+    sold_out = entry(instance_type="c", price_per_hour=0.001, in_stock=False)
+    offerings = built({}, [sold_out, entry()]).offerings
+    assert [(o.instance_type, o.in_stock) for o in offerings] == [("m", True), ("c", False)]
 
 
 def test_an_offering_has_its_machine_s_size_and_labels_whatever_ray_up_filled_in():

@@ -206,3 +206,23 @@ def test_only_one_host_of_each_replica_has_the_first_host_s_resources(chips):
     for phase in (Phase.REQUESTED, Phase.BOOTING):
         again = checked_plan(carried_out(snapshot, policy, result, phase), policy)
         assert not (again.launches or again.removals or again.unmet)
+
+
+@pytest.mark.parametrize(
+    ("work", "expected"),
+    [
+        (want(2, FOUR), {"m/b": 2}),
+        (want(1, FOUR, {"instance": "c"}), {"c/a": 1}),
+        (want(1, FOUR, {"zone": "a", "instance": "m"}), {"m/a": 1}),
+        (want(1, {"CPU": 8}), {"l/a": 1}),
+    ],
+)
+def test_what_the_catalog_calls_sold_out_is_tried_only_for_work_that_needs_it(work, expected):
+    workers = catalog(
+        "w",
+        offer("m", 0.2, FOUR, "b"),
+        offer("m", 0.2, FOUR, "a", in_stock=False),
+        offer("c", 0.1, FOUR, in_stock=False),
+        offer("l", 0.3, {"CPU": 8}, in_stock=False),
+    )
+    assert launched(solve([workers], work)) == expected

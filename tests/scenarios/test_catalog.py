@@ -144,3 +144,45 @@ async def test_a_budget_that_waits_for_prices_gets_them_soon_after_they_are_back
         await world.until(lambda: Code.CONFIG_REJECTED in world.problems(), 30)
         world.cloud.conditions.catalog = lambda name: CATALOG
         await world.until(lambda: not world.problems(), 90)
+
+
+@pytest.mark.parametrize(
+    ("narrower", "bought"),
+    [
+        ({"arch": ["x86_64"]}, ("m.large", False)),
+        ({"cpus": {"min": 8}}, ("m.huge", False)),
+        ({"market": ["spot"]}, ("m.large", True)),
+    ],
+)
+@virtual
+async def test_a_node_that_no_longer_meets_the_requirements_is_replaced_once(narrower, bought):
+    async with CheckedWorld({"workers": kind(least=1, settings={"requirements": {}})}) as world:
+        world.cloud.conditions.catalog = lambda name: CATALOG
+        world.start_daemon()
+        await asyncio.sleep(600)
+        assert instance_types(world) == ["arm.large"]
+        workers = kind(least=1, settings={"requirements": narrower})
+        world.reconfigure(settings_for({"workers": workers}))
+        await asyncio.sleep(600)
+        await restart(world)
+        await asyncio.sleep(600)
+        (machine,) = world.cloud.billed()
+        assert (machine.instance.instance_type, machine.instance.spot) == bought
+        assert world.cloud.launched == 2
+
+
+@pytest.mark.parametrize(
+    "change", [{"in_stock": False}, {"price_per_hour": None}, {"instance_type": "other"}]
+)
+@virtual
+async def test_a_node_stays_when_its_offering_can_no_longer_be_bought(change):
+    async with CheckedWorld(
+        {"workers": kind(None, least=1, settings={"requirements": {}})}
+    ) as world:
+        world.cloud.conditions.catalog = lambda name: CATALOG[:3:2]
+        world.start_daemon()
+        await asyncio.sleep(600)
+        world.cloud.conditions.catalog = lambda name: [replace(CATALOG[0], **change), CATALOG[2]]
+        await restart(world)
+        await asyncio.sleep(600)
+        assert (instance_types(world), world.cloud.launched) == (["m.large"], 1)

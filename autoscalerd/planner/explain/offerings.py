@@ -67,16 +67,18 @@ def _turned_down(chosen: Candidate, found: Sieve, offerings: Offerings) -> Count
     def count(groups: list[Lookalikes]) -> int:
         return sum(len(group.offerings) for group in groups)
 
-    same_market = [g for g in found.suitable if g.offerings[0].market is chosen.offering.market]
-    listed = (o for group in found.suitable for o in group.offerings)
+    stocked = [g for g in found.suitable if g.offerings[0].in_stock >= chosen.offering.in_stock]
+    same_market = [g for g in stocked if g.offerings[0].market is chosen.offering.market]
+    listed = (o for group in stocked for o in group.offerings)
     failing = [o for o in listed if offerings.backoff(o)] if offerings.has_backoffs else []
     failing_here = sum(offering.market is chosen.offering.market for offering in failing)
-    other_market = count(found.suitable) - count(same_market) - (len(failing) - failing_here)
+    other_market = count(stocked) - count(same_market) - (len(failing) - failing_here)
     return Counter(
         {
             "too small": count(found.every) - count(found.large_enough),
             "without the labels": count(found.large_enough) - count(found.labelled),
             "with unneeded accelerators": count(found.labelled) - count(found.suitable),
+            "sold out": count(found.suitable) - count(stocked),
             "backed off": len(failing),
             "in another market": other_market,
             "suitable": count(same_market) - failing_here - 1,

@@ -168,7 +168,8 @@ def _group(node_type: NodeType, label_keys: Sequence[str]) -> list[Lookalikes]:
         size = sizes.get(id(offering.resources))
         if size is None:
             size = sizes[id(offering.resources)] = frozenset(offering.resources.items())
-        key = (offering.market, offering.measured, size, *map(offering.labels.get, label_keys))
+        labels = map(offering.labels.get, label_keys)
+        key = (offering.market, offering.measured, offering.in_stock, size, *labels)
         if key not in groups:
             resources = _on_first_host(node_type, offering)
             groups[key] = Lookalikes(node_type, resources, has_accelerator(offering.resources))

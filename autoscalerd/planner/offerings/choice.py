@@ -204,9 +204,16 @@ class Offerings:
             matching = (
                 [c for c in found if matches(selector, c.labels)] if len(selectors) > 1 else found
             )
+            matching = _in_stock_if_possible(matching)
             priorities = sorted({c.node_type.priority for c in matching}, reverse=True)
             ranks += ([c for c in matching if c.node_type.priority == p] for p in priorities)
         return ranks
+
+
+def _in_stock_if_possible(suitable: list[Candidate]) -> list[Candidate]:
+    """A catalog can be an hour old, so a sold-out offering is tried if its type has no other."""
+    stocked = {c.node_type.name for c in suitable if c.offering.in_stock}
+    return [c for c in suitable if c.offering.in_stock or c.node_type.name not in stocked]
 
 
 def whole_replicas(hosts: Mapping[Candidate, int]) -> Counter[Candidate]:

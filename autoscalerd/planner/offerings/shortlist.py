@@ -91,7 +91,7 @@ class _Pruning:
         amounts = (group.resources.get(name, 0) for name in self._needs.resources)
         return _Entry(
             offering,
-            available is not None,
+            available is not None and offering.in_stock,
             self._candidates.price(offering),
             (not group.accelerated, *amounts),
             self._selectors_matching(group.labels),
