@@ -117,6 +117,9 @@ class Fleet:
         if self._garbage_collector.alert:
             yield self._garbage_collector.alert
 
+    def see_notices(self, listing: Listing) -> bool:
+        return self._tracker.see_notices(listing)
+
     def observe(self, config: ActiveConfig, ray: RayIndex, listing: Listing) -> None:
         self.configure(config)
         self._ray, earlier, self._listing = ray, self._listing, listing

@@ -94,6 +94,17 @@ class Tracker:
             else:
                 self._see_unlisted(worker, listing)
 
+    def see_notices(self, listing: Listing) -> bool:
+        """The part of a list that needs no read of Ray. Returns whether any notice is new."""
+        is_new = False
+        for instance in listing.instances.values():
+            worker, deadline = self._store.workers.get(instance.id), instance.notice_deadline
+            if deadline is not None and worker and isinstance(worker.state, Running | Draining):
+                self._store.see_listed(worker, instance)
+                self._see_notice(worker, deadline)
+                is_new = True
+        return is_new
+
     def see_replicas(self) -> None:
         """A replica that has lost a host is of no use, so its other hosts go too."""
         for hosts in self._store.replicas():

@@ -90,7 +90,7 @@ class Reconciler:
             self._provider,
             runtime,
             interval_s=lambda: configs.settings.autoscalerd.list_interval_s,
-            on_listing=configs.listed,
+            on_listing=self._listed,
         )
         self._heads = HeadRecord(gcs_address, runtime.journal)
         self._holds = Holds(runtime.journal)
@@ -250,6 +250,11 @@ class Reconciler:
             self._election_task.cancel()
             self._session.end()
         self._session, self.live_nodes = None, ()
+
+    def _listed(self) -> None:
+        self._configs.listed()
+        if self._session and self._lister.latest:
+            self._session.drain_noticed(self._lister.latest)
 
     def _see_head(self, state: ClusterState) -> None:
         self.live_nodes = [node for node in state.nodes if node.status is not RayStatus.DEAD]

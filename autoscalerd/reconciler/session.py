@@ -175,6 +175,11 @@ class Session:
         elif self.outcome:
             self.outcome = replace(self.outcome)  # the workers have moved on, and status follows
 
+    def drain_noticed(self, listing: Listing) -> None:
+        """A notice waits for no round, since on a large cluster those are seconds apart."""
+        if self._term and self.may_act() and self._term.fleet.see_notices(listing):
+            self._term.drainer.drain_interrupted()
+
     def problems(self) -> list[Reason | None]:
         return [
             self.election.problem(),

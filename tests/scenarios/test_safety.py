@@ -158,6 +158,24 @@ async def test_during_a_plan_of_70_s_the_lease_holds_a_notice_is_drained_and_the
 
 
 @virtual
+async def test_a_notice_is_drained_at_once_however_far_apart_the_rounds_are():
+    async with CheckedWorld(TYPES) as world:
+        await world.fill(CPU, 4)
+        (daemon,), listed = world.daemons, asyncio.Event()
+        daemon.gcs.latency_s = 0.8  # as at 10,000 nodes, where the loop rests for seconds
+        daemon.wire.on_list = lambda found: (
+            any(i.notice_deadline and not world.cloud.machines[i.id].raylet.draining for i in found)
+            and listed.set()
+        )
+        for machine in world.in_ray():
+            await asyncio.sleep(23)
+            listed.clear()
+            world.cloud.preempt(machine, 300)
+            await listed.wait()
+            await world.until(lambda m=machine: m.raylet.draining, 2, step_s=0.1)
+
+
+@virtual
 async def test_refused_terminations_are_a_problem_until_they_succeed():
     async with CheckedWorld(TYPES) as world:
         await world.fill(CPU, 2)
