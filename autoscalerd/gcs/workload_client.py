@@ -20,6 +20,7 @@ from autoscalerd.gcs.protocol import GcsError, Sample
 from autoscalerd.model.workloads import Actor, RunningTasks, Workloads
 
 _LIST_TIMEOUT_S = 30.0
+_REST_PER_GCS_SECOND = 300  # what the loop and the samples leave of our tenth of its time
 _ACTOR_ID_BYTES = 16
 # An actor in its constructor is on a node too. Alive comes last, to miss none that gets there.
 _ACTOR_STATES = (
@@ -39,6 +40,7 @@ class WorkloadClient:
         self._connection = connection
         self._raylets: dict[bytes, str] = {}  # addresses, by node id
         self._finding_raylets = asyncio.Lock()
+        self._may_find_at = 0.0
 
     async def sample(self) -> Sample:
         call, started = self._connection.call_raw, time.monotonic()
@@ -54,10 +56,14 @@ class WorkloadClient:
 
     async def task_usage(self, node_id: bytes) -> list[RunningTasks]:
         async with self._finding_raylets:
-            if node_id not in self._raylets:
-                await self._find_raylets()
+            if node_id not in self._raylets and (started := time.monotonic()) >= self._may_find_at:
+                try:
+                    await self._find_raylets()
+                finally:
+                    now = time.monotonic()
+                    self._may_find_at = now + _REST_PER_GCS_SECOND * (now - started)
         if node_id not in self._raylets:
-            raise GcsError(f"node {node_id.hex()} is not alive")
+            raise GcsError(f"node {node_id.hex()} is not known to be alive")
         raw = await self._connection.call_raylet(
             self._raylets[node_id], RAYLET + "GetNodeStats", wire.Empty()
         )

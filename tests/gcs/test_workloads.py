@@ -73,3 +73,13 @@ async def test_a_raylet_that_fails_is_not_taken_for_a_failing_head(gcs, client, 
     with pytest.raises(GcsError, match="the raylet at") as raised:
         await client.task_usage(worker)
     assert raised.type is GcsError
+
+
+async def test_nodes_that_have_died_do_not_each_cost_a_list_of_all_nodes(gcs, client, node):
+    worker = (await client.read()).state.nodes[1]
+    gcs.kill_node(worker.instance_id)
+    gcs.seconds_per_byte = 0.001
+    for _ in range(5):
+        with pytest.raises(GcsError, match="not known to be alive"):
+            await client.task_usage(worker)
+    assert gcs.calls["GetAllNodeInfo"] == 1
