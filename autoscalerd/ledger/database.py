@@ -1,10 +1,12 @@
 """The ledger's SQLite file: its tables, its version, and how it is kept small."""
 
 import sqlite3
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
 from autoscalerd.files import MIB
+from autoscalerd.model.cost import LATEST_TIME
 from autoscalerd.model.problems import UserError
 
 FORMAT = 1
@@ -54,6 +56,10 @@ class LedgerError(UserError):
     """The ledger cannot be used for now. The next sample tries again."""
 
 
+class _Damaged(LedgerError):
+    """In a way that SQLite does not notice, since it keeps no checksums."""
+
+
 def connect(path: Path | None, now: float) -> sqlite3.Connection:
     """With no path it lives in memory. Raises LedgerError, sqlite3.Error or OSError."""
     if path:
@@ -69,8 +75,9 @@ def connect(path: Path | None, now: float) -> sqlite3.Connection:
         db.execute(f"PRAGMA journal_size_limit = {8 * MIB}")
         pages = (MAX_BYTES if path else MAX_BYTES_IN_MEMORY) // _pragma(db, "page_size")
         db.execute(f"PRAGMA max_page_count = {pages}")
-        if found < FORMAT:
+        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
             db.executescript(f"{_SCHEMA} INSERT INTO span VALUES ({now}, {now}); COMMIT;")
+        _check(db)
     except BaseException:
         db.close()
         raise
@@ -79,8 +86,8 @@ def connect(path: Path | None, now: float) -> sqlite3.Connection:
 
 def is_corrupt(error: Exception) -> bool:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    lacks_a_table = code == sqlite3.SQLITE_ERROR and str(error).startswith("no such table")
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or lacks_a_table
+    is_damaged = isinstance(error, _Damaged | UnicodeDecodeError)  # SQLite may quote the damage
+    return is_damaged or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def set_aside(path: Path) -> Path:
@@ -117,6 +124,32 @@ def drop_before(db: sqlite3.Connection, midnight: float) -> None:
     in_use = f"SELECT owner FROM job_spend WHERE length = {DAY_S}"
     db.execute(f"DELETE FROM owners WHERE id NOT IN ({in_use})")
     db.execute("UPDATE span SET recorded_since = ?", (midnight,))
+
+
+def _check(db: sqlite3.Connection) -> None:
+    """Its tables, and the rows that every sample builds on. The rest would take too long."""
+    with closing(sqlite3.connect(":memory:")) as new:
+        new.executescript(_SCHEMA)
+        if _columns(db) != _columns(new):
+            raise _Damaged("its tables are not those of a ledger")
+    numbers = {
+        "span": "recorded_since, recorded_until",
+        "intervals WHERE end IS NULL": "billed_since, start, coalesce(entered_until, 0),"
+        " coalesce(price_per_hour, 0), min_billing_s, estimated_s",
+        "runs WHERE end IS NULL": "start, copies",
+    }
+    values = (
+        v for t, of in numbers.items() for r in db.execute(f"SELECT {of} FROM {t}") for v in r
+    )
+    is_sound = all(isinstance(v, int | float) and abs(v) <= LATEST_TIME for v in values)
+    if not is_sound or db.execute("SELECT count(*) FROM span").fetchone() != (1,):
+        raise _Damaged("it holds times or amounts that cannot be")
+
+
+def _columns(db: sqlite3.Connection) -> set[tuple[object, ...]]:
+    query = """SELECT t.name, hex(c.name), c.pk FROM sqlite_master t, pragma_table_info(t.name) c
+        WHERE t.name IN ('span', 'intervals', 'node_spend', 'owners', 'job_spend', 'runs')"""
+    return set(db.execute(query))
 
 
 def _pragma(db: sqlite3.Connection, name: str) -> int:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields, replace
 from operator import attrgetter
 from typing import NamedTuple
 
+from autoscalerd.ledger.database import DAY_S, KEPT_DAYS
 from autoscalerd.ledger.observation import BilledNode
 from autoscalerd.ledger.shares import ALL_UNATTRIBUTED, ALL_UNUSED, Shares
 from autoscalerd.ledger.spend import Pool, Spend
@@ -180,7 +181,7 @@ class Intervals:
         self._save(row)
 
     def _enter(self, known: _Open, until: float, shares: Shares) -> None:
-        if until > (start := known.entered_until):
+        if until > (start := max(known.entered_until, until - KEPT_DAYS * DAY_S)):
             self._add(known.row, (start, until), until - start, shares)
             known.entered_until = until
 

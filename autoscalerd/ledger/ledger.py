@@ -19,6 +19,7 @@ from autoscalerd.ledger.reports import Question, report_cost, report_work
 from autoscalerd.ledger.spend import Spend
 from autoscalerd.ledger.task_sampling import AskRaylet, TaskSampler
 from autoscalerd.model.cost import CostReport, WorkHistory
+from autoscalerd.model.problems import UserError
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.runtime.clock import Clock
 from autoscalerd.telemetry.meter import Meter
@@ -33,6 +34,7 @@ SAMPLE_EVERY_S = 3.0
 _SECONDS_PER_NODE = 0.003  # a sample's work grows with the cluster
 _LONGEST_PAUSE_S = 30.0
 _LOSS_SHOWN_S = 3600.0
+_FILE_ERRORS = (sqlite3.Error, OSError, UnicodeDecodeError, LedgerError)
 
 
 class Ledger:
@@ -91,8 +93,9 @@ class Ledger:
         return await self._with_file(lambda db: report_work(db, question))
 
     def close(self) -> None:
-        if self._db:
-            self._db.interrupt()
+        with suppress(sqlite3.ProgrammingError):  # its thread has just closed it
+            if db := self._db:
+                db.interrupt()
         with self._turn:
             self._forget_file()
 
@@ -118,8 +121,13 @@ class Ledger:
             with self._turn:
                 try:
                     return use(self._open())
-                except (sqlite3.Error, OSError, LedgerError) as error:
-                    self._recover(error)
+                except Exception as error:  # a damaged file can raise anything
+                    if isinstance(error, UserError) and not isinstance(error, LedgerError):
+                        raise
+                    if not (self._failure or isinstance(error, _FILE_ERRORS)):
+                        log.exception("the ledger failed")
+                    with suppress(OSError):
+                        self._recover(error)
                     where = self._path or "in memory"
                     raise LedgerError(f"the ledger {where} cannot be used: {error}") from error
 

@@ -1,5 +1,6 @@
 import asyncio
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 from pytest import approx
@@ -9,7 +10,19 @@ from autoscalerd.ledger.task_sampling import MAX_RAYLETS_PER_SAMPLE, TaskSampler
 from autoscalerd.model.policy import NodeType
 from autoscalerd.model.resources import to_amounts
 from autoscalerd.model.workloads import ActorKind, PlacedGroup
-from tests.ledger.scenes import DAY, HOUR, Sheet, actor, offering, one_node, shared_node, tasks
+from tests.ledger.scenes import (
+    DAY,
+    HOUR,
+    START,
+    Sheet,
+    actor,
+    billed,
+    nodes,
+    offering,
+    one_node,
+    shared_node,
+    tasks,
+)
 
 
 def an_hour_of(observation):
@@ -71,6 +84,17 @@ def test_an_old_sample_charges_no_more_than_the_node_has_in_use():
 def test_days_begin_at_midnight_in_the_zone(zone, hours):
     sheet = Sheet().see(shared_node(), until=30 * HOUR - 0.001, step=60)
     assert list(sheet.rows("day", zone=zone).values()) == approx([2.25 * n for n in hours])
+
+
+@pytest.mark.parametrize(
+    ("zone", "day", "hours"), [("America/New_York", 6, 23), ("Australia/Sydney", 34, 25)]
+)
+def test_a_day_on_which_the_clocks_change_has_its_own_length(zone, day, hours):
+    sheet = Sheet().see(nodes(billed()), until=(day + 2) * DAY, step=DAY)
+    date = datetime.fromtimestamp(START + day * DAY, UTC).date().isoformat()
+    (whole,) = (row for row in sheet.cost("day", zone=zone).rows if row.key == date)
+    assert whole.unattributed == approx(3.6 * hours)
+    assert sum(row.key.startswith(date) for row in sheet.cost("hour", zone=zone).rows) == hours
 
 
 def test_any_period_adds_up_and_holds_only_its_own_time():

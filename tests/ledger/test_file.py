@@ -5,11 +5,12 @@ import shutil
 import sqlite3
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from pytest import approx
 
-from autoscalerd.ledger.database import FORMAT
+from autoscalerd.ledger.database import FORMAT, LedgerError
 from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.ledger.reports import Question
 from autoscalerd.runtime.clock import Clock
@@ -59,6 +60,44 @@ async def test_a_corrupt_file_is_set_aside_and_reported(tmp_path, kept_bytes):
         await until(lambda: ledger.problem and "was corrupt" in ledger.problem.detail)
         await spends_again(ledger)
     assert (tmp_path / "ledger.sqlite.corrupt-1").read_bytes() == damaged
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DELETE FROM span",
+        "UPDATE span SET recorded_until = -1e300",
+        "UPDATE intervals SET start = 'x'",
+        "ALTER TABLE runs RENAME COLUMN copies TO cnpies",
+        "DROP TABLE owners",
+        "PRAGMA writable_schema = ON; UPDATE sqlite_master SET sql = 'CREATE ' || x'ff'",
+    ],
+)
+async def test_so_is_one_whose_damage_sqlite_does_not_notice(tmp_path, damage):
+    path = Path(shutil.copy(FIXTURE, tmp_path))
+    with closing(sqlite3.connect(path)) as db, db:
+        db.executescript(damage)
+    async with sampling(path) as ledger:
+        await until(lambda: ledger.problem and "was corrupt" in ledger.problem.detail)
+        await spends_again(ledger)
+
+
+async def test_a_corrupt_file_that_cannot_be_set_aside_is_a_problem(tmp_path, monkeypatch):
+    (tmp_path / "ledger.sqlite").write_bytes(b"x" * 4096)
+    monkeypatch.setattr(Path, "rename", Mock(side_effect=PermissionError))
+    async with sampling(tmp_path / "ledger.sqlite") as ledger:
+        await until(lambda: ledger.problem)
+        assert "not a database" in ledger.problem.detail
+
+
+async def test_a_damaged_row_fails_the_report_that_reads_it_with_a_message(tmp_path):
+    path = Path(shutil.copy(FIXTURE, tmp_path))
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE runs SET resources = '{'")
+    with closing(Ledger(path, Clock(), Meter())) as ledger:
+        with pytest.raises(LedgerError, match="cannot be used"):
+            await ledger.work(Question(0, ledger.now()))
+        assert (await ledger.cost(Question(0, ledger.now()))).total == approx(3.6)
 
 
 async def test_a_later_release_s_file_is_left_alone(tmp_path):
