@@ -2,11 +2,15 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 
 import typer
 
 from autoscalerd.model.text import printable
+
+# Where the comma is the decimal mark, a spreadsheet begins a new cell at each semicolon.
+_FORMULA = re.compile(r'(^|;)(?=[ "]*[=+@-])')
 
 
 def echo(text: str, *, err: bool = False, nl: bool = True) -> None:
@@ -25,5 +29,4 @@ def _cell(value: object) -> object:
         return f"{value:.9f}".rstrip("0").rstrip(".")
     if not isinstance(value, str):
         return value
-    name = printable(value).replace("\n", " ")
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+    return _FORMULA.sub(r"\1'", printable(value).replace("\n", " "))

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import sqlite3
 from contextlib import closing
 
 import aiohttp
@@ -44,6 +45,16 @@ async def test_json_and_csv_add_up_to_the_total(run, by):
 
 async def test_a_job_s_name_is_never_a_formula(run):
     assert "\n'=1+1,0.45,0,0\n" in await run("cost", "--format", "csv")
+
+
+async def test_a_hostile_name_stays_one_line_of_text(run, tmp_path):
+    name = "\t@a;=b\x1b[2J\r\nTotal [/bold]\u202e"
+    with closing(sqlite3.connect(tmp_path / FIXTURE.name)) as db, db:
+        db.execute("UPDATE owners SET key = ? WHERE key = 'train'", (name,))
+    assert "\n' @a;'=b [2J  Total [/bold] ,0.9," in await run("cost", "--format", "csv")
+    assert "@a;=b [2J  Total [/bold]" in await run("cost")
+    rows = json.loads(await run("cost", "--format", "json"))["rows"]
+    assert name in [row["key"] for row in rows]
 
 
 async def test_text_gives_shares_and_says_what_the_prices_are(run):
