@@ -80,7 +80,7 @@ def _add_live(totals: Totals, of_type: TypeTotals, node: NodeStatus) -> None:
         if is_ours:
             of_type.paid_for[name] += total
             of_type.unused[name] += free
-            if free < total:
+            if free < total and name != "object_store_memory":  # which no work reserves
                 fullest = max(fullest, 1 - free / total)
     if is_ours:
         of_type.idle += node.idle_s is not None

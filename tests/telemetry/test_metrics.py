@@ -131,3 +131,12 @@ def test_the_metrics_page_lists_exactly_what_is_served(metrics):
     served = re.findall(r"# TYPE (autoscalerd?_\w+)", Scrape(metrics, sample_status()).text)
     documented = re.findall(r"`(autoscalerd?_\w+)`", (ROOT / "docs/metrics.md").read_text())
     assert set(documented) == set(served)
+
+
+def test_a_full_object_store_does_not_make_an_idle_node_used(metrics):
+    status = sample_status()
+    before = Scrape(metrics, status)("autoscalerd_unused_price_per_hour")
+    for node in status.nodes:
+        node.total = {**node.total, "object_store_memory": 100.0}
+        node.available = {**node.available, "object_store_memory": 0.0}
+    assert Scrape(metrics, status)("autoscalerd_unused_price_per_hour") == before

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sqlite3
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,15 @@ from autoscalerd.demo.head import free_port
 from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Backoff
-from autoscalerd.model.status import EventKind, Health, Mode, MoveStatus, RequestStatus, Status
+from autoscalerd.model.status import (
+    EventKind,
+    Health,
+    Mode,
+    MoveStatus,
+    RequestStatus,
+    SavingStatus,
+    Status,
+)
 from autoscalerd.runtime.clock import Clock
 from autoscalerd.telemetry.meter import Meter
 from tests.ledger.scenes import START
@@ -241,6 +250,27 @@ async def test_the_ledger_gives_spend_spenders_and_savings(page, tmp_path):
             await expect(page.locator("#spend-chart")).to_contain_text("Jobs 2.25")
             await page.locator("#by").fill("team")
             await expect(page.locator("#spenders")).to_contain_text("vision")
+            await page.locator("#by").press("/")
+            await expect(page.locator("#by")).to_have_value("team/")
+
+
+async def test_a_job_s_name_stays_text(page, tmp_path):
+    name, path = '<b id="markup">=1+1</b>', Path(shutil.copy(FIXTURE, tmp_path))
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE owners SET key = ? WHERE key = 'train'", (name,))
+    with closing(Ledger(path, Clock(), Meter())) as ledger:
+        async with serving(Source(sample_status(now=START + 7200)), ledger=ledger) as url:
+            await page.goto(url)
+            await expect(page.locator("#spenders")).to_contain_text(name)
+            await expect(page.locator("#markup")).to_have_count(0)
+
+
+async def test_it_says_what_consolidation_would_save_until_that_is_on(page, url, source):
+    source.change(savings=[SavingStatus(["i-00002", "i-00003"], 1.25, "it fits on other nodes")])
+    await page.goto(url)
+    await expect(page.locator("#savings")).to_contain_text("consolidate: true.1.25 an hour")
+    source.change(consolidate=True)
+    await expect(page.locator("#savings")).not_to_contain_text("consolidate")
 
 
 async def test_it_shows_pauses_protections_moves_and_offerings(page, url, source):

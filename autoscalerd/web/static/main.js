@@ -147,7 +147,7 @@ part("previous").addEventListener("click", () => turnTo(page - 1));
 part("next").addEventListener("click", () => turnTo(page + 1));
 document.addEventListener("visibilitychange", () => refreshIn(0));
 document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target === part("search")) return;
+  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
   event.preventDefault();
   part("search").focus();
 });

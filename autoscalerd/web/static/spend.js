@@ -96,7 +96,7 @@ export function savings(spend, view) {
   const cells = [...present, ...past].map(([what, how, amount]) => [[what, how], amount]);
   const tryIt = ["Price a change first with ", el("code", "autoscalerd trace"), " and "];
   return [
-    table({ What: "prose", "At most": "number" }, cells, "Nothing worth saving is known."),
+    table({ What: "prose", Worth: "number" }, cells, "Nothing worth saving is known."),
     cells.length && el("p.quiet", tryIt, el("code", "simulate"), "."),
   ];
 }

@@ -34,7 +34,7 @@ export function problems({ status }) {
 }
 
 function tile(title, figure, ...notes) {
-  const note = notes.filter(Boolean).flatMap((part, i) => (i ? [" · ", part] : [part]));
+  const note = notes.filter(Boolean).flatMap((part, i) => [i && " · ", el("span.phrase", part)]);
   return el("div", el("dt", title), el("dd.figure", figure), el("dd.quiet", note));
 }
 
