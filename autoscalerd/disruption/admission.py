@@ -2,13 +2,15 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from autoscalerd.disruption import budgets
 from autoscalerd.disruption.blockers import blocker
 from autoscalerd.disruption.move_store import MoveRecord
-from autoscalerd.disruption.mover import Mover
+from autoscalerd.disruption.moves import Moves
+from autoscalerd.disruption.policies import is_still_asked_for
+from autoscalerd.disruption.protection import PROTECTED
 from autoscalerd.disruption.replacements import Room
 from autoscalerd.disruption.sampler import WorkloadSampler
 from autoscalerd.fleet.node_record import launch_group_of
@@ -24,10 +26,14 @@ from autoscalerd.runtime import Runtime
 from autoscalerd.runtime.retry import jittered_delay
 
 _REST_AFTER_FAILURE_S = (900.0, 6 * 3600.0)  # the first, and the longest
+_REST_AFTER_OBJECTION_S = 900.0  # or work that comes and goes costs a launch each time
 _NO_BUDGET = "the disruption budget allows no more at a time"
 _NO_SAMPLE = "what is on it is not known just now"
 _PAUSED = "nothing may be launched or removed just now"
-TEMPORARY = (_NO_BUDGET, _NO_SAMPLE, _PAUSED)  # a roll waits for these to pass
+_UNDER_REVIEW = "the cloud's lists have yet to confirm that it is ours"
+_UNDESCRIBED = "its type has yet to be looked up"
+# A roll waits for these to pass.
+TEMPORARY = (_NO_BUDGET, _NO_SAMPLE, _PAUSED, _UNDER_REVIEW, _UNDESCRIBED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,16 +46,23 @@ class _Failure:
 
 class Admission:
     def __init__(
-        self, mover: Mover, workers: WorkerStore, sampler: WorkloadSampler, runtime: Runtime
+        self,
+        moves: Moves,
+        find_room: Callable[[], Room],
+        workers: WorkerStore,
+        sampler: WorkloadSampler,
+        runtime: Runtime,
     ) -> None:
         self.moving: set[str] = set()  # the ids of nodes that a move has
         self.waiting: dict[str, str] = {}  # why each node that should move does not, by id
-        self._mover = mover
+        self._moves = moves
+        self._find_room = find_room
         self._workers = workers
         self._sampler = sampler
         self._runtime = runtime
         self._clock = runtime.clock
         self._failures: dict[str, _Failure] = {}  # by node type
+        self._objections: dict[str, tuple[float, str]] = {}  # until when and why, by node
         self._blockers: tuple[object, object, Mapping[bytes, str]] = None, None, {}
         # These hold for one round. The last two are costly, and worked out only when needed.
         self._may_move = False
@@ -57,18 +70,36 @@ class Admission:
         self._budgets: dict[Code, int] = {}
 
     def begin_round(self, may: Permissions) -> None:
-        self.moving = {key for move in self._mover.store.moves.values() for key in move.node_ids}
+        self.moving = {key for move in self._moves for key in move.node_ids}
         self.waiting, self._room, self._budgets = {}, None, {}
         self._may_move = may.launch and may.remove
+        now = self._clock.now()
+        self._objections = {key: last for key, last in self._objections.items() if last[0] > now}
 
     def budget(self, code: Code) -> int:
         """How many more nodes may begin to move for this reason."""
         moving: Counter[Code] = Counter()
-        for move in self._mover.store.moves.values():
-            moving[move.reason.code] += len(self._mover.nodes_of(move, *IN_RAY))
+        workers, replacements = self._workers.count(*IN_RAY), self._moves.replacements()
+        for move in self._moves:
+            if nodes := self._moves.nodes_of(move, *IN_RAY):
+                moving[move.reason.code] += len(nodes)
+                # Or each replacement would raise the share, and let another move begin.
+                workers -= sum(worker.stage in IN_RAY for worker in replacements[move.id])
         settings = self._workers.config.settings.autoscalerd.disruption
-        workers = self._workers.count(*IN_RAY)
         return budgets.allowed(settings, code, moving, workers, self._clock.wall())
+
+    def abandon_unwanted(self) -> None:
+        """Of the voluntary moves that can still be given up."""
+        config, workers = self._workers.config, self._workers.count(*IN_RAY)
+        settings = config.settings.autoscalerd.disruption
+        for move in self._moves:
+            if move.at_once or self._moves.has_begun_to_drain(move):
+                continue
+            code, nodes = move.reason.code, self._moves.nodes_of(move, Stage.RUNNING)
+            if not is_still_asked_for(code, nodes, config):
+                self._moves.abandon(move, "the config no longer asks for it")
+            elif not budgets.allowed(settings, code, {}, workers, self._clock.wall()):
+                self._moves.abandon(move, "the disruption budget now allows no move")
 
     def blockers(self) -> Mapping[bytes, str] | None:
         """Why each node's work may not be moved, by Ray node id. None with no recent sample."""
@@ -82,7 +113,9 @@ class Admission:
 
     def why_unmovable(self, worker: Worker, *, has_deadline: bool = False) -> str | None:
         if worker.protected:
-            return "it is protected"
+            return PROTECTED
+        if worker.provisional:
+            return _UNDER_REVIEW
         if not worker.is_removable:
             return "it cannot be drained as one node of ours"
         if (blockers := self.blockers()) is None:
@@ -121,14 +154,23 @@ class Admission:
         offerings = [host.record.offering for host in hosts] if is_used else []
         if why := self._reserve(offerings):
             self._workers.record(EventKind.NOTICE, Reason(Code.MOVE_BLOCKED, why), worker)
-        return self._begin(hosts, reason, [] if why else offerings, at_once=True)
+        return self._begin(
+            hosts, reason, [] if why else offerings, at_once=True, unreplaced_because=why or ""
+        )
 
     def see_failure(self, move: MoveRecord, cause: str) -> None:
-        for name in {worker.node_type for worker in self._mover.nodes_of(move, *IN_RAY)}:
+        names = [worker.node_type for worker in self._moves.nodes_of(move, *IN_RAY)]
+        for name in dict.fromkeys(names or (key.node_type for key in move.replacements)):
             inputs, last = self._workers.config.launch_inputs(name), self._failures.get(name)
             count = last.count + 1 if last and last.launch_inputs == inputs else 1
             rest_s = jittered_delay(self._runtime.rng, count, *_REST_AFTER_FAILURE_S)
             self._failures[name] = _Failure(count, self._clock.now() + rest_s, cause, inputs)
+
+    def see_objection(self, move: MoveRecord, why: str) -> None:
+        """Its move was given up at the last check, with the replacement already paid for."""
+        until = self._clock.now() + _REST_AFTER_OBJECTION_S
+        detail = f"its last move was given up ({why}), so the next waits for some minutes"
+        self._objections.update(dict.fromkeys(move.node_ids, (until, detail)))
 
     def _objection(self, hosts: list[Worker], code: Code, has_deadline: bool) -> str | None:
         for host in hosts:
@@ -136,6 +178,8 @@ class Admission:
                 return "another host of its replica is not running"
             if why := self.why_unmovable(host, has_deadline=has_deadline):
                 return why
+            if code is not Code.ROLLED and host.id in self._objections:
+                return self._objections[host.id][1]
         name = hosts[0].node_type
         failure = self._failures.get(name) if code is not Code.ROLLED else None
         is_resting = failure is not None and failure.until > self._clock.now()
@@ -158,9 +202,11 @@ class Admission:
         config = self._workers.config
         if not replacements:
             return None
+        if any(offering.node_type in config.undescribed for offering in replacements):
+            return _UNDESCRIBED
         if unknown := [o.node_type for o in replacements if o.node_type not in config.facts]:
             return f"its type {unknown[0]} cannot be launched"
-        self._room = self._room or self._mover.room()
+        self._room = self._room or self._find_room()
         return self._room.take([config.offerings.get(o.id, o) for o in replacements])
 
     def _begin(
@@ -171,6 +217,7 @@ class Admission:
         *,
         request_id: str = "",
         at_once: bool = False,
+        unreplaced_because: str = "",
     ) -> MoveRecord:
         group, prefix = launch_group_of(self._runtime.new_token()), id_prefix(request_id)
         move = MoveRecord(
@@ -179,10 +226,11 @@ class Admission:
             reason=reason,
             started_at=self._clock.wall(),
             replacements=tuple(offering.id for offering in replacements),
+            unreplaced_because=unreplaced_because,
             at_once=at_once,
             request_ids=(request_id,) if request_id else (),
         )
-        self._mover.put(move)
+        self._moves.put(move)
         self.moving.update(move.node_ids)
         self._budgets.clear()
         for host in hosts:

@@ -1,5 +1,6 @@
 """Moves in progress, kept in the GCS beside the lease, so that any daemon can go on with them."""
 
+import asyncio
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,10 +26,16 @@ class MoveRecord:
     started_at: float
     replacements: tuple[OfferingId, ...] = ()  # one for each host
     replaced_at: float | None = None  # when they had all joined, or were given up
+    unreplaced_because: str = ""  # why there are none, if they were needed
+    drained_at: float | None = None  # when it first had a node draining
     at_once: bool = False  # the nodes close without waiting for them
     deadline: float | None = None  # when the nodes are terminated, busy or not
     request_ids: tuple[str, ...] = ()
     format: int = FORMAT
+
+    @property
+    def is_due_to_drain(self) -> bool:
+        return self.at_once or self.replaced_at is not None
 
 
 _RECORD = TypeAdapter(MoveRecord)
@@ -42,6 +49,7 @@ class MoveStore:
         self.stored: dict[str, MoveRecord] = {}  # as they are known to be: act only on these
         self.is_loaded = False
         self._gcs = gcs
+        self._saving = asyncio.Lock()
 
     @property
     def is_saved(self) -> bool:
@@ -53,6 +61,10 @@ class MoveStore:
         self.moves, self.is_loaded = dict(self.stored), True
 
     async def save(self) -> None:
+        async with self._saving:
+            await self._save()
+
+    async def _save(self) -> None:
         for key in dict.fromkeys((*self.stored, *self.moves)):
             if (move := self.moves.get(key)) is None:
                 await self._gcs.kv_delete(_PREFIX + key)

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 
+from autoscalerd.fleet.active_config import ActiveConfig
 from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.fleet.worker import Worker
 from autoscalerd.model.cluster import RayStatus
@@ -12,6 +13,23 @@ from autoscalerd.model.status import Stage
 _AGE_JITTER = 0.1  # so that nodes launched together do not all expire together
 _MAINTENANCE_AHEAD_S = 24 * 3600.0
 _OUTDATED = Reason(Code.OUTDATED, "its type's launch config has changed")
+
+
+def is_still_asked_for(code: Code, nodes: list[Worker], config: ActiveConfig) -> bool:
+    """A setting may be switched off, or an edit undone, while the replacement boots."""
+    tuning = config.settings.autoscalerd
+    settings = tuning.disruption
+    match code:
+        case Code.UNHEALTHY:
+            return settings.replace_unhealthy
+        case Code.OUTDATED:  # which is unknown until the type has been looked up
+            is_outdated = any(w.outdated or w.node_type in config.undescribed for w in nodes)
+            return settings.roll_outdated and is_outdated
+        case Code.MAX_AGE:
+            return settings.max_node_age_s is not None
+        case Code.CONSOLIDATED:
+            return tuning.consolidate
+    return True
 
 
 def due_for_replacement(store: WorkerStore, wall: float) -> Iterator[tuple[Worker, Reason]]:

@@ -1,15 +1,14 @@
 """Tells operators how their requests are going, and clears away those that are over."""
 
-import asyncio
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from autoscalerd.disruption.calls import BackgroundCalls
 from autoscalerd.disruption.protection import names
 from autoscalerd.fleet.ray_index import RayIndex
 from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.fleet.worker import UNBILLED
-from autoscalerd.gcs.protocol import Gcs, GcsError
+from autoscalerd.gcs.protocol import Gcs
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.requests import Progress, ProtectRequest, RequestState
 from autoscalerd.model.status import EventKind
@@ -17,12 +16,12 @@ from autoscalerd.runtime import Runtime
 
 
 class ProgressWriter:
-    def __init__(self, gcs: Gcs, runtime: Runtime, may_act: Callable[[], bool]) -> None:
+    def __init__(self, gcs: Gcs, runtime: Runtime, calls: BackgroundCalls) -> None:
         self._requests = gcs.requests
         self._runtime = runtime
-        self._may_act = may_act
+        self._calls = calls
         self._unwritten: dict[str, Progress] = {}
-        self._writing: asyncio.Task[None] | None = None
+        self._outcomes: dict[str, Progress] = {}  # a poll that was under way may lack one
 
     def has_ended(self, request_id: str) -> bool:
         last = self._last(request_id)
@@ -42,8 +41,10 @@ class ProgressWriter:
 
     def flush(self, ray: RayIndex, store: WorkerStore) -> None:
         latest = self._requests.latest
-        has_work = self._unwritten or latest.stored or latest.progress
-        if has_work and (self._writing is None or self._writing.done()):
+        self._outcomes = {
+            r.id: self._outcomes[r.id] for r in latest.stored if r.id in self._outcomes
+        }
+        if self._unwritten or latest.stored or latest.progress:
             # An operator may protect a machine in order to find out why its raylet dies.
             kept = {
                 request.node_id
@@ -54,12 +55,11 @@ class ProgressWriter:
                 if names(request.node_id, request.instance_id, worker)
                 and worker.stage not in UNBILLED
             }
-            self._writing = self._runtime.tasks.spawn(
-                "write progress", self._write(ray.dead - kept)
-            )
+            self._calls.begin("write progress", partial(self._write, ray.dead - kept))
 
     def _last(self, request_id: str) -> Progress | None:
-        return self._unwritten.get(request_id) or self._requests.latest.progress.get(request_id)
+        ours = self._outcomes.get(request_id) or self._unwritten.get(request_id)
+        return ours or self._requests.latest.progress.get(request_id)
 
     def _set(self, request_id: str, state: RequestState, detail: str, left: int | None) -> None:
         last, wall = self._last(request_id), self._runtime.clock.wall()
@@ -70,13 +70,14 @@ class ProgressWriter:
         progress = Progress(state, detail, wall, done, total)
         if last is None or (not last.is_final and replace(last, updated_at=wall) != progress):
             self._unwritten[request_id] = progress
+            if progress.is_final:
+                self._outcomes[request_id] = progress
 
     async def _write(self, dead_node_ids: set[bytes]) -> None:
-        with suppress(GcsError):  # the loop's own reads show it, and the next round tries again
-            for request_id, progress in list(self._unwritten.items()):
-                if self._may_act():
-                    await self._requests.write_progress(request_id, progress)
-                    if self._unwritten[request_id] is progress:
-                        del self._unwritten[request_id]
-            if self._may_act():
-                await self._requests.delete_obsolete(self._runtime.clock.wall(), dead_node_ids)
+        for request_id, progress in list(self._unwritten.items()):
+            if self._calls.may_act():
+                await self._requests.write_progress(request_id, progress)
+                if self._unwritten[request_id] is progress:
+                    del self._unwritten[request_id]
+        if self._calls.may_act():
+            await self._requests.delete_obsolete(self._runtime.clock.wall(), dead_node_ids)

@@ -3,15 +3,19 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from autoscalerd.disruption.sampler import WorkloadSampler
 from autoscalerd.fleet.store import WorkerStore
 from autoscalerd.fleet.worker import Worker
 from autoscalerd.model.requests import ProtectRequest, Requests
 from autoscalerd.model.workloads import Workloads
 from autoscalerd.runtime.journal import Journal, JournalError
 
+PROTECTED = "it is protected"
+
 _NOTE = "holds"
 _PAUSE = ""  # the key that stands for every instance
 _FOR_EVER = 1e18
+_WHILE_LABELLED = 2e18  # as long, until a sample shows otherwise
 
 
 def is_protected(worker: Worker, requests: Iterable[ProtectRequest], workloads: Workloads) -> bool:
@@ -34,15 +38,11 @@ class Holds:
         self._is_stored = True
 
     def holds(self, instance_id: str, wall: float) -> bool:
-        if self._until is None:
-            try:
-                self._until = self._journal.note(_NOTE) or {}
-            except JournalError:
-                return True
-        return any(self._until.get(key, 0.0) > wall for key in (_PAUSE, instance_id))
+        until = self._known()
+        return until is None or any(until.get(key, 0.0) > wall for key in (_PAUSE, instance_id))
 
     def update(
-        self, store: WorkerStore, requests: Requests, workloads: Workloads, wall: float
+        self, store: WorkerStore, requests: Requests, sampler: WorkloadSampler, wall: float
     ) -> None:
         protections = requests.protections(wall)
         by_name: dict[str | bytes, float] = {}
@@ -50,13 +50,16 @@ class Holds:
             both: tuple[str | bytes, ...] = request.instance_id, request.node_id
             for name in filter(None, both):
                 by_name[name] = max(by_name.get(name, 0.0), request.expires_at or _FOR_EVER)
-        by_label = {node_id for node_id, held in workloads.nodes.items() if held.is_protected}
-        until = {}
-        for worker in store.workers.values() if by_name or by_label else ():
-            if worker.raylet and worker.raylet.node_id in by_label:
-                until[worker.id] = _FOR_EVER
-            elif end := by_name.get(worker.id) or by_name.get(worker.last_raylet_id):
-                until[worker.id] = end
+        labelled = self._labelled(sampler)
+        until: dict[str, float] = {}
+        for worker in store.workers.values() if by_name or labelled else ():
+            both = worker.id, worker.last_raylet_id
+            has_label = worker.raylet is not None and not labelled.isdisjoint(both)
+            if end := _WHILE_LABELLED if has_label else max(by_name.get(n, 0.0) for n in both):
+                # No host of a replica goes without the others.
+                until.update(
+                    (h.id, max(end, until.get(h.id, 0.0))) for h in store.replica_of(worker)
+                )
         store.set_protected(until.keys())
         if pauses := [p.expires_at or _FOR_EVER for p in requests.pauses(wall) if p.removals]:
             until[_PAUSE] = max(pauses)
@@ -65,3 +68,14 @@ class Holds:
             with suppress(JournalError):
                 self._journal.write_note(_NOTE, until)
                 self._is_stored = True
+
+    def _labelled(self, sampler: WorkloadSampler) -> set[str | bytes]:
+        if sampler.has_succeeded:
+            return {key for key, held in sampler.last_good.nodes.items() if held.is_protected}
+        return {key for key, end in (self._known() or {}).items() if end == _WHILE_LABELLED}
+
+    def _known(self) -> Mapping[str, float] | None:
+        if self._until is None:
+            with suppress(JournalError):
+                self._until = self._journal.note(_NOTE) or {}
+        return self._until

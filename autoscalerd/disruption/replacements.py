@@ -1,9 +1,13 @@
-"""Chooses the nodes to launch for a move, and checks that the limits have room for them."""
+"""Chooses the nodes to launch for a move, and checks the limits and their real size."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from autoscalerd.fleet.active_config import ActiveConfig
 from autoscalerd.fleet.fleet import Fleet
+from autoscalerd.fleet.worker import Worker
 from autoscalerd.model.offering import Offering
+from autoscalerd.model.resources import Amounts, describe_amounts, is_bookkeeping
 from autoscalerd.planner import Limits
 
 
@@ -27,6 +31,29 @@ def stand_in(fleet: Fleet, wanted: Offering) -> Offering | None:
         key=lambda o: (not o.in_stock, o.market is not wanted.market, o.price_per_hour or 0.0),
         default=None,
     )
+
+
+def shortfall(
+    config: ActiveConfig, old: Sequence[Worker], new: Sequence[Worker], *, is_as_planned: bool
+) -> str | None:
+    """What the old nodes have, and the new ones should have too and joined without."""
+    offerings = [worker.record.offering for worker in new]
+    if not is_as_planned:  # what is learnt from nodes like these would excuse them
+        stated = {o.id: o for t in config.stated_policy.node_types for o in t.offerings}
+        offerings = [stated.get(offering.id, offering) for offering in offerings]
+    expected = _sum(o.resources for o in offerings) & _sum(w.raylet.total for w in old if w.raylet)
+    lacking = expected - _sum(worker.raylet.total for worker in new if worker.raylet)
+    return f"{new[0].id} joined {describe_amounts(lacking)} short" if lacking else None
+
+
+def _sum(nodes: Iterable[Amounts]) -> Counter[str]:
+    """Without memory, which Ray measures anew at each start."""
+    total: Counter[str] = Counter()
+    for amounts in nodes:
+        total.update(
+            {n: a for n, a in amounts.items() if not (is_bookkeeping(n) or n.endswith("memory"))}
+        )
+    return total
 
 
 class Room:

@@ -15,6 +15,7 @@ class WorkloadSampler:
     def __init__(self, gcs: Gcs, runtime: Runtime) -> None:
         self.failure = ""  # of the latest attempt
         self.last_good = Workloads()  # however old
+        self.has_succeeded = False
         self._gcs = gcs
         self._tasks = runtime.tasks
         self._clock = runtime.clock
@@ -26,6 +27,10 @@ class WorkloadSampler:
         """None if it failed or is old."""
         is_fresh = not self.failure and self._clock.now() <= self._fresh_until
         return self.last_good if is_fresh else None
+
+    @property
+    def has_tried(self) -> bool:
+        return self.has_succeeded or bool(self.failure)
 
     def refresh_if_due(self) -> None:
         if self._clock.now() >= self._due_at:
@@ -52,5 +57,6 @@ class WorkloadSampler:
             self.failure, call_s = str(error), min(self._clock.now() - started, 1.0)
         else:
             self.failure, self.last_good, call_s = "", sample.workloads, sample.call_s
+            self.has_succeeded = True
         self._due_at = self._clock.now() + _SHORTEST_INTERVAL_S + _REST_PER_GCS_SECOND * call_s
         self._fresh_until = self._due_at + _OLD_AFTER_S

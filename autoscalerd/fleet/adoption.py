@@ -147,6 +147,7 @@ class Adopter:
                 intent.reason if intent else FOUND,
                 started_at,
                 launch_group_of(instance.tags.get(tag.LAUNCH_TOKEN, "")),
+                may_be_older=not instance.launched_at,
             ),
             instance=instance,
             owner=owner,

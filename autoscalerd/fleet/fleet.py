@@ -1,8 +1,7 @@
 """The fleet as the loop sees it. No method here waits for the cloud."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from autoscalerd.fleet.active_config import ActiveConfig
 from autoscalerd.fleet.adoption import FOUND, Adopter
@@ -11,7 +10,7 @@ from autoscalerd.fleet.failures import Failures
 from autoscalerd.fleet.garbage_collection import GarbageCollector
 from autoscalerd.fleet.launching import Launcher, RequestedNode
 from autoscalerd.fleet.leftovers import Leftovers
-from autoscalerd.fleet.listing import Listing
+from autoscalerd.fleet.listing import MISSES_TO_BELIEVE, Listing
 from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.fleet.ray_index import RayIndex
 from autoscalerd.fleet.store import WorkerStore
@@ -22,6 +21,7 @@ from autoscalerd.fleet.warm_pool import WarmPool
 from autoscalerd.fleet.worker import TRANSITIONS, Cancelling
 from autoscalerd.model.cluster import ClusterState
 from autoscalerd.model.offering import Offering, OfferingId
+from autoscalerd.model.pace import paced
 from autoscalerd.model.plan import Launch, Removal
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.snapshot import Backoff
@@ -29,7 +29,6 @@ from autoscalerd.model.status import ON_THE_WAY, EventKind, Stage
 from autoscalerd.providers import Instance
 from autoscalerd.runtime import Runtime
 
-_FEWEST_PENDING_ALLOWED = 5  # as Ray's upscaling_speed has it
 PENDING = tuple(stage for stage in TRANSITIONS if stage in ON_THE_WAY)
 _CHANGING = tuple(stage for stage in TRANSITIONS if stage not in (Stage.RUNNING, Stage.STOPPED))
 _BOOT_FAULTS = {Code.JOIN_TIMEOUT, Code.SETUP_FAILED, Code.NODE_DIED, Code.VANISHED}
@@ -71,6 +70,7 @@ class Fleet:
         )
         self._ray = RayIndex(ClusterState())
         self._listing: Listing | None = None
+        self._lists_to_see = MISSES_TO_BELIEVE
 
     @property
     def foreign(self) -> Mapping[str, Instance]:
@@ -86,8 +86,15 @@ class Fleet:
         return self._launcher.is_quiet and self._warm_pool.is_quiet
 
     @property
+    def knows_every_worker(self) -> bool:
+        """Any one of the first lists may be partial."""
+        return self._lists_to_see <= 0
+
+    @property
     def is_changing(self) -> bool:
-        is_reviewing = self._adopter.is_reviewing
+        is_reviewing = self._adopter.is_reviewing or (
+            self.store.is_recording and not self.knows_every_worker
+        )
         is_calling = not (self.is_quiet and self._tags.is_idle)
         return is_reviewing or is_calling or self.store.count(*_CHANGING) > 0
 
@@ -124,6 +131,7 @@ class Fleet:
         self.configure(config)
         self._ray, earlier, self._listing = ray, self._listing, listing
         if is_new := listing is not earlier:
+            self._lists_to_see = 0 if listing.is_exact else self._lists_to_see - 1
             self._adopter.adopt(listing, listing.unseen_since(earlier), ray)
         self._tracker.see_ray(ray)
         if is_new:
@@ -219,24 +227,13 @@ class Fleet:
         offerings = config.node_types[launch.node_type].offerings
         return next((offering for offering in offerings if offering.id not in backed_off), None)
 
-    def _paced(self, launches: Sequence[Launch]) -> Iterator[Launch]:
-        config = self.store.config
-        speed = config.settings.upscaling_speed
-        if speed is None or not launches:
-            yield from launches
-            return
+    def _paced(self, launches: Sequence[Launch]) -> Iterable[Launch]:
+        if not launches:
+            return ()
         running = Counter(worker.node_type for worker in self.store.at(Stage.RUNNING))
         pending = Counter(worker.node_type for worker in self.store.at(*PENDING))
         pending.update(host.node_type for host in self.requested())
-        for launch in launches:
-            name, count = launch.node_type, launch.count
-            if launch.reason.code is Code.DEMAND:
-                hosts = config.node_types[name].hosts
-                allowed = max(_FEWEST_PENDING_ALLOWED, hosts, int(speed * running[name]))
-                count = min(count, (allowed - pending[name]) // hosts * hosts)
-            if count > 0:
-                pending[name] += count
-                yield replace(launch, count=count)
+        return paced(launches, self.store.config.policy, running, pending)
 
 
 def _counted(offerings: Sequence[Offering]) -> list[tuple[Offering, int]]:

@@ -18,6 +18,7 @@ class NodeRecord:
     launch_group: str = ""  # the end of its launch token, which a move's replacements share
     repriced_at: float = 0.0
     earlier_cost: float = 0.0  # from its start until then
+    may_be_older: bool = False  # `started_at` is only when we found it
 
     def cost(self, wall: float) -> float | None:
         """Since it last started."""

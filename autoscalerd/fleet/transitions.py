@@ -119,8 +119,10 @@ class Tracker:
         reason = Reason(Code.REPLICA_BROKEN, f"its replica has lost the host {lost.id}")
         notice_ends_at = lost.state.terminate_at if isinstance(lost.state, Interrupted) else None
         deadline = max(self._clock.now() + REPLICA_NOTICE_S, notice_ends_at or 0.0)
+        # After a restart, our own drain of the whole replica looks like someone else's.
+        was_drained = lost.leaving == DRAINED_ELSEWHERE
         for host in hosts:
-            if host is not lost:
+            if host is not lost and not (was_drained and host.stage is Stage.DRAINING):
                 self._interrupt(host, reason, deadline)
 
     def _interrupt(self, worker: Worker, reason: Reason, deadline: float | None) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from autoscalerd.fleet.node_record import NodeRecord
-from autoscalerd.model.cluster import RayNode
+from autoscalerd.model.cluster import RayNode, RayStatus
 from autoscalerd.model.reasons import Reason
 from autoscalerd.model.status import Stage
 from autoscalerd.model.tags import Owner
@@ -205,6 +205,11 @@ class Worker:
     def detail(self) -> str:
         step = self.state.step if isinstance(self.state, Starting) else ""
         return self.calls.error or step or self.instance.detail
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether Ray itself shows it as draining."""
+        return self.raylet is not None and self.raylet.status is RayStatus.DRAINING
 
     @property
     def is_interrupted(self) -> bool:

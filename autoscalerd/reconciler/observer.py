@@ -68,7 +68,7 @@ class Observer:
         ours = {worker.raylet.node_id for worker in store.workers.values() if worker.raylet}
         unmanaged = [node for node in ray.live if node.node_id not in ours]
         nodes = (*self._others(unmanaged), *self._workers(fleet, disruption))
-        kept, moving = set(disruption.mover.kept_ids()), disruption.admission.moving
+        kept, moving = set(disruption.moves.kept_ids()), disruption.admission.moving
         for node in nodes if kept or moving else ():
             node.protected |= node.id in kept
             node.moving = node.id in moving

@@ -118,7 +118,7 @@ class Session:
             and not (outcome.plan.launches or outcome.plan.removals or outcome.plan.unneeded)
             and not (outcome.view.snapshot.interrupted_types or outcome.view.snapshot.damped)
             and not (outcome.fleet.has_calls_to_make or self._planner.is_running)
-            and not (self.may_act() and outcome.disruption.mover.has_calls_to_make)
+            and not (self.may_act() and outcome.disruption.moves.has_calls_to_make)
             and self._observer.load_lag.is_settled
         )
 
@@ -134,7 +134,7 @@ class Session:
         term = self._observe(config, ray, listing)
         fleet, may = term.fleet, self._permissions()
         self.sampler.refresh_if_due()
-        self._holds.update(fleet.store, self.requests, self.sampler.last_good, self._clock.wall())
+        self._holds.update(fleet.store, self.requests, self.sampler, self._clock.wall())
         config = self._learn(fleet.store)  # before a node that came up short has another launched
         fleet.configure(config)
 
@@ -247,9 +247,10 @@ class Session:
     def _carry_out(self, term: _Term, ray: RayIndex, plan: Plan, may: Permissions) -> None:
         fleet = term.fleet
         # Until the stored moves are read, their replacements look unneeded.
-        if may.remove and term.disruption.mover.store.is_loaded:
-            term.drainer.drain_idle(plan.removals)
-            fleet.cancel(plan.removals)
+        if may.remove and term.disruption.moves.store.is_loaded:
+            removals = term.disruption.without_replacements(plan.removals)
+            term.drainer.drain_idle(removals)
+            fleet.cancel(removals)
         else:  # a launch that is over a limit and not yet made needs no list to drop
             excess = (r for r in plan.removals if r.reason.code is not Code.UNNEEDED)
             fleet.cancel([r for r in excess if r.node_id not in fleet.store.workers])

@@ -40,9 +40,9 @@ class _Describer:
         self._types = {t.name: t for t in outcome.view.policy.node_types}
         self._going = {removal.node_id: removal.reason for removal in outcome.plan.removals}
         self._seen = {node.id: node for node in outcome.view.snapshot.nodes}
-        moves = outcome.disruption.mover.store.moves.values()
+        moves = outcome.disruption.moves
         self._moving = {node_id: move.reason for move in moves for node_id in move.node_ids}
-        self._replacements = set(outcome.disruption.mover.kept_ids())
+        self._replacements = set(outcome.disruption.moves.kept_ids())
         self._timer = RemovalTimer(outcome.view.policy)
         self._savings = {i: s.detail for s in describe_savings(outcome) for i in s.node_ids}
 

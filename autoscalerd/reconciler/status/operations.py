@@ -51,13 +51,13 @@ def describe_request(request: OperatorRequest) -> RequestStatus:
 
 
 def describe_moves(disruption: DisruptionController) -> list[MoveStatus]:
-    mover, rows = disruption.mover, []
-    replacements = mover.replacements()
-    for move in mover.store.moves.values():
-        if mover.nodes_of(move, Stage.DRAINING):
+    moves, rows = disruption.moves, []
+    replacements = moves.replacements()
+    for move in moves:
+        if moves.nodes_of(move, Stage.DRAINING):
             step = "draining"
-        elif mover.nodes_of(move, Stage.RUNNING):
-            step = "replacing" if move.replaced_at is None and not move.at_once else "checking"
+        elif moves.nodes_of(move, Stage.RUNNING):
+            step = "checking" if move.is_due_to_drain else "replacing"
         else:
             step = "terminating"
         new = tuple(worker.id for worker in replacements[move.id])

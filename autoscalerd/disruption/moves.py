@@ -1,0 +1,88 @@
+"""The moves under way, with the workers that each one has."""
+
+from collections.abc import Iterator
+
+from autoscalerd.disruption.move_store import MoveRecord, MoveStore
+from autoscalerd.fleet.fleet import Fleet
+from autoscalerd.fleet.worker import IN_RAY, UNBILLED, Worker
+from autoscalerd.model.reasons import Reason
+from autoscalerd.model.status import EventKind, Stage
+from autoscalerd.runtime.clock import Clock
+
+_KEPT_FOR_WORK_S = 120.0  # a replacement, for the work to arrive; then its idle timeout applies
+
+
+class Moves:
+    """For one term of the lease."""
+
+    def __init__(self, store: MoveStore, fleet: Fleet, clock: Clock) -> None:
+        self.store = store
+        self._fleet = fleet
+        self._workers = fleet.store
+        self._clock = clock
+
+    def __iter__(self) -> Iterator[MoveRecord]:
+        """Moves may be put or ended meanwhile."""
+        return iter(list(self.store.moves.values()))
+
+    @property
+    def has_calls_to_make(self) -> bool:
+        is_saved = self.store.is_loaded and self.store.is_saved
+        return not is_saved or any(self.nodes_of(move, Stage.RUNNING) for move in self)
+
+    def get(self, move_id: str) -> MoveRecord | None:
+        return self.store.moves.get(move_id)
+
+    def put(self, move: MoveRecord) -> None:
+        self.store.moves[move.id] = move
+
+    def is_stored(self, move: MoveRecord) -> bool:
+        """A move acts only as the next daemon would find it."""
+        return move == self.get(move.id) == self.store.stored.get(move.id)
+
+    def nodes_of(self, move: MoveRecord, *stages: Stage) -> list[Worker]:
+        return [worker for worker in self._known_nodes(move) if worker.stage in stages]
+
+    def has_begun_to_drain(self, move: MoveRecord) -> bool:
+        return any(worker.stage is not Stage.RUNNING for worker in self._known_nodes(move))
+
+    def replacements(self) -> dict[str, list[Worker]]:
+        """By move."""
+        found: dict[str, list[Worker]] = {key: [] for key in self.store.moves}
+        for worker in self._workers.workers.values() if found else ():
+            if worker.record.launch_group in found:
+                found[worker.record.launch_group].append(worker)
+        return found
+
+    def kept_ids(self) -> Iterator[str]:
+        """Replacements that look unneeded until the work has moved to them."""
+        if waiting := {move.id for move in self if self._awaits_work(move)}:
+            yield from (
+                w.id for key, ws in self.replacements().items() if key in waiting for w in ws
+            )
+            yield from (h.id for h in self._fleet.requested() if h.launch_group in waiting)
+
+    def abandon(self, move: MoveRecord, why: str) -> None:
+        """Only before its drain. Its replacements go like any other unneeded node."""
+        del self.store.moves[move.id]
+        for worker in self.nodes_of(move, Stage.RUNNING):
+            self._workers.record(EventKind.MOVE_ABANDONED, Reason(move.reason.code, why), worker)
+
+    def end_finished(self) -> None:
+        """A protected machine that has left Ray may stay for good."""
+        for move in self:
+            if all(
+                worker.stage in UNBILLED or (worker.protected and worker.stage not in IN_RAY)
+                for worker in self._known_nodes(move)
+            ):
+                del self.store.moves[move.id]
+
+    def _known_nodes(self, move: MoveRecord) -> Iterator[Worker]:
+        return filter(None, map(self._workers.workers.get, move.node_ids))
+
+    def _awaits_work(self, move: MoveRecord) -> bool:
+        steps = move.replaced_at, move.drained_at
+        if self.nodes_of(move, *(IN_RAY if None in steps else (Stage.RUNNING,))):
+            return True
+        latest = max(filter(None, (*steps, move.deadline)), default=move.started_at)
+        return self._clock.wall() < latest + _KEPT_FOR_WORK_S
