@@ -11,14 +11,13 @@ from autoscalerd.cli import operating, phrases
 from autoscalerd.cli.options import AddressOption
 from autoscalerd.cli.output import echo
 from autoscalerd.gcs.client import GcsClient
-from autoscalerd.gcs.protocol import GcsError
 from autoscalerd.gcs.request_store import new_request_id
 from autoscalerd.model.cluster import RayNode, RayStatus
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.requests import DrainRequest, Requests
 from autoscalerd.model.resources import describe_amounts, is_bookkeeping
 from autoscalerd.model.text import first_few
-from autoscalerd.model.workloads import PROTECT_LABEL, Actor, ActorKind, NodeWorkloads, Workloads
+from autoscalerd.model.workloads import PROTECT_LABEL, Actor, ActorKind, NodeWorkloads
 
 
 def command(
@@ -39,7 +38,7 @@ def command(
 
 async def _drain(gcs: GcsClient, names: list[str], deadline: float | None, wait: bool) -> None:
     nodes = await operating.find_workers(gcs, names)
-    stored, workloads = await gcs.requests.poll(), await _sample(gcs)
+    stored, workloads = await gcs.requests.poll(), await operating.sample(gcs)
     for node in nodes:
         _refuse_if_protected(node, stored, workloads.on(node.node_id))
     now = time.time()
@@ -47,7 +46,7 @@ async def _drain(gcs: GcsClient, names: list[str], deadline: float | None, wait:
         DrainRequest(new_request_id(), now, node.node_id, node.instance_id, deadline)
         for node in nodes
     ]
-    await gcs.requests.add(*requests)
+    await operating.store(gcs, *requests)
     end = "once Ray lets it go"
     if deadline is not None:
         end += f", or at {phrases.deadline(deadline, now)} with whatever is left on it"
@@ -61,18 +60,9 @@ async def _drain(gcs: GcsClient, names: list[str], deadline: float | None, wait:
         await operating.follow(gcs, dict(zip((r.id for r in requests), subjects, strict=True)))
 
 
-async def _sample(gcs: GcsClient) -> Workloads:
-    """A head that is too busy for this must not keep a bad node in the cluster."""
-    try:
-        return (await gcs.sample_workloads()).workloads
-    except GcsError as error:
-        echo(f"Actors, placement groups and drivers cannot be listed: {error}", err=True)
-        return Workloads()
-
-
 def _refuse_if_protected(node: RayNode, stored: Requests, held: NodeWorkloads) -> None:
     name = operating.node_name(node)
-    if any(request.node_id == node.node_id for request in stored.protections(time.time())):
+    if any(request.covers(node) for request in stored.protections(time.time())):
         raise UserError(f"{name} is protected. Run `autoscalerd unprotect` on it first")
     if protecting := [actor.class_name for actor in held.actors if actor.protects_node]:
         raise UserError(

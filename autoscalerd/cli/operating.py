@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Annotated, TypeVar
 
 import typer
@@ -13,11 +13,13 @@ from autoscalerd.cli.output import echo
 from autoscalerd.cli.phrases import deadline
 from autoscalerd.gcs.client import GcsClient
 from autoscalerd.gcs.node_names import find_live_node
-from autoscalerd.gcs.protocol import GcsUnreachable, HeadReplaced
+from autoscalerd.gcs.protocol import GcsError, GcsUnreachable, HeadReplaced
+from autoscalerd.leader_election.lease import read_heartbeat
 from autoscalerd.model.cluster import RayNode
 from autoscalerd.model.durations import parse_duration
 from autoscalerd.model.problems import UserError
-from autoscalerd.model.requests import Progress, Requests, RequestState
+from autoscalerd.model.requests import OperatorRequest, Progress, Requests, RequestState
+from autoscalerd.model.workloads import Workloads
 
 T = TypeVar("T")
 
@@ -25,6 +27,8 @@ _LONGEST_S = 365 * 86_400
 _POLL_S = 0.5
 _UNANSWERED_AFTER_S = 15.0
 _UNANSWERED = "No daemon has taken this up yet. Is one of this release active on the cluster?"
+_SILENT = "Still waiting, but the daemon has stopped. The next one to be active will go on."
+_NO_DAEMON = "No daemon is active on this cluster, so this takes effect only once one is."
 
 NodesArgument = Annotated[
     list[str],
@@ -71,16 +75,35 @@ def until(expires_at: float | None, undone_by: str) -> str:
 
 async def find_workers(gcs: GcsClient, names: Sequence[str]) -> list[RayNode]:
     """All of them or an error, so that a mistake in one name changes nothing."""
-    nodes, found = (await gcs.read()).state.nodes, {}
-    for name in names:
-        try:
-            node = find_live_node(nodes, name)
-        except ValueError as error:
-            raise BadOption(str(error)) from None
-        if node.is_head:
-            raise BadOption(f"{name!r} is the head, which autoscalerd never drains or removes")
-        found[node.node_id] = node
-    return list(found.values())
+    nodes = (await gcs.read()).state.nodes
+    found = (find_worker(nodes, name) for name in names)
+    return list({node.node_id: node for node in found}.values())
+
+
+def find_worker(nodes: Sequence[RayNode], name: str) -> RayNode:
+    try:
+        node = find_live_node(nodes, name)
+    except ValueError as error:
+        raise BadOption(str(error)) from None
+    if node.is_head:
+        raise BadOption(f"{name!r} is the head, which autoscalerd never drains or removes")
+    return node
+
+
+async def store(gcs: GcsClient, *requests: OperatorRequest) -> None:
+    await gcs.requests.add(*requests)
+    with suppress(GcsError):  # they are stored, and that is what the exit code says
+        if await read_heartbeat(gcs) is None:
+            echo(_NO_DAEMON, err=True)
+
+
+async def sample(gcs: GcsClient) -> Workloads:
+    """A head that is too busy for this must not keep a bad node in the cluster."""
+    try:
+        return (await gcs.sample_workloads()).workloads
+    except GcsError as error:
+        echo(f"Actors, placement groups and drivers cannot be listed: {error}", err=True)
+        return Workloads()
 
 
 def node_name(node: RayNode) -> str:
@@ -99,7 +122,7 @@ async def follow(gcs: GcsClient, subjects: Mapping[str, str]) -> None:
     """Prints the progress of requests, given by id, until all have ended. Fails if one has."""
     waiting, failures = dict(subjects), []
     shown: dict[str, str] = {}
-    warn_at = time.monotonic() + _UNANSWERED_AFTER_S
+    watch = _DaemonWatch(gcs)
     while waiting:
         await asyncio.sleep(_POLL_S)
         requests = await _poll(gcs)
@@ -115,11 +138,32 @@ async def follow(gcs: GcsClient, subjects: Mapping[str, str]) -> None:
                     failures.append(f"{subject} failed: {progress.detail}")
             elif request_id not in stored:
                 failures.append(f"{waiting.pop(request_id)} was withdrawn")
-        if waiting and not shown and time.monotonic() >= warn_at:
-            echo(_UNANSWERED, err=True)
-            warn_at = float("inf")
+        if waiting:
+            await watch.warn_if_silent(has_answered=bool(shown))
     if failures:
         raise UserError("; ".join(failures))
+
+
+class _DaemonWatch:
+    """Says so, once each time, when no daemon is at work on the request."""
+
+    def __init__(self, gcs: GcsClient) -> None:
+        self._gcs = gcs
+        self._due_at = time.monotonic() + _UNANSWERED_AFTER_S
+        self._heartbeat: bytes | None = None
+        self._warning = ""
+
+    async def warn_if_silent(self, *, has_answered: bool) -> None:
+        if time.monotonic() < self._due_at:
+            return
+        self._due_at, last = time.monotonic() + _UNANSWERED_AFTER_S, self._heartbeat
+        with suppress(GcsError):  # the next poll says so
+            self._heartbeat = await read_heartbeat(self._gcs)
+            is_silent = self._heartbeat in (None, last)
+            warning = _UNANSWERED if not has_answered else _SILENT if is_silent else ""
+            if warning and warning != self._warning:
+                echo(warning, err=True)
+            self._warning = warning
 
 
 async def _poll(gcs: GcsClient) -> Requests:

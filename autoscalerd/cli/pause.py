@@ -36,7 +36,7 @@ def command(
 
 async def _pause(gcs: GcsClient, request: PauseRequest) -> None:
     earlier = (await gcs.requests.poll()).pauses(request.created_at)
-    await gcs.requests.add(request)
+    await operating.store(gcs, request)
     # One that pauses more than this one stays: a pause never resumes anything.
     await gcs.requests.delete(
         r.id for r in earlier if r.launches <= request.launches and r.removals <= request.removals

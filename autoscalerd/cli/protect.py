@@ -24,15 +24,15 @@ def command(
 async def _protect(gcs: GcsClient, names: list[str], expires_at: float | None) -> None:
     nodes, now = await operating.find_workers(gcs, names), time.time()
     earlier = (await gcs.requests.poll()).protections(now)
-    await gcs.requests.add(
+    await operating.store(
+        gcs,
         *(
             ProtectRequest(new_request_id(), now, n.node_id, n.instance_id, expires_at)
             for n in nodes
-        )
+        ),
     )
     # Only now, so that the node is never without one.
-    node_ids = {node.node_id for node in nodes}
-    await gcs.requests.delete(r.id for r in earlier if r.node_id in node_ids and not r.by_work)
+    await gcs.requests.delete(r.id for r in earlier if any(map(r.covers, nodes)) and not r.by_work)
     for node in nodes:
         echo(
             f"{operating.node_name(node)} is protected {operating.until(expires_at, 'unprotect')}."

@@ -44,7 +44,7 @@ async def _roll(gcs: GcsClient, types: tuple[str, ...], wait: bool) -> None:
             known = first_few(sorted(filter(None, live)), most=_TYPES_LISTED) or "none"
             raise BadOption(f"no worker has the type {name!r:.80}. Types with workers: {known}")
     request = RollRequest(new_request_id(), time.time(), types)
-    await gcs.requests.add(request)
+    await operating.store(gcs, request)
     count = sum(live[name] for name in types or live)
     echo(f"Asked for a roll of {plural(count, 'worker')}.")
     operating.show_pauses(await gcs.requests.poll())

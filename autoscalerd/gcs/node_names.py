@@ -8,11 +8,16 @@ from autoscalerd.model.text import first_few
 _SHORTEST_PREFIX = 8  # of a Ray node id
 
 
-def find_live_node(nodes: Sequence[RayNode], name: str) -> RayNode:
-    """Raises ValueError unless exactly one live node has the name."""
+def nodes_named(nodes: Sequence[RayNode], name: str) -> list[RayNode]:
     named = [node for node in nodes if name and name in (node.instance_id, node.ip)]
     if not named and len(name) >= _SHORTEST_PREFIX:
         named = [node for node in nodes if node.node_id.hex().startswith(name.lower())]
+    return named
+
+
+def find_live_node(nodes: Sequence[RayNode], name: str) -> RayNode:
+    """Raises ValueError unless exactly one live node has the name."""
+    named = nodes_named(nodes, name)
     live = [node for node in named if node.status is not RayStatus.DEAD]
     if len(live) == 1:
         return live[0]

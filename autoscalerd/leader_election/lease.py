@@ -52,6 +52,13 @@ def _decode(value: bytes | None) -> _Entry:
         return _Entry()  # a later release's: it expires like any other, and vouches for nothing
 
 
+async def read_heartbeat(gcs: Gcs) -> bytes | None:
+    """It changes every few seconds while a daemon acts. None if no daemon holds the lease."""
+    entries = await gcs.kv_list("lease/")
+    latest = max(entries, key=lambda key: (len(key), key), default=None)
+    return None if latest is None or _decode(entries[latest]).released else entries[latest]
+
+
 class Lease:
     """For one Ray cluster. Its methods raise GcsError."""
 

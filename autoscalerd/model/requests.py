@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from autoscalerd.model.cluster import RayNode
 from autoscalerd.model.demand import Request
 
 RESULT_KEPT_S = 600.0  # so that `--wait` and status can show how a request ended
@@ -31,6 +32,10 @@ class ProtectRequest(OperatorRequest):
     instance_id: str = ""
     expires_at: float | None = None
     by_work: bool = False  # made through the SDK
+
+    def covers(self, node: RayNode) -> bool:
+        """It stays with its machine when the raylet is started again."""
+        return node.node_id == self.node_id or node.instance_id == self.instance_id != ""
 
 
 @dataclass(frozen=True, slots=True)

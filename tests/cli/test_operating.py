@@ -111,6 +111,31 @@ def test_a_protected_node_is_not_drained_and_nor_are_those_named_with_it(run, gc
     assert run("drain i-1").code == 0
 
 
+@pytest.mark.parametrize("raylet", ["dead", "forgotten", "started again"])
+def test_a_machine_is_unprotected_whatever_has_become_of_its_raylet(run, gcs, stored, raylet):
+    run("protect i-1 i-2")
+    gcs.kill_node("i-1")
+    if raylet == "forgotten":
+        with gcs.lock:
+            del gcs.state.node_states[:]
+    elif raylet == "started again":
+        gcs.add_node("i-1", "cpu", {"CPU": 2}, ip="10.0.0.1")
+        assert "is protected" in run("drain i-1").err
+    assert "is no longer protected" in run("unprotect i-1").out
+    assert [request.instance_id for request in stored().stored] == ["i-2"]
+
+
+@pytest.mark.parametrize("line", ["pause", "protect i-1", "drain i-1", "roll"])
+def test_a_command_says_when_no_daemon_is_there_to_obey_it(run, gcs, line):
+    def with_lease(epoch, entry):
+        operating.on_head(gcs.address, lambda c: c.kv_put(f"lease/{epoch}", entry, overwrite=True))
+        return "No daemon is active" in run(line).err
+
+    assert "No daemon is active" in run(line).err
+    assert with_lease(9, b'{"released": true}')
+    assert not with_lease(10, b'{"holder": "a"}')
+
+
 def test_protecting_again_replaces_the_time(run, stored):
     assert "until `autoscalerd unprotect`" in run("protect i-1 i-2").out
     run("protect i-1 --for 2h")
@@ -177,3 +202,4 @@ def test_wait_follows_the_daemons_progress_to_its_end(
     assert result.rows[1:] == ["Roll [1/3]: draining i-1", *["Roll [3/3]: the end"] * bool(end)]
     assert (result.code, error in result.err) == (code, True)
     assert result.err.count("No daemon has taken this up") == 1
+    assert result.err.count("the daemon has stopped") == 1
