@@ -94,7 +94,7 @@ class Session:
         self._shortfalls = Shortfalls()
         self._dry_run = DryRun(runtime.history)
         self._messenger = Messenger(gcs, self._clock, runtime.tasks)
-        runtime.history.on_event = self._messenger.see_event
+        runtime.history.take_news()  # of an earlier Ray cluster
         self._term: _Term | None = None
         self._listing: Listing | None = None
         self._reporting: asyncio.Task[None] | None = None
@@ -261,6 +261,7 @@ class Session:
         term.disruption.advance(self.requests, ray, plan.moves, may)
 
     def _report(self, term: _Term, decision: Decision) -> None:
+        self._messenger.see_events(self._runtime.history.take_news())
         if self.may_act():
             self._request_news.record(self.requests)
             view = decision.view

@@ -1,7 +1,7 @@
 """Sends each decision to the log, the metrics and the journal."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import structlog
@@ -28,11 +28,11 @@ _RESTORED = Reason(Code.JOURNAL_FAILING, "the journal was deleted, and has been 
 
 class History:
     def __init__(self, journal: Journal, clock: Clock, meter: Meter) -> None:
-        self.on_event: Callable[[Event], None] = lambda event: None
         self._journal = journal
         self._clock = clock
         self._meter = meter
         self._unwritten: deque[Event] = deque(maxlen=KEPT_EVENTS)
+        self._news: deque[Event] = deque(maxlen=KEPT_EVENTS)
 
     def record(
         self,
@@ -48,7 +48,7 @@ class History:
         event = Event(self._clock.wall(), kind, reason, node_type, instance_id, count, price)
         self._unwritten.append(event)
         self._meter.event(event)
-        self.on_event(event)
+        self._news.append(event)
         subject = {"node_type": node_type, "instance_id": instance_id, "count": node_type and count}
         is_trouble = kind in _TROUBLE_KINDS or (
             kind is EventKind.NOTICE and reason.code not in _ROUTINE_NOTICES
@@ -59,6 +59,12 @@ class History:
             detail=reason.detail,
             **{key: value for key, value in subject.items() if value},
         )
+
+    def take_news(self) -> list[Event]:
+        """The events since the last call."""
+        news = list(self._news)
+        self._news.clear()
+        return news
 
     def flush(self) -> None:
         """Events wait in memory while the journal fails, and a write shows when it has mended."""

@@ -32,8 +32,9 @@ class Messenger:
         self._blocked = BlockedWork()
         self._sending: asyncio.Task[None] | None = None
 
-    def see_event(self, event: Event) -> None:
-        self._nodes.add(event)
+    def see_events(self, events: Sequence[Event]) -> None:
+        for event in events:
+            self._nodes.add(event)
 
     def tell(self, demand: Demand, plan: Plan, nodes: Sequence[RayNode]) -> None:
         """Call it each round in which we may act, with the demand that the plan was made for."""
