@@ -46,6 +46,7 @@ class Described:
     facts: Mapping[str, TypeFacts]
     catalogs: Catalogs
     undescribed: Mapping[str, Reason]  # types that cannot be launched until a look-up succeeds
+    listed_at: Mapping[str, float]  # of each catalog that the provider gave, in Unix seconds
 
 
 class _Subject(NamedTuple):
@@ -158,16 +159,18 @@ class Lookups:
         return self._given is None and needs_catalog(node_type)
 
     def _described(self, settings: Settings, subjects: Sequence[_Subject]) -> Described:
-        facts, catalogs, undescribed = {}, {}, {}
+        facts, catalogs, undescribed, listed_at = {}, {}, {}, {}
         for subject in subjects:
             name = subject.node_type
             if answer := self._answers.get(subject.machine_key):
                 facts[name] = answer.facts
                 if needs_catalog(settings.available_node_types[name]):
                     catalogs[name] = answer.catalog if self._given is None else self._given
+                    if self._given is None:
+                        listed_at[name] = answer.at
             else:
                 undescribed[name] = self._lookups[subject].failure or _NO_ANSWER_YET
-        return Described(facts, catalogs, undescribed)
+        return Described(facts, catalogs, undescribed, listed_at)
 
     async def _look_up(
         self, provider: Provider, node_type: NodeTypeSettings, key: str, lookup: _Lookup

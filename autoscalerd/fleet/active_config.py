@@ -27,6 +27,7 @@ class ActiveConfig:
     facts: Mapping[str, TypeFacts]
     undescribed: Mapping[str, Reason]  # types that cannot be launched until a look-up succeeds
     catalogs: Catalogs
+    listed_at: Mapping[str, float]  # when the provider gave each of them
     stated_policy: Policy  # from the file and the provider alone
     learned: Learned
     setup: WorkerSetup
@@ -113,6 +114,9 @@ class ActiveConfig:
             or self.has_other_launch_config(worker)
             or self._fails_requirements(worker.record.offering)
         )
+
+    def is_newer_than_catalog(self, worker: Worker) -> bool:
+        return worker.record.started_at >= self.listed_at.get(worker.node_type, 0.0)
 
     def may_reuse(self, worker: Worker) -> bool:
         hashes = self.launch_hashes.get(worker.node_type, ())

@@ -203,6 +203,7 @@ class ConfigPreparer:
             facts=facts,
             undescribed=described.undescribed,
             catalogs=described.catalogs,
+            listed_at=described.listed_at,
             stated_policy=policy,
             learned={},  # each round adds it, before it plans
             setup=setup,

@@ -39,6 +39,7 @@ class Node:
     # What it was launched as, at today's price for that. Without one, its type's values count.
     offering: Offering | None = None
     prepaid: bool = False  # within its minimum billing period, so that removing it saves nothing
+    newer_than_catalog: bool = False  # which may still show its reserved place as free
     unneeded_s: float = 0.0  # for a pending node: how long plans have had it in `Plan.unneeded`
     room_may_be_taken: bool = False  # `available` includes room that was taken a moment ago
     protected: bool = False  # by an operator or its work, or as a move's replacement: never removed

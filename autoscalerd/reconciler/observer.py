@@ -152,6 +152,7 @@ class Observer:
                     outdated=replace_outdated and worker.outdated,
                     offering=worker.record.offering,
                     prepaid=is_idle and worker.record.is_prepaid(wall),
+                    newer_than_catalog=config.is_newer_than_catalog(worker),
                     room_may_be_taken=self.load_lag.is_generous_to(raylet),
                     protected=worker.protected,
                     movable=is_removable and held is not None and raylet.node_id not in held,

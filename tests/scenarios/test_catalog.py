@@ -104,6 +104,20 @@ async def test_prices_are_looked_up_again_each_hour():
         assert instance_types(world) == ["arm.large", "m.large"]
 
 
+@virtual
+async def test_a_reserved_place_stays_taken_once_its_node_has_joined():
+    async with CheckedWorld(CHOSEN) as world:
+
+        def catalog(name):
+            free = 2 - instance_types(world).count("m.large")
+            return [replace(CATALOG[0], reserved=free), *CATALOG[1:]]
+
+        world.cloud.conditions.catalog = catalog
+        for _ in range(3):
+            await world.fill(shape(CPU=4), 1)
+        assert instance_types(world) == ["arm.large", "m.large", "m.large"]
+
+
 @pytest.mark.parametrize("fate", [Fate(error=Throttled("prices are down")), Fate(takes_s=HOUR)])
 @virtual
 async def test_a_restart_during_a_pricing_outage_launches_from_the_stored_catalog(tmp_path, fate):

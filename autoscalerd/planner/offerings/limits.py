@@ -105,13 +105,13 @@ class Limits:
         return self.usage(node.offering or self._presumed_offering(node))
 
     def in_reserved_places(self, workers: Iterable[Node]) -> dict[str, Limit]:
-        """By node id. The cloud's count of free places cannot know of launches under way."""
-        pending: dict[Limit, list[str]] = {}
+        """By node id. The cloud's count of free places cannot know of later launches."""
+        later: dict[Limit, list[str]] = {}
         for node in workers if self.reservations else ():
-            is_pending = node.phase in (Phase.REQUESTED, Phase.BOOTING)
-            if is_pending and node.offering and (limit := self.reservations.get(node.offering.id)):
-                pending.setdefault(limit, []).append(node.id)
-        return {i: limit for limit, ids in pending.items() for i in sorted(ids)[: limit.most]}
+            is_later = node.newer_than_catalog or node.phase in (Phase.REQUESTED, Phase.BOOTING)
+            if is_later and node.offering and (limit := self.reservations.get(node.offering.id)):
+                later.setdefault(limit, []).append(node.id)
+        return {i: limit for limit, ids in later.items() for i in sorted(ids)[: limit.most]}
 
     def left_by(self, workers: Sequence[Node]) -> "RemainingLimits":
         keys = [
