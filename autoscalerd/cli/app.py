@@ -51,7 +51,7 @@ def _root(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """An autoscaler for Ray that buys the cheapest nodes for waiting work."""
+    """An autoscaler for Ray that launches the cheapest nodes for waiting work."""
 
 
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:

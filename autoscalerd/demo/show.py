@@ -49,7 +49,9 @@ def run_demo() -> None:
         ]
         daemon = stack.enter_context(_child(daemon_command, environment, folder / "daemon"))
         narrator.say(f"Started autoscalerd. Its status page is at {narrator.url}/")
-        narrator.say("It may buy small (2 CPUs, 0.10 an hour), large (8, 0.32) and gpu (4, 0.55).")
+        narrator.say(
+            "Its types are small (2 CPUs, 0.10 an hour), large (8, 0.32) and gpu (4, 0.55)."
+        )
         job_command = ["-m", "autoscalerd.demo.job", head.address]
         job = stack.enter_context(_child(job_command, environment, folder / "job"))
         _follow(narrator, daemon, job, folder)

@@ -100,7 +100,7 @@ class NodeStatus:
     idle_s: float | None = None
     price_per_hour: float | None = None  # None when unknown or not billed
     cost: float | None = None  # since it last started
-    bought: Reason | None = None
+    bought: Reason | None = None  # why it was launched. The name is a released JSON field
     held: Reason | None = None  # what keeps it, or why it is going
     leaves_at: float | None = None  # if nothing changes
     instance_type: str = ""

@@ -37,7 +37,7 @@ class Nodes:
 
 @dataclass(frozen=True, slots=True)
 class Unserved:
-    """Demand for which the daemon could buy nothing at the end, in its own words."""
+    """Demand for which the daemon could launch nothing at the end, in its own words."""
 
     demand: str
     count: int

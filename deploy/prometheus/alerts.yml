@@ -54,7 +54,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Work has waited 15 minutes for nodes that {{ $labels.instance }} cannot buy."
+          summary: "Work has waited 15 minutes for nodes that {{ $labels.instance }} cannot launch."
 
       - alert: AutoscalerdConfigRejected
         expr: autoscalerd_problem{reason="config_rejected"} == 1

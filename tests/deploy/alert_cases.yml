@@ -104,7 +104,7 @@ tests:
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
-            exp_annotations: {summary: Work has waited 15 minutes for nodes that a cannot buy.}
+            exp_annotations: {summary: Work has waited 15 minutes for nodes that a cannot launch.}
       - {alertname: AutoscalerdDemandUnmet, eval_time: 16m}
 
   - name: a day's spend over all types and across a restart, only where a figure is set

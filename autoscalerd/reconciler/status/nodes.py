@@ -1,4 +1,4 @@
-"""Says, for each node, why it was bought, what it has cost, what holds it and when it will go."""
+"""Says, for each node, why it was launched, what it has cost, what holds it and when it will go."""
 
 from autoscalerd.disruption.blockers import describe_workloads
 from autoscalerd.fleet.worker import UNBILLED, Interrupted, Lost, Worker
