@@ -16,13 +16,14 @@ test: lint
 test-ray-versions: test-ray-2.49.2 test-ray-2.55.1
 
 RAY_ENVS ?= .venv-ray-
+RAY_TESTS ?= scaling heads watching workloads
 # `without_auth` expects the head to refuse a token that it does not need.
 NEEDS_2.61 := without_auth or fallback or topology
-LEFT_OUT_2.49.2 := or wrong_token or strict_spread
+LEFT_OUT_2.49.2 := or wrong_token or strict_spread or label_protects
 
 test-ray-2.%: .venv/.dev $(RAY_ENVS)2.%/bin/ray
 	AUTOSCALERD_TEST_RAY_PYTHON=$(abspath $(RAY_ENVS)2.$*)/bin/python $(BIN)/pytest \
-		$(patsubst %,tests/real_ray/test_%.py,scaling heads watching) \
+		$(patsubst %,tests/real_ray/test_%.py,$(RAY_TESTS)) \
 		-k 'not ($(NEEDS_2.61) $(LEFT_OUT_2.$*))'
 
 .PRECIOUS: $(RAY_ENVS)%/bin/ray

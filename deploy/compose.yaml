@@ -3,7 +3,8 @@
 #   export RAY_AUTH_TOKEN=$(openssl rand -hex 32)
 #   docker compose -f deploy/compose.yaml up --build
 #
-# The default cluster file only observes. Set CLUSTER_FILE to the absolute path of your own.
+# No other machine can reach this head, so the cluster file only observes. To launch workers, add
+# compose.workers.yaml.
 
 name: autoscalerd
 

@@ -59,7 +59,7 @@ def command(
         typer.confirm("Go ahead? Workers keep running.", abort=True)
     if is_install:
         system.install(changed)
-        echo("The service is running. `autoscalerd explain` says what it is doing.")
+        echo("The service is running. `systemctl status autoscalerd` says whether it acts.")
     else:
         system.remove(changed)
         echo(f"The service is removed. Its history stays in {unit.STATE_DIR}.")

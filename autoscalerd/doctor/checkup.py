@@ -56,6 +56,8 @@ async def check_up(
         yield result
     if ray.head:
         yield await try_head_address(head, worker)
+    else:
+        yield Diagnosis("workers can reach the head", None, "the head has not been read")
 
 
 async def _try_provider(cloud: ProviderClient, settings: Settings) -> Sequence[Diagnosis]:

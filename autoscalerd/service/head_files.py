@@ -49,7 +49,7 @@ def find_head_files(named: Sequence[Path], overlays: Sequence[Path] = ()) -> Hea
     configs = [copies[0], *map(local_path, named[1:]), *more]
     folder = copies[0].parent
     if folder.name == "~" and folder.parent.parent == DOCKER_MOUNTS:
-        return HeadFiles(configs, folder, folder.parent)
+        return HeadFiles([_on_the_host(path, folder) for path in configs], folder, folder.parent)
     return HeadFiles(configs, home)
 
 
@@ -65,6 +65,16 @@ def as_the_service_sees(files: HeadFiles) -> Iterator[list[Path]]:
             yield files.with_mounts_overlay(overlay)
         finally:
             os.environ["HOME"] = str(own_home)
+
+
+def _on_the_host(path: Path, container_home: Path) -> Path:
+    """An overlay that `file_mounts` brought is named by its path in the container."""
+    home = local_path("~")
+    if path.is_relative_to(home):
+        copy = container_home / path.relative_to(home)
+    else:
+        copy = container_home.parent / path.relative_to("/")
+    return copy if copy.exists() and not path.exists() else path
 
 
 def _head_copies() -> list[Path]:

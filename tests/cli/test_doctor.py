@@ -52,6 +52,7 @@ def test_the_cloud_is_tried_even_with_the_head_down(doctor, cloud):
     nowhere = f"127.0.0.1:{free_port()}"
     verdicts, failures = doctor(aliyun_file(cloud), nowhere)
     assert list(failures) == [f"the GCS at {nowhere}"]
+    assert verdicts["workers can reach the head"] is None
     assert (verdicts["credentials, and listing instances"], cloud.vms) == (True, {})
 
 

@@ -89,6 +89,18 @@ def test_on_a_docker_head_the_daemon_gets_the_hosts_copies(root, tmp_path):
     assert "the-token" not in str(written(root))
 
 
+def test_on_a_docker_head_an_overlay_may_be_a_file_mount(root, tmp_path, save):
+    ray_up((folder := tmp_path / "mounts/lab") / "~")
+    overlays = {"~/a.yaml": folder / "~/a.yaml", "/b.yaml": folder / "b.yaml"}
+    for copy in overlays.values():
+        copy.write_text("max_workers: 1")
+    on_host = save({"max_workers": 1})
+    overlays[str(on_host)] = on_host
+    assert cli("service", "install", "--yes", *(f"--overlay={o}" for o in overlays)).code == 0
+    configs = [folder / "~/ray_bootstrap_config.yaml", *overlays.values()]
+    assert f"AUTOSCALERD_CONFIG={':'.join(map(str, configs))}" in directive(root, "Environment")
+
+
 def test_systemd_accepts_awkward_paths(root, save):
     config = save(CLUSTER, 'my "100%" $HOME\\.yaml')
     assert cli("service", "install", "--yes", "--config", config).code == 0

@@ -31,11 +31,14 @@ ln -sf ../checks.service "$root/etc/systemd/system/cloud-init.target.wants/"
 rm -f "$2/disk"
 mkfs.ext4 -q -d "$root" "$2/disk" 3G
 
+# Emulated on a busy machine, a start can take longer than systemd's usual 90 s.
+systemd="systemd.mask=getty.target systemd.show_status=1 systemd.default_timeout_start_sec=900"
 for boot in 1 2; do
-    timeout 1500 qemu-system-x86_64 -accel tcg -cpu max -m 1024 -nic none -display none -no-reboot \
-        -serial "file:$2/boot-$boot.log" -drive "file=$2/disk,format=raw,if=virtio,cache=unsafe" \
+    timeout 3000 qemu-system-x86_64 -accel tcg -cpu Nehalem -m 1024 -nic none -display none \
+        -no-reboot -serial "file:$2/boot-$boot.log" \
+        -drive "file=$2/disk,format=raw,if=virtio,cache=unsafe" \
         -kernel "$root/vmlinuz" -initrd "$root/initrd.img" \
-        -append "root=/dev/vda rw console=ttyS0 quiet mitigations=off systemd.mask=getty.target"
+        -append "root=/dev/vda rw console=ttyS0 quiet mitigations=off $systemd"
     grep -a -E '^(ok|FAILED):' "$2/boot-$boot.log"
     grep -a -q "^ok: all of boot $boot" "$2/boot-$boot.log"
 done

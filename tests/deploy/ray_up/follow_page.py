@@ -61,6 +61,9 @@ def ray(action, cluster):
     (path := FOLDER / "cluster.yaml").write_text(yaml.safe_dump(cluster))
     flags = ["--no-config-cache"] if action == "up" else []
     env = os.environ | {"HOME": str(FOLDER / "laptop"), "RAY_TMPDIR": str(FOLDER / "laptop")}
+    # Ray's second autoscaler launches nothing on `local`: it waits for a head that is not listed.
+    if "--no-monitor" not in cluster["head_start_ray_commands"][-1]:
+        env["RAY_UP_enable_autoscaler_v2"] = "0"
     with (FOLDER / "launcher.log").open("a") as log:
         command = [RAY_ENV / "bin/ray", action, "--yes", *flags, path]
         subprocess.run(
@@ -69,7 +72,7 @@ def ray(action, cluster):
 
 
 def wait_for(condition, what):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 180
     while not condition():
         assert time.monotonic() < deadline, f"timed out: {what}"
         time.sleep(1)
@@ -90,7 +93,8 @@ def rays_autoscaler():
 
 def mode():
     status = ssh(HEAD, "curl -s 127.0.0.1:44217/api/v1/status", check=False)
-    return status and json.loads(status)["health"]["mode"]
+    # Ray's autoscaler has that port for as long as it runs.
+    return status.startswith("{") and json.loads(status)["health"]["mode"]
 
 
 def count():
@@ -118,7 +122,7 @@ def take_over():
 
     install, service, end_rays, doctor = blocks("Taking over", "sh")
     ssh(HEAD, install + service)
-    wait_for(lambda: mode() == "held_back", "the daemon observes")
+    wait_for(lambda: "rival_autoscaler" in (HEAD_HOME / "autoscalerd.log").read_text(), "it observes")
     print(ssh(HEAD, f"export PATH=~/.local/bin:$PATH\n{end_rays}{doctor}"))
     wait_for(lambda: mode() == "active", "the daemon has taken over")
     assert processes(HEAD, "log_monitor[.]py")

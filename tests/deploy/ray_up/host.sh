@@ -21,7 +21,7 @@ echo '. ~/.bashrc' > /run/home/.bash_profile
 cat > /run/home/.bashrc <<END
 export PATH=/run/home/bin:$ray_env/bin:/usr/bin:/bin RAY_TMPDIR=/run/home/tmp
 export RAY_USAGE_STATS_ENABLED=0 RAY_gcs_rpc_server_reconnect_timeout_s=15
-export PIP_NO_INDEX=1 PIP_FIND_LINKS=$wheels PIP_TARGET=/run/home/site PYTHONPATH=/run/home/site
+export PIP_NO_INDEX=1 PIP_FIND_LINKS=$wheels
 export UV_OFFLINE=1 UV_FIND_LINKS=$wheels
 END
 /usr/sbin/sshd -D -f /dev/null -E /run/home/sshd.log -h "$keys/key" -o PidFile=none \
