@@ -15,6 +15,7 @@ Model = TypeVar("Model", bound=BaseModel)
 # Ray reads these under any provider. They mean nothing to a driver, and are no mistake.
 _RAY_PROVIDER_KEYS = frozenset(
     {
+        "_config_cache_path",
         "disable_launch_config_check",
         "foreground_node_launch",
         "module",
