@@ -122,7 +122,8 @@ def take_over():
 
     install, service, end_rays, doctor = blocks("Taking over", "sh")
     ssh(HEAD, install + service)
-    wait_for(lambda: "rival_autoscaler" in (HEAD_HOME / "autoscalerd.log").read_text(), "it observes")
+    log = HEAD_HOME / "autoscalerd.log"
+    wait_for(lambda: "rival_autoscaler" in log.read_text(), "the daemon observes")
     print(ssh(HEAD, f"export PATH=~/.local/bin:$PATH\n{end_rays}{doctor}"))
     wait_for(lambda: mode() == "active", "the daemon has taken over")
     assert processes(HEAD, "log_monitor[.]py")
