@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from autoscalerd.gcs.protocol import GcsError
+from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.requests import PauseRequest, ProtectRequest, RollRequest
 from autoscalerd.model.workloads import ActorKind, Job
 from tests.support.operator import actor
@@ -187,24 +188,70 @@ async def test_a_withdrawn_roll_gives_up_its_replacement():
         assert set(world.cloud.billed()) == old
 
 
-@pytest.mark.parametrize("has_its_journal", [True, False])
-@pytest.mark.parametrize("after_s", [0.3, 0.6, 0.9, 1.2, 30, 61, 61.5, 62, 63, 66])
+def kill_after_write(daemon, count):
+    """Counts its writes to the cloud and the GCS, but for its lease. Returns the list of them."""
+    writes, kv_put, note = [], daemon.gcs.kv_put, daemon.wire.on_write
+
+    def see(write):
+        writes.append(write)
+        if len(writes) == count:
+            asyncio.get_running_loop().call_soon(daemon.kill)
+
+    async def put(key, value, *, overwrite):
+        is_new = await kv_put(key, value, overwrite=overwrite)
+        if key.startswith(("moves/", "requests/")):
+            see(key)
+            await asyncio.sleep(0.001)
+        return is_new
+
+    async def drain(*arguments, usual=daemon.gcs.drain_preempted):
+        await usual(*arguments)
+        see("drain")
+        await asyncio.sleep(0.001)
+
+    daemon.gcs.kv_put, daemon.gcs.drain_preempted = put, drain
+    daemon.wire.on_write = lambda call, *rest: (note(call, *rest), see(call))
+    return writes
+
+
 @virtual
-async def test_killed_at_any_step_of_a_move_nothing_is_lost_or_launched_twice(
-    after_s, has_its_journal
-):
+async def move_with_a_kill(command, hosts, successor, kill_after):
     async with CheckedWorld(types()) as world:
         world.api.lag_s = lambda: 10
-        (old,) = await serve(world, 1)
-        request = await world.operator.roll()
-        await asyncio.sleep(after_s)
+        world.cloud.conditions.facts = lambda name: TypeFacts(hosts=hosts)
+        old = sorted(await serve(world, hosts), key=lambda machine: machine.id)
         (daemon,) = world.daemons
-        daemon.kill()
-        world.start_daemon(daemon.journal if has_its_journal else None)
-        assert (await world.operator.outcome(request)).state == "done"
-        await world.until(lambda: not old.is_billed and not world.status().moves, 100)
-        assert (world.cloud.launched, world.work.interrupted, world.work.running) == (2, 0, 1)
+        writes = kill_after_write(daemon, kill_after)
+        if successor == "standby":
+            world.start_daemon()
+        request = await (
+            world.operator.drain(old[0]) if command == "drain" else world.operator.roll()
+        )
+        if kill_after:
+            await world.until(lambda: daemon not in world.daemons, 200)
+            if successor == "restart":
+                world.start_daemon(daemon.journal)
+        assert (await world.operator.outcome(request)).state == "done", writes
+        await world.until(
+            lambda: len(world.cloud.billed()) == hosts and not world.status().moves, 100
+        )
+        found = world.cloud.launched, world.work.interrupted, world.work.running
+        assert (found, any(m.is_billed for m in old)) == ((2 * hosts, 0, hosts), False), writes
         daemon.journal.close()
+        return writes
+
+
+@pytest.mark.parametrize(
+    ("command", "hosts", "successor"),
+    [("roll", 1, "restart"), ("roll", 2, "standby"), ("drain", 2, "restart")],
+)
+def test_killed_after_any_write_of_a_move_nothing_is_lost_or_launched_twice(
+    command, hosts, successor
+):
+    writes = move_with_a_kill(command, hosts, successor, kill_after=0)
+    assert {"launch", "drain", "terminate"} <= set(writes)
+    for count in range(1, writes.index("terminate") + 2):
+        move_with_a_kill(command, hosts, successor, kill_after=count)
 
 
 @virtual
