@@ -66,10 +66,16 @@ class DisruptionController:
         if detail := self._calls.lasting_failure() or self._blockage() or self._long_drain():
             yield Reason(Code.MOVE_BLOCKED, detail)
 
-    def without_replacements(self, removals: Sequence[Removal]) -> list[Removal]:
-        """A plan that was begun before the stored moves were read takes them for unneeded."""
+    def safe_removals(self, removals: Sequence[Removal], may: Permissions) -> list[Removal]:
+        # A plan that was begun before the stored moves were read takes these for unneeded.
         kept = set(self.moves.kept_ids()) if removals else ()
-        return [removal for removal in removals if removal.node_id not in kept]
+        return [
+            removal
+            for removal in removals
+            if removal.node_id not in kept
+            # An outdated node may be going only to make room for its replacement.
+            if may.launch or removal.reason.code is not Code.OUTDATED
+        ]
 
     def advance(
         self, requests: Requests, ray: RayIndex, proposed: Sequence[Move], may: Permissions

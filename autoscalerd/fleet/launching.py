@@ -331,7 +331,7 @@ class Launcher:
         if not call.in_doubt:
             if call.request and call.may_requeue:
                 self._queues.setdefault((key, call.hosts[0].launch_group), deque()).extendleft(
-                    call.hosts[::-1]
+                    replace(host, detail=call.detail) for host in reversed(call.hosts)
                 )
             self._finish([intent.token])
 

@@ -248,7 +248,7 @@ class Session:
         fleet = term.fleet
         # Until the stored moves are read, their replacements look unneeded.
         if may.remove and term.disruption.moves.store.is_loaded:
-            removals = term.disruption.without_replacements(plan.removals)
+            removals = term.disruption.safe_removals(plan.removals, may)
             term.drainer.drain_idle(removals)
             fleet.cancel(removals)
         else:  # a launch that is over a limit and not yet made needs no list to drop

@@ -8,6 +8,7 @@ import pytest
 from autoscalerd.gcs.protocol import GcsError
 from autoscalerd.model.policy import TypeFacts
 from autoscalerd.model.requests import PauseRequest, ProtectRequest
+from autoscalerd.providers import Throttled
 from tests.scenarios.test_moves import CPU, policy, serve, types
 from tests.support.operator import actor
 from tests.support.worlds import CheckedWorld, kind, settings_for, shape, virtual
@@ -314,6 +315,34 @@ async def test_a_drain_that_cannot_end_says_why():
         await world.until(lambda: blocked(world), 900, step_s=30)
         assert machine.id in blocked(world)
         assert "a Serve replica" in blocked(world)
+
+
+@pytest.mark.parametrize("cause", ["roll", "demand"])
+@virtual
+async def test_throttled_launches_are_a_problem_until_they_go_through(cause):
+    async with CheckedWorld(types()) as world:
+        await busy_node(world)
+        world.fail("launch", Throttled("slow down"))
+        if cause == "roll":
+            await world.operator.roll()
+        else:
+            world.work.submit(CPU, 1)
+        await world.until(lambda: world.problems() == {"launches_failing"}, 70)
+        world.mend()
+        await world.until(lambda: len(world.in_ray()) == 2 and not world.problems(), 100)
+
+
+@virtual
+async def test_no_outdated_node_makes_room_for_a_replacement_while_launches_are_paused():
+    def fixed_size(image):
+        return {"cpu": types(image, most=1)["cpu"] | {"min_workers": 1}}
+
+    async with CheckedWorld(fixed_size(1)) as world:
+        machine = await busy_node(world)
+        await world.operator.pause(removals=False, for_s=200)
+        world.work.finish_running()
+        world.reconfigure(settings_for(fixed_size(2)))
+        assert await world.until(lambda: not machine.is_billed, 220) > 199
 
 
 @pytest.mark.parametrize("call", ["kv_put", "drain_preempted"])
