@@ -118,18 +118,18 @@ async def _remove(
     cluster_ids: set[str],
 ) -> None:
     from autoscalerd.daemon.providers import standalone_driver
-    from autoscalerd.fleet.teardown import delete_leftovers, terminate_all
+    from autoscalerd.fleet.teardown import delete_leftovers, terminate_and_confirm
     from autoscalerd.providers import ProviderError
 
     async with standalone_driver(settings, address, state_dir) as cloud:
-        failures = await terminate_all(cloud, ids, Random())
+        failures = await terminate_and_confirm(cloud, ids, Random())
         errors = [f"  {instance_id}: {error}" for instance_id, error in failures.items()]
         if failures:
             errors.insert(0, f"{len(failures)} of {len(ids)} were not terminated:")
         elif ids:
             echo(f"Terminated {len(ids)}.")
         try:
-            deleted = await delete_leftovers(cloud, cluster_ids)
+            deleted = await delete_leftovers(cloud, cluster_ids, Random())
         except ProviderError as error:
             again = " ".join(["--yes", *(f"--cluster-id {key}" for key in sorted(cluster_ids))])
             errors.append(f"disks or addresses may be left ({error}); try again with {again}")

@@ -105,6 +105,7 @@ class Capabilities:
     lists_catalog: bool = False  # see `Driver.list_catalog`
     launches_entries: bool = False  # obeys `LaunchRequest.entry` with no catalog of its own
     same_size_hosts: bool = True  # if not, nothing is learnt of a type from its nodes
+    terminates_late: bool = False  # it can fail once accepted, so a teardown waits for its end
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

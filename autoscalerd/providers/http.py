@@ -18,6 +18,11 @@ class Response:
     headers: Mapping[str, str]
     body: bytes
 
+    @property
+    def retry_after_s(self) -> float:
+        text = self.headers.get("Retry-After", "")
+        return float(text) if text.isdecimal() else 0.0
+
     def json(self) -> Any:
         try:
             return json.loads(self.body)

@@ -195,10 +195,20 @@ async def test_a_network_error_is_classed_whether_it_comes_at_once_or_late(rig, 
 
 
 async def test_throttling_says_how_long_to_wait(rig, cloud):
-    cloud.fail("put_vm", 429, "OperationNotAllowed", "over quota", headers={"Retry-After": "17"})
+    cloud.fail("get_vm", 429, "OperationNotAllowed", "over quota", headers={"Retry-After": "17"})
     with pytest.raises(Throttled) as raised:
         await launch(rig)
-    assert raised.value.retry_after_s == 17
+    assert (raised.value.retry_after_s, cloud.parts) == (17, set())
+
+
+async def test_a_launch_that_is_throttled_half_way_is_finished_with_the_same_parts(rig, cloud):
+    cloud.fail("put_nic", 429, "RetryableErrorDueToAnotherOperation")
+    cloud.fail("put_vm", 429, "TooManyRequests", headers={"Retry-After": "1"})
+    request = await rig.request(1)
+    with pytest.raises(OutcomeUnknown):  # after `Throttled`, the fleet would take a new token
+        await rig.driver.launch(request)
+    await rig.driver.launch(request)
+    assert (len(cloud.vms), len(cloud.nics), len(cloud.ips)) == (1, 1, 1)
 
 
 async def test_a_start_that_finds_no_room_is_listed_with_its_cause(rig, cloud):

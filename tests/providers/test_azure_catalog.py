@@ -5,8 +5,11 @@ from dataclasses import replace
 import pytest
 
 from autoscalerd.providers import Market, Misconfigured
+from tests.support import optional_reads
 from tests.support.azure_drivers import azure_drivers
 from tests.support.fake_azure import GROUP
+
+skip_ahead = optional_reads.skip_ahead
 
 
 @pytest.fixture
@@ -75,10 +78,12 @@ async def test_the_price_is_that_of_linux_in_the_types_market(drivers, priority,
     assert (facts.price_per_hour, facts.spot) == (price, priority == "Spot")
 
 
-async def test_a_type_is_usable_without_the_price_list(drivers):
+async def test_prices_are_done_without_until_they_are_back(drivers, skip_ahead):
     drivers.cloud.fail("prices", 503, "ServiceUnavailable")
-    facts = await describe(drivers.rig())
+    facts = await describe(rig := drivers.rig())
     assert (facts.price_per_hour, facts.resources["CPU"]) == (None, 2)
+    skip_ahead(60)
+    assert (await describe(rig)).price_per_hour
 
 
 async def test_the_catalog_holds_what_can_boot_the_image(drivers):

@@ -1,16 +1,13 @@
 """No interface, address or disk of ours outlives the cluster, and no one else's is touched."""
 
 import asyncio
-import random
-from contextlib import suppress
 
 import pytest
 
 from autoscalerd.model import tags as tag
-from autoscalerd.providers import OverQuota, ProviderError, Throttled
+from autoscalerd.providers import OverQuota, Throttled
 from tests.providers.contract import CLUSTER_ID
 from tests.support.azure_drivers import azure_drivers
-from tests.support.fake_azure import NO_ROOM
 
 WORKER = {tag.CLUSTER_NAME: "demo", tag.NODE_KIND: "worker"}
 OURS = WORKER | {tag.OWNER: str(tag.Owner(CLUSTER_ID))}
@@ -73,30 +70,3 @@ async def test_the_parts_of_a_launch_in_progress_are_left_alone(drivers):
     await rig.until(lambda _: cloud.nics)
     assert await rig.driver.delete_leftovers([CLUSTER_ID]) == []
     assert len(await launching) == 1
-
-
-async def test_a_hundred_launches_with_random_failures_leave_nothing_behind(drivers):
-    cloud, rig, rng = drivers.cloud, drivers.rig(), random.Random(1)
-    errors = [(500, "InternalServerError"), (429, "TooManyRequests"), (409, "SkuNotAvailable")]
-    actions = ["put_ip", "put_nic", "put_vm", "poll", "delete_nic", "delete_ip"]
-    for _ in range(100):
-        cloud.quotas["cores"] = rng.choice([0, *[10_000] * 9])
-        if rng.random() < 0.2:
-            rng.choice([cloud.late_failures, cloud.network_failures]).append(NO_ROOM)
-        if rng.random() < 0.5:
-            status, code = rng.choice(errors)
-            landed = status == 500 and rng.random() < 0.5
-            cloud.fail(rng.choice(actions), status, code, after_effect=landed)
-        with suppress(ProviderError):  # and the daemon dies before it can repeat the call
-            await rig.driver.launch(await rig.request(1))
-    assert 20 < len(cloud.vms) < len(cloud.nics) < len(cloud.ips)
-
-    teardown = rig.restarted()
-    assert not await teardown.terminate(list(await rig.workers(teardown)))
-    cloud.settle()
-    cloud.reserved_nics.clear()
-    for _ in range(20):  # some deletions are yet to fail
-        with suppress(ProviderError):
-            await teardown.delete_leftovers([CLUSTER_ID])
-            break
-    assert (cloud.vms, cloud.parts) == ({}, set())

@@ -224,7 +224,10 @@ class FakeAzure(Parts):
     @route("DELETE", f"{VMS}/*", VM_API, query=["forceDeletion"])
     def delete_vm(self, call, name):
         call.status = 204
-        if vm := self.vms.get(name):
+        if (vm := self.vms.get(name)) and self.deletion_failures:
+            self.deletion_failures -= 1
+            self.begin(call, lambda: {"code": "InternalExecutionError", "message": "Try again."})
+        elif vm:
             if vm.state != "deleting":
                 self.set_state(vm, "deleting", (self.stop_s, self.GONE))
             self.begin(call, lambda: name not in self.vms or None)

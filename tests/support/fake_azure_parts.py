@@ -26,6 +26,7 @@ class Parts(Gateway):
         self.nics, self.ips, self.disks = {}, {}, {}  # by name
         self.network_failures = []  # each fails the operation that makes an interface
         self.reserved_nics = set()  # Azure holds one for 180 s after it refuses a VM
+        self.deletion_failures = 0  # so many VMs' deletions fail after they were accepted
         self.most_addresses = 10_000
 
     @property

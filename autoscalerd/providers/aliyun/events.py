@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.providers.aliyun.api import ECS, Api, Json
-from autoscalerd.providers.aliyun.instances import parse_time
 from autoscalerd.providers.driver import Instance, InstanceState
 from autoscalerd.providers.optional_read import OptionalRead
+from autoscalerd.providers.timestamps import unix_time
 
 _FOLLOW_S = 900.0
 _DISRUPTIVE = re.compile("Reboot|Redeploy|Stop|Delete")
@@ -83,10 +83,10 @@ async def read_impaired(api: Api) -> set[str]:
 
 async def read_scheduled(api: Api) -> dict[str, float]:
     starts = [
-        (at, event["InstanceId"])
+        (unix_time(event["NotBefore"]), event["InstanceId"])
         for event in await _history(api, InstanceEventCycleStatus=["Scheduled"])
         if _DISRUPTIVE.search(event["EventType"]["Name"])
-        if (at := parse_time(event.get("NotBefore")))
+        if event.get("NotBefore")
     ]
     return {instance_id: at for at, instance_id in sorted(starts, reverse=True)}
 
@@ -108,5 +108,5 @@ def _as_failed(instance: Instance, event: Json) -> Instance:
         instance,
         state=InstanceState.TERMINATING,
         failure=Reason(Code.NO_CAPACITY, detail),
-        ended_at=parse_time(event.get("EventPublishTime")),
+        ended_at=unix_time(event.get("EventPublishTime")),
     )

@@ -3,12 +3,12 @@
 import json
 import time
 from collections.abc import AsyncIterator, Sequence
-from datetime import datetime
 
 from autoscalerd.model import tags as tag
 from autoscalerd.providers.aliyun.api import Api, Json
 from autoscalerd.providers.driver import Instance, InstanceState
 from autoscalerd.providers.errors import Misconfigured
+from autoscalerd.providers.timestamps import unix_time
 
 _PAGE = 100
 _LONGEST_CREATION_S = 600.0
@@ -70,12 +70,8 @@ def _awaits_first_start(record: Json) -> bool:
         and record.get("StoppedMode") != "StopCharging"
         and not _locks(record)
         and _tags(record).get(tag.NODE_STATUS) == tag.STATUS_UNINITIALIZED
-        and time.time() - (parse_time(record.get("CreationTime")) or 0.0) < _LONGEST_CREATION_S
+        and time.time() - (unix_time(record.get("CreationTime")) or 0.0) < _LONGEST_CREATION_S
     )
-
-
-def parse_time(text: str | None) -> float | None:
-    return datetime.fromisoformat(text).timestamp() if text else None
 
 
 def to_instance(record: Json, notice_deadline: float | None, *, has_run: bool) -> Instance:
@@ -98,7 +94,7 @@ def to_instance(record: Json, notice_deadline: float | None, *, has_run: bool) -
         zone=record.get("ZoneId", ""),
         spot=spot,
         reusable=not (spot or locks or bills_while_stopped),
-        launched_at=parse_time(record.get("StartTime") or record.get("CreationTime")),
+        launched_at=unix_time(record.get("StartTime") or record.get("CreationTime")),
         instance_type=record.get("InstanceType", ""),
         notice_deadline=notice_deadline,
         detail=f"locked by ECS: {', '.join(locks)}" if locks else "",

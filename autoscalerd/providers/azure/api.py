@@ -134,7 +134,7 @@ class Api:
         error = {}
         with suppress(OutcomeUnknown, KeyError, TypeError):  # a gateway answers in HTML
             error = dict(reply.json()["error"])
-        raise classify(error, reply.status, _retry_after_s(reply))
+        raise classify(error, reply.status, reply.retry_after_s)
 
 
 async def patiently(call: Callable[[], Awaitable[T]]) -> T:
@@ -171,10 +171,5 @@ def _version(path: str) -> str:
     return _OTHER_VERSIONS.get(kind, _VERSION)
 
 
-def _retry_after_s(reply: Response) -> float:
-    text = reply.headers.get("Retry-After", "")
-    return float(text) if text.isdecimal() else 0.0
-
-
 async def _pause(reply: Response) -> None:
-    await asyncio.sleep(min(_retry_after_s(reply) or _POLL_S, _LONGEST_POLL_S))
+    await asyncio.sleep(min(reply.retry_after_s or _POLL_S, _LONGEST_POLL_S))

@@ -3,11 +3,8 @@
 import asyncio
 import re
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Generic, TypeVar
-
-import structlog
+from functools import partial
 
 from autoscalerd.config.settings import NodeTypeSettings
 from autoscalerd.model.offering import CatalogEntry, Market
@@ -24,11 +21,9 @@ from autoscalerd.providers.azure.options import (
 )
 from autoscalerd.providers.azure.prices import Prices, read_prices
 from autoscalerd.providers.azure.sizes import Size, read_sizes
-from autoscalerd.providers.errors import Misconfigured, ProviderError
+from autoscalerd.providers.errors import Misconfigured
 from autoscalerd.providers.hardware import accelerator_name, ray_resources
-
-log = structlog.get_logger()
-T = TypeVar("T")
+from autoscalerd.providers.optional_read import OptionalRead
 
 _KEEP_S = 1800.0
 _LONGEST_PRICE_READ_S = 45.0
@@ -36,29 +31,17 @@ _MIN_BILLING_S = 60.0
 _REGIONAL = ("",)
 
 
-class _Cached(Generic[T]):
-    """One read serves every node type."""
-
-    def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
-        self._read = read
-        self._held: tuple[float, T] | None = None
-        self._reading = asyncio.Lock()
-
-    async def __call__(self) -> T:
-        async with self._reading:
-            if not self._held or time.monotonic() - self._held[0] > _KEEP_S:
-                self._held = time.monotonic(), await self._read()
-            return self._held[1]
-
-
 class Catalog:
     def __init__(self, api: Api, options: ProviderOptions, endpoint: str | None) -> None:
         self._api = api
         self._options = options
         self._endpoint = endpoint
-        self._last_prices: Prices = {}
-        self._prices = _Cached(self._read_prices)
-        self._sizes = _Cached(lambda: read_sizes(api, options.location))
+        self._price_list = OptionalRead[Prices](
+            "Azure's prices", fresh_s=_KEEP_S, timeout_s=_LONGEST_PRICE_READ_S
+        )
+        self._known_sizes: dict[str, Size] = {}
+        self._sizes_stale_at = 0.0
+        self._reading_sizes = asyncio.Lock()
 
     async def size(self, name: str) -> Size:
         if size := (await self._sizes()).get(name.lower()):
@@ -126,14 +109,18 @@ class Catalog:
             return size.zones if size and size.zones else _REGIONAL
         return tuple(zone for zone in written.split(",") if not size or zone in size.zones)
 
-    async def _read_prices(self) -> Prices:
+    async def _sizes(self) -> dict[str, Size]:
+        """One read serves every node type."""
+        async with self._reading_sizes:
+            if time.monotonic() >= self._sizes_stale_at:
+                self._known_sizes = await read_sizes(self._api, self._options.location)
+                self._sizes_stale_at = time.monotonic() + _KEEP_S
+            return self._known_sizes
+
+    async def _prices(self) -> Prices:
         """Launches do not depend on the price list, which a private network may not reach."""
-        try:
-            async with asyncio.timeout(_LONGEST_PRICE_READ_S):
-                self._last_prices = await read_prices(self._endpoint, self._options.location)
-        except (ProviderError, TimeoutError) as error:
-            log.warning("cannot read Azure's prices", error=str(error) or "it took too long")
-        return self._last_prices
+        read = partial(read_prices, self._endpoint, self._options.location)
+        return await self._price_list.get(read) or {}
 
 
 def _entry(size: Size, zone: str, market: Market, prices: Prices) -> CatalogEntry:

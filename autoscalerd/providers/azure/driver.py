@@ -38,6 +38,7 @@ class AzureDriver(Driver):
         can_stop=True,
         takes_user_data=True,
         lists_catalog=True,
+        terminates_late=True,
     )
 
     def __init__(self, context: DriverContext) -> None:

@@ -1,10 +1,9 @@
 """Reads a VM's record and its instance view as an `Instance`."""
 
-from datetime import datetime
-
 from autoscalerd.providers.azure.api import Json
 from autoscalerd.providers.azure.errors import classify
 from autoscalerd.providers.driver import Instance, InstanceState
+from autoscalerd.providers.timestamps import unix_time
 
 _BY_POWER = {
     "running": InstanceState.RUNNING,
@@ -56,13 +55,13 @@ def to_instance(vm: Json, view: Json, private_ip: str) -> Instance:
         spot=spot,
         # One that is stopped but not deallocated still bills.
         reusable=not (spot or (is_down and (error or power == "stopped"))),
-        launched_at=_seconds(properties.get("timeCreated")),
+        launched_at=unix_time(properties.get("timeCreated")),
         detail=str(error or ""),
         instance_type=properties["hardwareProfile"]["vmSize"],
         failure=error.reason if error and is_down else None,
-        ended_at=_seconds(operation.get("time")) if is_down else None,
+        ended_at=unix_time(operation.get("time")) if is_down else None,
         unhealthy="its health extension reports it unhealthy" if is_unhealthy else "",
-        maintenance_at=_seconds(maintenance.get("maintenanceWindowStartTime")),
+        maintenance_at=unix_time(maintenance.get("maintenanceWindowStartTime")),
     )
 
 
@@ -83,7 +82,3 @@ def _status(view: Json, kind: str) -> tuple[str, Json]:
         if status.get("code", "").startswith(f"{kind}/"):
             return status["code"].split("/")[1].lower(), status
     return "", {}
-
-
-def _seconds(timestamp: str | None) -> float | None:
-    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None

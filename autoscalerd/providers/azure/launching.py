@@ -8,11 +8,19 @@ from contextlib import suppress
 from autoscalerd.config.paths import local_path
 from autoscalerd.config.settings import Settings
 from autoscalerd.model.offering import Market
-from autoscalerd.providers.azure.api import ADDRESSES, INTERFACES, VMS, Api, Json
+from autoscalerd.providers.azure.api import ADDRESSES, INTERFACES, VMS, Api, Json, patiently
 from autoscalerd.providers.azure.errors import AlreadyExists
 from autoscalerd.providers.azure.options import ArmParameters, ProviderOptions, node_config
 from autoscalerd.providers.driver import LaunchRequest
-from autoscalerd.providers.errors import Gone, Misconfigured, NoCapacity, OverQuota, ProviderError
+from autoscalerd.providers.errors import (
+    Gone,
+    Misconfigured,
+    NoCapacity,
+    OutcomeUnknown,
+    OverQuota,
+    ProviderError,
+    Throttled,
+)
 from autoscalerd.providers.ssh_keys import read_public_key
 
 INTERFACE_SUFFIX, ADDRESS_SUFFIX = "-nic", "-ip"
@@ -42,6 +50,8 @@ class Launcher:
             return await self._create(name, request)
         except AlreadyExists:
             return await self._api.get(self._api.in_group(VMS, name))
+        except Throttled as error:  # under a new token, each try would leave another address
+            raise OutcomeUnknown(str(error)) from error
         except (NoCapacity, OverQuota, Misconfigured, Gone) as error:
             await self._delete_parts(name)
             if isinstance(error, Gone):  # of something that the config names
@@ -61,15 +71,17 @@ class Launcher:
         vm = zonal | {"properties": await self._vm_properties(name, parameters, request)}
         if options.msi:
             vm["identity"] = {"type": "UserAssigned", "userAssignedIdentities": {options.msi: {}}}
-        network = self._interface_properties(address, parameters)
+        network = common | {"properties": self._interface_properties(address, parameters)}
         if not options.use_internal_ips:  # Ray's provider then fails on a VM with no address
             static = {"publicIPAllocationMethod": "Static", "publicIPAddressVersion": "IPv4"}
             body = zonal | {"sku": {"name": "Standard"}, "properties": static}
-            await self._api.complete("PUT", address, body)
-        await self._api.complete("PUT", interface, common | {"properties": network})
+            await patiently(lambda: self._api.complete("PUT", address, body))
+        await patiently(lambda: self._api.complete("PUT", interface, network))
         # This operation lasts until the guest is set up, so its result is read from lists.
-        path = self._api.in_group(VMS, name)
-        made: Json = (await self._api.send("PUT", path, vm, headers={"If-None-Match": "*"})).json()
+        path, if_new = self._api.in_group(VMS, name), {"If-None-Match": "*"}
+        made: Json = (
+            await patiently(lambda: self._api.send("PUT", path, vm, headers=if_new))
+        ).json()
         return made
 
     def _interface_properties(self, address: str, parameters: ArmParameters) -> Json:

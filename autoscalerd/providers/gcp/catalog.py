@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-import structlog
-
 from autoscalerd.config.settings import NodeTypeSettings
 from autoscalerd.model.offering import CatalogEntry, Market
 from autoscalerd.model.policy import TypeFacts
-from autoscalerd.providers.errors import Misconfigured, ProviderError
+from autoscalerd.providers.errors import Misconfigured
 from autoscalerd.providers.gcp.api import Api, Json, short_name
 from autoscalerd.providers.gcp.errors import NotFound
 from autoscalerd.providers.gcp.machines import MIN_BILLING_S
@@ -17,8 +15,6 @@ from autoscalerd.providers.gcp.slices import SliceSize
 from autoscalerd.providers.gcp.tpus import is_spot_slice
 from autoscalerd.providers.gcp.vm_spec import VmSpecs, is_spot
 from autoscalerd.providers.hardware import accelerator_name, ray_resources
-
-log = structlog.get_logger()
 
 # The API does not say which disks and network cards a series takes. Later series than these
 # take only Hyperdisk, and need an image with the gVNIC driver.
@@ -85,13 +81,7 @@ class Catalog:
         )
 
     async def _prices_for(self, node_type: NodeTypeSettings) -> PriceList:
-        """A type can be launched without a price."""
-        try:
-            if node_type.price_per_hour is None:
-                return await self.prices.current()
-        except ProviderError as error:
-            log.warning("cannot look up prices", node_type=node_type.name, error=str(error))
-        return PriceList()
+        return await self.prices.current() if node_type.price_per_hour is None else PriceList()
 
     async def _zones_with_gpus(self, config: VmConfig) -> tuple[str, ...]:
         zones = list(self._zones)

@@ -68,7 +68,7 @@ async def diagnose(
         )
     if any(t.price_per_hour is None for t in _workers(settings)):
         fix = "enable cloudbilling.googleapis.com, or give each type a price_per_hour"
-        results.append(await attempt("prices", catalog.prices.current(), fix))
+        results.append(await attempt("prices", catalog.prices.read(), fix))
     try:
         return results + await _quotas(api, catalog, settings)
     except ProviderError as error:

@@ -56,9 +56,8 @@ def from_reply(what: str, reply: Response) -> ProviderError:
     codes = [entry["reason"] for entry in entries if "reason" in entry]
     codes.append(body.get("status") or f"HTTP {reply.status}")
     error = _classify(what, codes, body.get("message", ""), reply.status)
-    wait_s = reply.headers.get("retry-after", "")
-    if isinstance(error, Throttled) and wait_s.isdecimal():
-        error.retry_after_s = float(wait_s)
+    if isinstance(error, Throttled):
+        error.retry_after_s = reply.retry_after_s
     return error
 
 

@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import datetime
 
 from autoscalerd.model import tags as tag
 from autoscalerd.providers.driver import Instance, LaunchRequest
@@ -27,10 +26,6 @@ def names_for(request: LaunchRequest, count: int, kind: str) -> list[str]:
 
 def is_named_by_us(name: str) -> bool:
     return bool(re.search(rf"-[0-9a-f]{{{_DIGITS}}}-[a-z]+$", name))
-
-
-def unix_time(timestamp: str | None) -> float | None:
-    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -119,7 +119,7 @@ class TpuTopology(_Keys):
 class TpuConfig(_PassedOn):
     """Cloud TPU's Node."""
 
-    acceleratorType: Annotated[str, _matching(r"v\d+[a-z]*-[1-9]\d{0,4}", "v4-16")] = ""
+    acceleratorType: Annotated[str, _matching(r"(v|tpu)\d+[a-z]*-[1-9]\d{0,4}", "v4-16")] = ""
     acceleratorConfig: TpuTopology | None = None
     runtimeVersion: Name
     networkConfig: dict[str, Any] = Field(default_factory=dict)

@@ -1,20 +1,19 @@
 """List prices from the Cloud Billing catalog, which prices cores, memory and devices apart."""
 
-import asyncio
 import re
-import time
 from dataclasses import dataclass, field
 
-from autoscalerd.providers.errors import ProviderError
 from autoscalerd.providers.gcp.api import Api, Json
 from autoscalerd.providers.hardware import accelerator_name
+from autoscalerd.providers.optional_read import OptionalRead
 
 _SKUS = "services/6F81-5844-456A/skus"  # Compute Engine's
 _FIELDS = (
     "nextPageToken,skus(description,serviceRegions,category/usageType,"
     "pricingInfo/pricingExpression/tieredRates/unitPrice)"
 )
-_KEPT_S, _FAILURE_KEPT_S = 6 * 3600.0, 60.0
+_KEPT_S = 6 * 3600.0
+_LONGEST_READ_S = 90.0  # within the deadline of the call that waits for it
 # Only free text says what a SKU is for. Reservations and sole tenancy match none of these.
 _SPOT = re.compile(r"^(spot )?preemptible | attached to (spot )?preemptible vms")
 _PART = re.compile(
@@ -71,23 +70,15 @@ class Prices:
     def __init__(self, api: Api, region: str) -> None:
         self._api = api
         self._region = region
-        self._answer: PriceList | ProviderError = PriceList()
-        self._expires_at = 0.0
-        self._lock = asyncio.Lock()
+        self._known = OptionalRead[PriceList](
+            "Google's prices", fresh_s=_KEPT_S, timeout_s=_LONGEST_READ_S
+        )
 
     async def current(self) -> PriceList:
-        async with self._lock:
-            if time.monotonic() >= self._expires_at:
-                try:
-                    self._answer, kept_s = await self._read(), _KEPT_S
-                except ProviderError as error:
-                    self._answer, kept_s = error, _FAILURE_KEPT_S
-                self._expires_at = time.monotonic() + kept_s
-        if isinstance(self._answer, ProviderError):
-            raise self._answer
-        return self._answer
+        """Launches do not depend on the price list, which many projects have not enabled."""
+        return await self._known.get(self.read) or PriceList()
 
-    async def _read(self) -> PriceList:
+    async def read(self) -> PriceList:
         prices = PriceList()
         for sku in await self._api.list_all(_SKUS, "skus", "cloudbilling", fields=_FIELDS):
             is_for_use = sku["category"]["usageType"] in ("OnDemand", "Preemptible")

@@ -30,7 +30,7 @@ class SliceSize:
     @classmethod
     def of_node(cls, node: Json) -> Self:
         if name := node.get("acceleratorType"):
-            generation, _, count = name.rpartition("-")
+            generation, _, count = name.replace("tpu", "v").rpartition("-")  # as Ray respells it
             return cls(generation, max(1, int(count) // _cores_per_chip(generation)))
         config = node["acceleratorConfig"]
         chips = math.prod(map(int, config["topology"].split("x")))

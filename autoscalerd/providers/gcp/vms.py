@@ -10,11 +10,12 @@ from autoscalerd.model.tags import CLUSTER_NAME, Tags
 from autoscalerd.providers.driver import Instance, InstanceState, LaunchRequest
 from autoscalerd.providers.gcp.api import Api, Json, short_name
 from autoscalerd.providers.gcp.errors import NotFound, StaleLabels
-from autoscalerd.providers.gcp.machines import Creation, names_for, unix_time
+from autoscalerd.providers.gcp.machines import Creation, names_for
 from autoscalerd.providers.gcp.operations import Operation
 from autoscalerd.providers.gcp.options import vm_config
 from autoscalerd.providers.gcp.vm_spec import VmSpecs, in_zone, is_spot
 from autoscalerd.providers.ray_adapter.labels import from_labels, to_labels
+from autoscalerd.providers.timestamps import unix_time
 
 _STATES = {
     "RUNNING": InstanceState.RUNNING,

@@ -6,7 +6,8 @@ from typing import Any
 
 from autoscalerd.providers.driver import InstanceState
 from autoscalerd.providers.kubernetes.client import Object
-from autoscalerd.providers.kubernetes.values import condition, parse_time
+from autoscalerd.providers.kubernetes.values import condition
+from autoscalerd.providers.timestamps import unix_time
 
 CLUSTER_LABEL = "ray.io/cluster"
 KIND_LABEL = "ray.io/node-type"
@@ -35,13 +36,13 @@ def label(pod: Object, key: str) -> str:
 
 
 def created_at(pod: Object) -> float:
-    return parse_time(pod["metadata"]["creationTimestamp"])
+    return unix_time(pod["metadata"]["creationTimestamp"])
 
 
 def deletion_deadline(pod: Object) -> float | None:
     """When the grace period of a pod that is being deleted ends."""
-    text = pod["metadata"].get("deletionTimestamp")
-    return parse_time(text) if text else None
+    timestamp: str | None = pod["metadata"].get("deletionTimestamp")
+    return unix_time(timestamp)
 
 
 def deleted_at(pod: Object) -> float | None:
@@ -85,7 +86,7 @@ def progress_of(pod: Object) -> Progress:
         if scheduled.get("reason") != "Unschedulable":
             return Progress(InstanceState.PENDING, detail)
         since = scheduled.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
-        return Progress(InstanceState.PENDING, detail, unschedulable_since=parse_time(since))
+        return Progress(InstanceState.PENDING, detail, unschedulable_since=unix_time(since))
     containers = (*status.get("initContainerStatuses", ()), ray)
     waits = {c["name"]: c["state"]["waiting"] for c in containers if "waiting" in c["state"]}
     for name, wait in waits.items():

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from datetime import datetime
 from fractions import Fraction
 from typing import Any
 
@@ -21,10 +20,6 @@ def parse_quantity(quantity: object) -> Fraction:
     if not match or match[2] not in _FACTORS:
         raise ValueError(f"{quantity!r} is not an amount, such as 2, 500m or 4Gi")
     return Fraction(match[1]) * _FACTORS[match[2]]
-
-
-def parse_time(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()
 
 
 def is_dns_name(name: str) -> bool:

@@ -30,9 +30,8 @@ def classify(what: str, reply: Response) -> ProviderError:
     code, message = body.get("code") or f"HTTP {reply.status}", body.get("message") or ""
     kind = _kind(reply.status, code, message)
     error = kind(f"{what}: {code}: {message[:_LONGEST_MESSAGE]}".rstrip(": "))
-    wait_s = reply.headers.get("retry-after", "")
-    if isinstance(error, Throttled) and wait_s.isdecimal():
-        error.retry_after_s = float(wait_s)
+    if isinstance(error, Throttled):
+        error.retry_after_s = reply.retry_after_s
     return error
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from autoscalerd.model.reasons import Reason
 from autoscalerd.providers.oci.api import Api, Json
 from autoscalerd.providers.oci.errors import classify_late
-from autoscalerd.providers.oci.instances import ENDING, parse_time
+from autoscalerd.providers.oci.instances import ENDING
 from autoscalerd.providers.optional_read import OptionalRead
+from autoscalerd.providers.timestamps import unix_time
 
 _SHOW_S = 600.0
 _LONGEST_LAUNCH_S = {"VM": 900.0, "BM": 4500.0}
@@ -40,7 +41,7 @@ class FailedLaunches:
             record["id"]
             for record in sorted(records, key=lambda r: r["timeCreated"], reverse=True)
             if record["lifecycleState"] in ENDING and record["id"] not in self._outcomes
-            if now - parse_time(record["timeCreated"])
+            if now - unix_time(record["timeCreated"])
             < _LONGEST_LAUNCH_S.get(record["shape"][:2], 0)
         ]
         if unexplained:
@@ -61,7 +62,7 @@ class FailedLaunches:
             errors = await self._api.get("workRequests", launch["id"], "errors")
             first: Json = next(iter(errors), {})
             cause = classify_late(first.get("code", "Failed"), first.get("message", ""))
-            at = parse_time(launch.get("timeFinished") or launch["timeAccepted"])
+            at = unix_time(launch.get("timeFinished") or launch["timeAccepted"])
             self._outcomes[instance_id] = Failure(cause.reason, at)
         elif not launch or launch["status"] not in ("ACCEPTED", "IN_PROGRESS"):
             self._outcomes[instance_id] = None

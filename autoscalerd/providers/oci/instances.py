@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 
 from autoscalerd.model import tags as tag
 from autoscalerd.providers.driver import Instance, InstanceState
 from autoscalerd.providers.oci.api import Api, Json
 from autoscalerd.providers.oci.errors import NotFound
+from autoscalerd.providers.timestamps import unix_time
 
 ENDING = ("TERMINATING", "TERMINATED")
 _READS_AT_ONCE = 8
@@ -108,10 +108,6 @@ class Inventory:
                     raise error
 
 
-def parse_time(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()
-
-
 def to_instance(
     record: Json, private_ip: str, free_while_stopped: bool, instance_type: str
 ) -> Instance:
@@ -127,9 +123,9 @@ def to_instance(
         zone=record["availabilityDomain"],
         spot=spot,
         reusable=free_while_stopped and not spot,
-        launched_at=parse_time(record["timeCreated"]),
+        launched_at=unix_time(record["timeCreated"]),
         instance_type=instance_type,
-        maintenance_at=parse_time(reboot_due) if reboot_due else None,
+        maintenance_at=unix_time(reboot_due) if reboot_due else None,
         detail="its VNIC is not attached yet, or we may not read it" if unreachable else "",
     )
 

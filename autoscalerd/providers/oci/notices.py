@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 
 from autoscalerd.providers.driver import Instance, InstanceState
 from autoscalerd.providers.oci.api import Api
-from autoscalerd.providers.oci.instances import parse_time
 from autoscalerd.providers.optional_read import OptionalRead
+from autoscalerd.providers.timestamps import unix_time
 
 _PREEMPTION = "com.oraclecloud.computeapi.instancepreemptionaction"
 _NOTICE_S = 120.0
@@ -52,7 +52,7 @@ class Notices:
     async def read_maintenance(self) -> dict[str, float]:
         events = await self._api.list_all("instanceMaintenanceEvents", lifecycleState="SCHEDULED")
         starts = [
-            (parse_time(event["timeWindowStart"]), event["instanceId"])
+            (unix_time(event["timeWindowStart"]), event["instanceId"])
             for event in events
             if event["instanceAction"] != "NONE"
         ]
@@ -89,5 +89,5 @@ class Notices:
     def _note(self, encoded: str) -> None:
         event = json.loads(base64.b64decode(encoded))
         if event["eventType"] == _PREEMPTION:
-            deadline = parse_time(event["eventTime"]) + _NOTICE_S
+            deadline = unix_time(event["eventTime"]) + _NOTICE_S
             self._deadlines.setdefault(event["data"]["resourceId"], deadline)

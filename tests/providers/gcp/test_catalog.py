@@ -7,8 +7,11 @@ import pytest
 
 from autoscalerd.providers import Market, Misconfigured
 from tests.providers.contract import CLUSTER_ID
+from tests.support import optional_reads
 from tests.support.fake_gcp_resources import ARM_IMAGE, OLD_IMAGE, SPOT_SHARE, ZONES
 from tests.support.gcp_rigs import T4, boot_disk, tpu
+
+skip_ahead = optional_reads.skip_ahead
 
 BOTH_ZONES = {"other_zones": [ZONES[1]]}
 SKUS = "cloudbilling.services.skus.list"
@@ -49,13 +52,14 @@ async def test_spot_has_its_own_price_and_an_unknown_series_has_none(drivers):
     assert unknown.price_per_hour is None
 
 
-async def test_without_the_price_list_a_type_is_described_and_a_catalog_is_refused(rig, cloud):
+async def test_prices_are_done_without_until_they_are_back(rig, cloud, skip_ahead):
     cloud.fail(SKUS, 403, "PERMISSION_DENIED", "Cloud Billing API has not been used")
     facts = await describe(rig)
     assert (facts.resources["CPU"], facts.price_per_hour) == (4, None)
-    with pytest.raises(Misconfigured, match="Cloud Billing API"):
-        await rig.catalog()
+    assert {entry.price_per_hour for entry in await rig.catalog()} == {None}
     assert cloud.calls[SKUS] == 1
+    skip_ahead(60)
+    assert (await describe(rig)).price_per_hour
 
 
 @pytest.mark.parametrize(

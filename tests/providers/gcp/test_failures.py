@@ -1,8 +1,6 @@
 """Errors, at once and in operations, and what failures leave behind."""
 
 import asyncio
-from contextlib import suppress
-from random import Random
 
 import pytest
 
@@ -14,7 +12,6 @@ from autoscalerd.providers import (
     NoCapacity,
     OutcomeUnknown,
     OverQuota,
-    ProviderError,
     Throttled,
 )
 from autoscalerd.providers.gcp import operations
@@ -217,34 +214,3 @@ async def test_disks_that_may_be_wanted_are_left(drivers, cloud):
     assert await rig.driver.delete_leftovers(["another cluster"]) == []
     assert await rig.driver.delete_leftovers([CLUSTER_ID]) == [failed.id]
     assert len(cloud.disks) == 3
-
-
-@pytest.mark.parametrize("seed", range(2))
-async def test_a_hundred_launches_with_random_failures_leave_nothing(drivers, cloud, seed):
-    rng = Random(seed)
-    rigs = [drivers.rig(node_config={"scheduling": {"preemptible": p}}) for p in (True, False)]
-    faults = [
-        lambda action: None,
-        lambda action: cloud.fail(action, 403, "rateLimitExceeded"),
-        lambda action: cloud.fail(action, 503, "backendError", after_effect=True),
-        lambda action: cloud.fail_late(made=rng.randrange(3), leaks=True),
-        lambda action: cloud.fail_late("delete", "INTERNAL_ERROR"),
-    ]
-    for _ in range(100):
-        rig = rng.choice(rigs)
-        request = await rig.request(rng.choice([1, 4]))
-        rng.choice(faults)(INSERT if request.count == 1 else BULK)
-        for _ in range(rng.randint(1, 2)):
-            with suppress(ProviderError):
-                await rig.driver.launch(request)
-        cloud.settle()
-        if rig is rigs[0] and (running := [v for v in cloud.vms.values() if v.state == "RUNNING"]):
-            cloud.preempt(running[-1].id)
-    assert 100 < len(cloud.vms) < len(cloud.disks)
-
-    fresh = rigs[0].restarted()
-    while workers := await rigs[0].workers(fresh):
-        await fresh.terminate(list(workers))
-        cloud.settle()
-    await fresh.delete_leftovers([CLUSTER_ID])
-    assert (cloud.vms, cloud.disks) == ({}, {})

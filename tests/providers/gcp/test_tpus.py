@@ -28,6 +28,12 @@ async def test_a_slice_has_the_hosts_and_names_that_ray_expects(drivers, size, b
     assert list(workers) == [instance.id for instance in launched]
 
 
+async def test_a_generation_is_spelt_as_ray_spells_it(drivers):
+    rig, name = drivers.rig(node_config=tpu("tpu7x-16")), rays.normalize_tpu_accelerator_type
+    facts = await rig.driver.describe((await rig.request(1)).node_type)
+    assert (facts.hosts, facts.first_host_resources) == (2, {f"TPU-{name('tpu7x-16')}-head": 1})
+
+
 async def test_each_host_has_its_own_address_resources_and_labels(drivers, cloud):
     first, second = (await drivers.rig(node_config=tpu()).running(2)).values()
     (path,) = cloud.vms
