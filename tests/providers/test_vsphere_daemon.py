@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, run_cli
 from tests.support.fake_gcs import FakeGcs
 from tests.support.kube_server import kube_server
 from tests.support.kube_vsphere import NAME, VmRayOperator
@@ -73,3 +73,26 @@ def test_ray_is_started_over_ssh_with_the_clusters_key_and_tls(operator, gcs, tm
         calls = "\n".join(sshd.lines(VM_IP))
     assert calls.index("RAY_USE_TLS=1") < calls.index("sh /home/ray/gencert.sh")
     assert calls.index("sh /home/ray/gencert.sh") < calls.index("ray start")
+
+
+def test_a_roll_finds_the_vm_that_replaces_a_node(operator, gcs, tmp_path):
+    def join(name, ip):
+        operator.set_vm(name, vm_status="running", ip=ip)
+        with gcs.lock:
+            gcs.set_demand()
+            gcs.add_node(name, "small", {"CPU": 2}, ip=ip, busy=True)
+
+    with daemon_for(operator, gcs, tmp_path) as daemon:
+        (old,) = daemon.wait_for(operator.desired, "a launch")
+        join(old, VM_IP)
+        daemon.wait_for(lambda: daemon.nodes("running"), "the join")
+        assert run_cli("roll", "--address", gcs.address).returncode == 0
+        (new,) = daemon.wait_for(lambda: operator.desired().keys() - {old}, "the replacement")
+        daemon.stop()
+        daemon.start().wait_until_ready()
+        assert gcs.drains == []
+        join(new, "127.0.0.4")
+        daemon.wait_for(lambda: gcs.drains, "the drain")
+        gcs.kill_node(old)
+        daemon.wait_for(lambda: old not in operator.desired(), "the old VM's removal")
+        assert (list(operator.desired()), [name for name, _ in gcs.drains]) == ([new], [old])

@@ -33,6 +33,8 @@ _STATES = {
 # `ray up` adds `networkInterfaces`, which is for VMs, to every type.
 _NOT_IN_THE_BODY = {"name", "networkInterfaces", "serviceAccounts"}
 _HOST = "/hosts/"
+# The first host to join writes these for all, while the rest may still need their set-up.
+_TRUE_OF_ONE_HOST = (tag.NODE_STATUS, tag.RUNTIME_HASH, tag.MOUNTS_HASH)
 
 
 def is_tpu_id(instance_id: str) -> bool:
@@ -155,8 +157,7 @@ def _hosts(node: Json) -> list[Instance]:
     ]
     if len(hosts) == 1 or _counts_as_one(whole):
         return hosts[:1]
-    # The first host to be set up writes these for all, and the rest must not skip their set-up.
-    tags = {k: v for k, v in whole.tags.items() if k not in (tag.RUNTIME_HASH, tag.MOUNTS_HASH)}
+    tags = {k: v for k, v in whole.tags.items() if k not in _TRUE_OF_ONE_HOST}
     # Ray gives all raylets the slice's id. No host has that id, so they are matched by address.
     return [
         replace(host, id=f"{path}{_HOST}{n}", replica=path, tags=tags)

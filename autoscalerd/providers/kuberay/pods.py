@@ -36,7 +36,7 @@ def label(pod: Object, key: str) -> str:
 
 
 def created_at(pod: Object) -> float:
-    return unix_time(pod["metadata"]["creationTimestamp"])
+    return unix_time(str(pod["metadata"]["creationTimestamp"]))
 
 
 def deletion_deadline(pod: Object) -> float | None:

@@ -55,6 +55,35 @@ def test_every_host_of_a_slice_starts_ray_with_its_own_resources(tmp_path, gcs, 
         assert (labels["ray.io/tpu-worker-id"], labels["ray.io/tpu-slice-name"]) == (str(n), name)
 
 
+def test_a_slice_that_is_half_set_up_is_finished_after_a_restart(tmp_path, gcs, cloud):
+    gcs.set_demand(({"TPU-v4-16-head": 1}, 1))
+    with running_sshd(tmp_path, HOSTS) as sshd:
+        config = gcp_file(
+            cloud,
+            SLICE,
+            max_workers=1,
+            auth=sshd.auth,
+            autoscalerd={"ssh_port": sshd.port, "list_interval_s": 0.2, "damp_short_tasks": False},
+            setup_commands=["until [ -e ~/go ]; do sleep 0.1; done"],
+            worker_start_ray_commands=["echo start >> ~/starts"],
+        )
+        (sshd.home(HOSTS[0]) / "go").touch()
+        quick = "from autoscalerd.fleet import adoption\nadoption.RESUME_DELAY_S = 1"
+        with Daemon(tmp_path, gcs.address, config).patch(quick) as daemon:
+            (first,) = daemon.wait_for(lambda: daemon.nodes("joining"))
+            with gcs.lock:
+                gcs.add_node(first["id"], "cpu", {"TPU": 4}, ip=HOSTS[0], busy=True)
+                gcs.set_demand()
+            (node,) = cloud.vms.values()
+            daemon.wait_for(lambda: node.tags[tag.NODE_STATUS] == tag.STATUS_UP_TO_DATE)
+            daemon.stop()
+            (sshd.home(HOSTS[1]) / "go").touch()
+            daemon.start().wait_for(lambda: daemon.nodes("joining", "lost"))
+            assert daemon.nodes("lost") == []
+    assert [sshd.lines(host, "starts") for host in HOSTS] == [["start"], ["start"]]
+    assert (cloud.calls["tpu.nodes.create"], cloud.calls["tpu.nodes.delete"]) == (1, 0)
+
+
 def test_rays_slice_is_adopted_though_its_raylets_share_one_id(tmp_path, gcs, cloud):
     path = f"projects/trial-project/locations/{ZONES[0]}/nodes/ray-demo-worker-0123abcd-tpu"
     tags = HEAD_TAGS | {
