@@ -64,41 +64,33 @@ class Admission:
         self._failures: dict[str, _Failure] = {}  # by node type
         self._objections: dict[str, tuple[float, str]] = {}  # until when and why, by node
         self._blockers: tuple[object, object, Mapping[bytes, str]] = None, None, {}
-        # These hold for one round. The last two are costly, and worked out only when needed.
+        # These hold for one round. The last three are costly, and worked out only when needed.
         self._may_move = False
         self._room: Room | None = None
+        self._counts: tuple[Counter[Code], int] | None = None
         self._budgets: dict[Code, int] = {}
 
     def begin_round(self, may: Permissions) -> None:
         self.moving = {key for move in self._moves for key in move.node_ids}
-        self.waiting, self._room, self._budgets = {}, None, {}
+        self.waiting, self._room, self._counts, self._budgets = {}, None, None, {}
         self._may_move = may.launch and may.remove
         now = self._clock.now()
         self._objections = {key: last for key, last in self._objections.items() if last[0] > now}
 
     def budget(self, code: Code) -> int:
         """How many more nodes may begin to move for this reason."""
-        moving: Counter[Code] = Counter()
-        workers, replacements = self._workers.count(*IN_RAY), self._moves.replacements()
-        for move in self._moves:
-            if nodes := self._moves.nodes_of(move, *IN_RAY):
-                moving[move.reason.code] += len(nodes)
-                # Or each replacement would raise the share, and let another move begin.
-                workers -= sum(worker.stage in IN_RAY for worker in replacements[move.id])
-        settings = self._workers.config.settings.autoscalerd.disruption
-        return budgets.allowed(settings, code, moving, workers, self._clock.wall())
+        return self._allowed(code, *self._count())
 
     def abandon_unwanted(self) -> None:
         """Of the voluntary moves that can still be given up."""
         config, workers = self._workers.config, self._workers.count(*IN_RAY)
-        settings = config.settings.autoscalerd.disruption
         for move in self._moves:
             if move.at_once or self._moves.has_begun_to_drain(move):
                 continue
             code, nodes = move.reason.code, self._moves.nodes_of(move, Stage.RUNNING)
             if not is_still_asked_for(code, nodes, config):
                 self._moves.abandon(move, "the config no longer asks for it")
-            elif not budgets.allowed(settings, code, {}, workers, self._clock.wall()):
+            elif not self._allowed(code, {}, workers):
                 self._moves.abandon(move, "the disruption budget now allows no move")
 
     def blockers(self) -> Mapping[bytes, str] | None:
@@ -192,10 +184,26 @@ class Admission:
         if not self._may_move:
             return _PAUSED
         if code not in self._budgets:
-            self._budgets[code] = self.budget(code)
+            self._counts = self._counts or self._count()
+            self._budgets[code] = self._allowed(code, *self._counts)
         # A replica larger than the whole budget could otherwise never move.
         needed = 1 if hosts[0].instance.replica and not self.moving else len(hosts)
         return _NO_BUDGET if self._budgets[code] < needed else None
+
+    def _count(self) -> tuple[Counter[Code], int]:
+        """The nodes that are in a move, by its reason, and the workers that a share is of."""
+        moving: Counter[Code] = Counter()
+        workers, replacements = self._workers.count(*IN_RAY), self._moves.replacements()
+        for move in self._moves:
+            if nodes := self._moves.nodes_of(move, *IN_RAY):
+                moving[move.reason.code] += len(nodes)
+                # Or each replacement would raise the share, and let another move begin.
+                workers -= sum(worker.stage in IN_RAY for worker in replacements[move.id])
+        return moving, workers
+
+    def _allowed(self, code: Code, moving: Mapping[Code, int], workers: int) -> int:
+        settings = self._workers.config.settings.autoscalerd.disruption
+        return budgets.allowed(settings, code, moving, workers, self._clock.wall())
 
     def _reserve(self, replacements: list[Offering]) -> str | None:
         """Takes their share of the limits, or else says why it cannot."""
@@ -233,6 +241,8 @@ class Admission:
         self._moves.put(move)
         self.moving.update(move.node_ids)
         self._budgets.clear()
+        if self._counts:
+            self._counts[0][reason.code] += len(hosts)
         for host in hosts:
             self._workers.record(EventKind.MOVE, reason, host)
         return move

@@ -104,6 +104,7 @@ class MoveDrainer:
             await self._drain_all(move_ids)
 
     async def _drain_all(self, move_ids: list[str]) -> None:
+        launched = self._moves.replacements()
         for move_id in move_ids:
             await self._start_deadline(move_id)
             requests = await self._gcs.requests.poll()
@@ -112,7 +113,7 @@ class MoveDrainer:
                 continue
             if workloads is None and not move.at_once:
                 continue
-            if why := self._objection(move, workloads or Workloads(), requests):
+            if why := self._objection(move, launched[move_id], workloads or Workloads(), requests):
                 if not self._moves.has_begun_to_drain(move):
                     self._moves.abandon(move, why)
                     self._on_objection(move, why)
@@ -133,7 +134,9 @@ class MoveDrainer:
         if self._calls.may_act() and self._moves.get(move_id) != move:
             await self._moves.store.save()
 
-    def _objection(self, move: MoveRecord, workloads: Workloads, requests: Requests) -> str | None:
+    def _objection(
+        self, move: MoveRecord, launched: list[Worker], workloads: Workloads, requests: Requests
+    ) -> str | None:
         settings = self._workers.config.settings.autoscalerd.disruption
         protections = requests.protections(self._clock.wall())
         may_lose_work = move.at_once or move.deadline is not None
@@ -146,7 +149,7 @@ class MoveDrainer:
                 return why
         if move.at_once or self._moves.has_begun_to_drain(move):
             return None
-        alive = sum(w.stage is Stage.RUNNING for w in self._moves.replacements()[move.id])
+        alive = sum(w.stage is Stage.RUNNING for w in launched)
         return None if alive >= len(move.replacements) else "its replacement has gone"
 
     async def _drain(self, worker: Worker, move: MoveRecord) -> None:

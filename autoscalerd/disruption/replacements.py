@@ -39,8 +39,7 @@ def shortfall(
     """What the old nodes have, and the new ones should have too and joined without."""
     offerings = [worker.record.offering for worker in new]
     if not is_as_planned:  # what is learnt from nodes like these would excuse them
-        stated = {o.id: o for t in config.stated_policy.node_types for o in t.offerings}
-        offerings = [stated.get(offering.id, offering) for offering in offerings]
+        offerings = [config.stated_offerings.get(offering.id, offering) for offering in offerings]
     expected = _sum(o.resources for o in offerings) & _sum(w.raylet.total for w in old if w.raylet)
     lacking = expected - _sum(worker.raylet.total for worker in new if worker.raylet)
     return f"{new[0].id} joined {describe_amounts(lacking)} short" if lacking else None

@@ -37,6 +37,7 @@ class Replacer:
         self._attempts: Counter[str] = Counter()  # launches of replacements, by move
         self._watched: dict[str, MoveRecord] = {}  # by id. They may have ended since
         self._dead_ids: set[str] = set()
+        self._room: Room | None = None  # for one round, since it counts every worker
 
     def room(self) -> Room:
         """What the limits leave, once the moves that have begun have launched."""
@@ -44,15 +45,18 @@ class Replacer:
         return Room(self._fleet, (self._offering(m, k) for m in unlaunched for k in m.replacements))
 
     def advance(self, may: Permissions) -> None:
-        moves, replacements = self._moves, self._moves.replacements()
-        for move in moves:
-            if move.replaced_at is None and moves.is_stored(move) and moves.nodes_of(move, *IN_RAY):
-                self._replace(move, replacements[move.id], may)
+        moves, self._room = self._moves, None
+        if due := [move for move in moves if move.replaced_at is None and moves.is_stored(move)]:
+            launched = moves.replacements()
+            requested = Counter(host.launch_group for host in self._fleet.requested())
+            for move in (move for move in due if moves.nodes_of(move, *IN_RAY)):
+                self._replace(move, launched[move.id], requested[move.id], may)
         self._attempts = Counter({k: n for k, n in self._attempts.items() if moves.get(k)})
         self._notice_early_deaths()
 
-    def _replace(self, move: MoveRecord, launched: list[Worker], may: Permissions) -> None:
-        requested = sum(host.launch_group == move.id for host in self._fleet.requested())
+    def _replace(
+        self, move: MoveRecord, launched: list[Worker], requested: int, may: Permissions
+    ) -> None:
         alive = [w for w in launched if w.stage is Stage.RUNNING or w.stage in ON_THE_WAY]
         failure = None
         if missing := move.replacements[len(alive) + requested :]:
@@ -87,7 +91,8 @@ class Replacer:
                 f for f in self._fleet.failures.recent() if f.node_type == missing[0].node_type
             ]
             return failures[-1].reason if failures else f"{missing[0].node_type} cannot be launched"
-        if no_room := Room(self._fleet, ()).take(usable):
+        self._room = self._room or Room(self._fleet, ())
+        if no_room := self._room.take(usable):
             return no_room
         reason = Reason(Code.REPLACEMENT, f"it replaces {move.node_ids[0]}: {move.reason.detail}")
         self._fleet.launch_replacements(usable, reason, move.id)

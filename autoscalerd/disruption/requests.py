@@ -47,8 +47,9 @@ class RequestFollower:
             self._progress.end(request_id, RequestState.FAILED, detail)
 
     def _follow_drain(self, request: DrainRequest, ray: RayIndex, may: Permissions) -> None:
-        workers = self._workers.workers.values()
-        worker = next((w for w in workers if names(request.node_id, request.instance_id, w)), None)
+        workers = self._workers.workers
+        named = (w for w in workers.values() if names(request.node_id, request.instance_id, w))
+        worker = workers.get(request.instance_id) or next(named, None)
         if worker is None and any(node.node_id == request.node_id for node in ray.live):
             self._progress.end(request.id, RequestState.FAILED, "it is none of our instances")
         elif worker is None or _has_left(worker, request):

@@ -49,6 +49,10 @@ class ActiveConfig:
         described = (t for t in self.policy.node_types if t.name in self.facts)
         return {offering.id: offering for t in described for offering in t.offerings}
 
+    @cached_property
+    def stated_offerings(self) -> Mapping[OfferingId, Offering]:
+        return {o.id: o for node_type in self.stated_policy.node_types for o in node_type.offerings}
+
     def policy_at(self, wall: float) -> Policy:
         headroom = tuple(h.request for h in self.settings.autoscalerd.headroom if h.applies(wall))
         is_same = headroom == self.policy.headroom
