@@ -14,6 +14,11 @@ from autoscalerd.model.requests import Progress, ProtectRequest, RequestState
 from autoscalerd.model.status import EventKind
 from autoscalerd.runtime import Runtime
 
+_OUTCOMES = {
+    RequestState.DONE: (Code.REQUEST_ENDED, "is done"),
+    RequestState.FAILED: (Code.REQUEST_FAILED, "has failed"),
+}
+
 
 class ProgressWriter:
     def __init__(self, gcs: Gcs, runtime: Runtime, calls: BackgroundCalls) -> None:
@@ -35,8 +40,8 @@ class ProgressWriter:
     ) -> None:
         if not self.has_ended(request_id):
             self._set(request_id, state, detail, nodes_left)
-            code = Code.REQUEST_ENDED if state is RequestState.DONE else Code.REQUEST_FAILED
-            outcome = Reason(code, f"request {request_id[:8]} is {state}: {detail}")
+            code, words = _OUTCOMES[state]
+            outcome = Reason(code, f"request {request_id[:8]} {words}: {detail}")
             self._runtime.history.record(EventKind.NOTICE, outcome)
 
     def flush(self, ray: RayIndex, store: WorkerStore) -> None:

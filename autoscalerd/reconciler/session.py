@@ -265,7 +265,9 @@ class Session:
         if self.may_act():
             self._request_news.record(self.requests)
             view = decision.view
-            self._messenger.tell(view.snapshot.demand, decision.plan, view.state.nodes)
+            self._messenger.tell(
+                view.snapshot.demand, decision.plan, view.state.nodes, self.requests
+            )
         if self.election.mode is Mode.DRY_RUN:
             self._dry_run.compare(decision.view, decision.plan, term.fleet.store.workers.values())
         elif self.election.may_report and (self._reporting is None or self._reporting.done()):

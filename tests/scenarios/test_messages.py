@@ -16,6 +16,18 @@ def told(world, start=""):
 
 
 @virtual
+async def test_a_pause_is_told_only_while_it_keeps_a_node_from_being_added():
+    async with CheckedWorld(TYPES) as world:
+        await world.operator.pause()
+        world.start_daemon()
+        await asyncio.sleep(30)
+        assert told(world) == []
+        world.work.submit(shape(CPU=4), 1)
+        await asyncio.sleep(320)
+        assert len(told(world, "Warning: An operator has paused launches")) == 2
+
+
+@virtual
 async def test_a_node_is_told_of_as_it_comes_and_goes():
     async with CheckedWorld(TYPES) as world:
         await world.fill(shape(CPU=4), 1, duration_s=30)

@@ -96,7 +96,8 @@ async def test_a_protected_machine_stays_after_its_raylet_has_died():
         await world.operator.protect(machine)
         world.head.crash(machine.raylet)
         await asyncio.sleep(600)
-        assert machine.is_billed
+        node = world.node(machine)
+        assert (machine.is_billed, node.held.code, node.leaves_at) == (True, "protected", None)
         await world.operator.withdraw(ProtectRequest)
         await world.until(lambda: not machine.is_billed, 15)
 

@@ -1,7 +1,7 @@
 """Sends the messages that are due, beside the loop."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import structlog
 
@@ -9,9 +9,10 @@ from autoscalerd.gcs.protocol import Gcs, GcsError
 from autoscalerd.model.cluster import RayNode, UserMessage
 from autoscalerd.model.demand import Demand
 from autoscalerd.model.plan import Plan
+from autoscalerd.model.requests import Requests
 from autoscalerd.model.status import Event
 from autoscalerd.model.text import printable
-from autoscalerd.reconciler.messages.blocked import BlockedWork
+from autoscalerd.reconciler.messages.blocked import REPEAT_S, BlockedWork
 from autoscalerd.reconciler.messages.nodes import NodeNews
 from autoscalerd.runtime.clock import Clock
 from autoscalerd.runtime.tasks import Tasks
@@ -19,6 +20,7 @@ from autoscalerd.runtime.tasks import Tasks
 log = structlog.get_logger()
 
 _LONGEST_TEXT = 1000
+_PAUSED = "An operator has paused launches, so nodes that are needed are not being added"
 
 
 class Messenger:
@@ -30,21 +32,36 @@ class Messenger:
         self._tasks = tasks
         self._nodes = NodeNews()
         self._blocked = BlockedWork()
+        self._pause_told_at = float("-inf")
         self._sending: asyncio.Task[None] | None = None
 
     def see_events(self, events: Sequence[Event]) -> None:
         for event in events:
             self._nodes.add(event)
 
-    def tell(self, demand: Demand, plan: Plan, nodes: Sequence[RayNode]) -> None:
+    def tell(
+        self, demand: Demand, plan: Plan, nodes: Sequence[RayNode], requests: Requests
+    ) -> None:
         """Call it each round in which we may act, with the demand that the plan was made for."""
         now = self._clock.now()
         self._blocked.observe(demand, plan, now)
         if self._sending and not self._sending.done():
             return  # news is merged meanwhile, so nothing queues up behind a slow head
-        if messages := [*self._nodes.due(now), *self._blocked.due(now)]:
+        if messages := [
+            *self._nodes.due(now),
+            *self._blocked.due(now),
+            *self._pause(plan, requests),
+        ]:
             head_ip = next((node.ip for node in nodes if node.is_head), "")
             self._sending = self._tasks.spawn("tell users", self._send(messages, head_ip))
+
+    def _pause(self, plan: Plan, requests: Requests) -> Iterator[UserMessage]:
+        now = self._clock.now()
+        if not requests.pauses_launches(self._clock.wall()):
+            self._pause_told_at = float("-inf")
+        elif plan.launches and now - self._pause_told_at >= REPEAT_S:
+            self._pause_told_at = now
+            yield UserMessage(_PAUSED, is_warning=True)
 
     async def _send(self, messages: list[UserMessage], head_ip: str) -> None:
         try:

@@ -106,6 +106,8 @@ class _Describer:
             self._explain_stopped(row, worker)
         elif isinstance(state, Interrupted) and state.terminate_at is not None:
             row.leaves_at = self._to_wall(state.terminate_at)
+        elif worker.protected and not worker.is_interrupted:
+            row.held, row.detail = _PROTECTED, row.held.detail if row.held else row.detail
         elif isinstance(state, Lost):
             row.leaves_at = max(self._wall, self._to_wall(state.grace_ends_at))
         return row
