@@ -103,6 +103,29 @@ def test_any_period_adds_up_and_holds_only_its_own_time():
         assert sheet.rows(since=since, until=until)["train"] == approx(0.9 * (until - since) / HOUR)
 
 
+def test_work_whose_owner_shows_late_and_goes_early_is_one_run():
+    def node(used, *running):
+        return one_node({"CPU": 8}, {"CPU": used}, running=running)
+
+    sheet = Sheet().see(node(0), until=90).see(node(4), until=150)
+    sheet.see(node(4, tasks("01", 2, CPU=2)), until=600).see(node(4), until=630)
+    sheet.see(node(0), until=900)
+    assert sheet.work() == [(105, 645, "train", {"CPU": 2}, 2)]
+
+
+def test_use_that_stays_unexplained_is_work_of_its_own():
+    def node(*running):
+        return one_node({"CPU": 8}, {"CPU": 1}, running=running)
+
+    known = node(tasks("01", 1, CPU=1))
+    sheet = Sheet().see(node(), until=300).see(known, until=600).see(node(), until=900)
+    assert [run[:3] for run in sheet.work()] == [
+        (15, 315, "unattributed"),
+        (315, 645, "train"),
+        (645, 900, "unattributed"),
+    ]
+
+
 def test_runs_of_work_outlast_a_restart_and_are_cut_to_the_period():
     def running(count):
         return one_node({"CPU": 8}, {"CPU": 2 * count}, running=[tasks("01", count, CPU=2)])
