@@ -7,16 +7,32 @@ from tests.simulation.chaos import Chaos
 from tests.support.worlds import virtual
 
 SEEDS = 20
-LISTED_AFTER_ITS_END_S = 180
+SETTLES_WITHIN_S = 180
+
+
+def charge_minimums(world):
+    """The simulated cloud bills by the second, though its catalog states a minimum period."""
+    cloud, shortfalls, power_off = world.cloud, [], world.cloud._power_off
+
+    def charge_and_power_off(machine, state):
+        offering = machine.offering
+        if machine.is_billed:
+            short_s = machine.billed_since + offering.min_billing_s - world.clock.now()
+            shortfalls.append(max(0, short_s) * (offering.price_per_hour or 0) / 3600)
+        power_off(machine, state)
+
+    cloud._power_off = charge_and_power_off
+    return shortfalls
 
 
 @virtual
-async def ledger_and_bill(seed):
-    """The cloud lists an ended machine for some minutes. Otherwise its end can only be guessed."""
+async def ledger_and_bill(seed, listed_after_its_end_s=180):
+    """The end of a machine that no list shows as ended can only be guessed."""
     chaos = Chaos(seed)
     world, totals = chaos.world, []
     ledger, close = world.keep_ledger(), world.aclose
-    world.cloud.conditions.shutdown_s = LISTED_AFTER_ITS_END_S
+    world.cloud.conditions.shutdown_s = listed_after_its_end_s
+    minimums = charge_minimums(world)
     # That fault moves the cloud's clock too, so that its times no longer say what it billed.
     chaos.faults = [f for f in chaos.faults if f.__name__ != "jump_the_clock"] or [chaos.submit]
 
@@ -24,10 +40,10 @@ async def ledger_and_bill(seed):
         for machine in world.cloud.billed():
             if not machine.is_in_ray:  # its cost would trail by the lag of the lists
                 world.cloud.terminate(machine)
-        await asyncio.sleep(LISTED_AFTER_ITS_END_S)
+        await asyncio.sleep(SETTLES_WITHIN_S)
         report = await ledger.cost(Question(0, world.clock.wall()))
         assert ledger.problem is None
-        totals.extend([report.total, world.cloud.bill()])
+        totals.extend([report.total, world.cloud.bill() + sum(minimums)])
         await close()
 
     world.aclose = compare_and_close
