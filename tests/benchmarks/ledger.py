@@ -3,7 +3,7 @@
 python -m tests.benchmarks.ledger [--days N]
 
 The sums are written by the ledger's own code, a quarter hour at a time. Beside each report's time
-is the longest that it kept the event loop from turning.
+is the longest that it kept the event loop from turning. A sample of 10,000 nodes is timed likewise.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import json
 import tempfile
 import time
 from contextlib import closing
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from random import Random
@@ -22,10 +23,13 @@ from autoscalerd.ledger import database
 from autoscalerd.ledger.database import DAY_S, QUARTER_S
 from autoscalerd.ledger.holdings import Owner
 from autoscalerd.ledger.ledger import Ledger
+from autoscalerd.ledger.observation import Observation
 from autoscalerd.ledger.shares import Shares
 from autoscalerd.ledger.spend import Pool, Spend
+from autoscalerd.ledger.task_sampling import TaskSampler
 from autoscalerd.runtime.clock import Clock
 from autoscalerd.telemetry.meter import Meter
+from tests.ledger.scenes import shared_node
 from tests.web.sample import Source
 from tests.web.serving import serving
 
@@ -97,6 +101,33 @@ async def report(path, start, days):
                 await asyncio.sleep(took_s)  # the server rests as long
 
 
+async def sample(path, size):
+    """Each node has an actor and some tasks."""
+    seen, ids = shared_node(), [f"i-{n}" for n in range(size)]
+    (node,), (machine,) = seen.ray_nodes, seen.billed
+    now, work = time.time(), seen.workloads.on(node.node_id)
+    large = Observation(
+        [replace(machine, instance_id=i, billed_since=now, ray_node_id=i.encode()) for i in ids],
+        [replace(node, node_id=i.encode()) for i in ids],
+        replace(seen.workloads, nodes={i.encode(): work for i in ids}),
+    )
+
+    async def ask_raylet(_):
+        return seen.tasks[node.node_id]
+
+    with closing(Ledger(path, Clock(), Meter())) as ledger:
+        for which in ("the first", "a later"):
+            cpu_before = time.process_time()
+            sampling = asyncio.create_task(ledger._sample(large, TaskSampler(ask_raylet)))
+            stall_s = await longest_stall(sampling)
+            sampling.result()
+            cpu_s = time.process_time() - cpu_before
+            print(
+                f"{which} sample of {size:,} nodes: {cpu_s:.2f} s of CPU;"
+                f" the loop waited at most {stall_s:.2f} s"
+            )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--days", type=int, default=365)
@@ -107,6 +138,7 @@ def main():
         jobs = fill(path, start, days)
         print(f"{days} days and {jobs:,} jobs take {path.stat().st_size / 2**20:.0f} MiB")
         asyncio.run(report(path, start, days))
+        asyncio.run(sample(path, 10_000))
 
 
 if __name__ == "__main__":

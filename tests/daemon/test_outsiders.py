@@ -26,7 +26,7 @@ def full_pipe():
 
 
 @contextmanager
-def ten_clients(daemon):
+def busy_clients(daemon, paths):
     done = threading.Event()
 
     def fetch(path):
@@ -36,8 +36,8 @@ def ten_clients(daemon):
                 answers += daemon.get(path)[0] == 200
         return answers
 
-    with ThreadPoolExecutor(10) as pool:
-        clients = [pool.submit(fetch, path) for path in ["/metrics", "/api/v1/status"] * 5]
+    with ThreadPoolExecutor(len(paths)) as pool:
+        clients = [pool.submit(fetch, path) for path in paths]
         try:
             yield
         finally:
@@ -57,7 +57,7 @@ def test_with_a_blocked_log_and_ten_clients_it_keeps_the_lease_drains_and_stops(
         daemon.process = subprocess.Popen(command, env=daemon.env, stderr=pipe)
         exits.callback(daemon.process.kill)
         daemon.wait_until_ready()
-        with ten_clients(daemon):
+        with busy_clients(daemon, ["/metrics", "/api/v1/status"] * 5):
             daemon.wait_for(lambda: len(cloud.vms) == 2)
             join_all(cloud, gcs)
             daemon.wait_for(lambda: len(daemon.nodes("running")) == 2)

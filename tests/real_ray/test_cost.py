@@ -64,7 +64,6 @@ def cost(daemon, by="team"):
 
 
 def after_a_sample(daemon):
-
     before = cost(daemon)
     return daemon.wait_for(lambda: (now := cost(daemon)) != before and now)
 
@@ -86,6 +85,7 @@ def test_each_team_pays_for_what_it_reserved_across_a_kill(cluster, tmp_path):
         second = after_a_sample(daemon)
         spent = {key: second[key] - first[key] for key in second}
         shares = {key: spent[key] / spent["total"] for key in ("vision", "ads", "unused")}
+        print(shares)
         assert shares == approx({"vision": 0.5, "ads": 0.25, "unused": 0.25}, rel=0.1)
 
         daemon.stop(signal.SIGKILL)
