@@ -154,14 +154,17 @@ def _check(snapshot: Snapshot, policy: Policy) -> None:
     demand, types = snapshot.demand, policy.node_types
     shapes = [request.shape for request in (*demand.requests, *demand.floor, *policy.headroom)]
     shapes += (bundle.shape for gang in demand.gangs for bundle in gang.bundles)
-    launched = [node.offering for node in snapshot.nodes if node.offering]
-    prices = [o.price_per_hour for o in (*launched, *(o for t in types for o in t.offerings))]
+    offerings = [node.offering for node in snapshot.nodes if node.offering]
+    offerings += (o for t in types for o in t.offerings)
+    sizes = [*(o.resources for o in offerings), *(t.resources for t in types)]
+    prices = [o.price_per_hour for o in offerings]
     prices += (policy.max_price_per_hour, *(t.price_per_hour for t in types))
     is_sound = (
         all(t.hosts >= 1 and 0 < t.max_pool_share <= 1 for t in types)
         and all(o.node_type == t.name for t in types for o in t.offerings)
         and len({t.name for t in types}) == len(types)
         and all(amount > 0 for shape in shapes for _, amount in shape.resources)
+        and all(amount >= 0 for size in sizes for amount in size.values())
         and all(0 <= price <= _LARGEST_NUMBER for price in prices if price is not None)
     )
     if not is_sound:

@@ -179,6 +179,7 @@ def test_a_large_catalog_is_written_once_and_goes_with_its_last_decision(tmp_pat
         ('"count":2', f'"count":{"9" * 401}'),
         ('"price_per_hour":0.5', '"price_per_hour":1e999'),
         ('["CPU",20000]', '["CPU",0]'),
+        ('"resources":{"CPU":', '"resources":{"CPU":-'),
         ('"nodes":[]', f'"nodes":{"[" * 50_000}'),
         ('"node_types":""', '"node_types":"../elsewhere"'),
     ],
