@@ -57,28 +57,6 @@ def leave_stopped(daemon, gcs, count, stage):
     daemon.wait_for(lambda: len(daemon.nodes(stage)) == count, "the stops")
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_hundred_nodes_arrive_with_half_the_pools_sold_out_and_a_zone_broken(
-    region, tmp_path, seed
-):
-    pools = list(product(region.machines, region.zones))
-    for pool in Random(seed).sample(pools, len(pools) // 2):
-        region.sell_out(*pool)
-    region.break_zone(region.zones[0])  # where spot is cheapest
-    requirements = {"cpus": {"min": 2, "max": 2}, "market": ["spot", "on-demand"]}
-    workers = {"node_config": region.node_config, "requirements": requirements}
-    with running(region, tmp_path, workers=workers) as (daemon, gcs):
-        gcs.set_demand((SMALL, 100))
-        arrived(daemon, 100)
-        let_it_run(daemon, gcs, reads=5)
-        nodes = daemon.nodes("joining")
-    spread = Counter((node["instance_type"], node["zone"]) for node in nodes)
-    print(f"{region.launch_calls()} launch calls; nodes by pool: {sorted(spread.values())}")
-    assert len(nodes) == 100
-    assert region.zones[0] not in {zone for _, zone in spread}
-    assert isinstance(region, Oci) or region.launch_calls() <= 30  # OCI takes a call for each
-
-
 def test_a_quota_that_is_too_small_for_the_demand_is_filled(region, tmp_path):
     region.limit_instances(20)
     with running(region, tmp_path, small=plain(region, region.small)) as (daemon, gcs):
@@ -106,3 +84,26 @@ def test_work_does_not_wait_for_a_machine_that_is_still_stopping(region, tmp_pat
         gcs.set_demand((SMALL, 1))
         arrived(daemon, 1)
         assert (len(daemon.nodes("stopping")), region.launch_calls()) == (1, 2)
+
+
+# Last, since moto goes through its terminated instances in every later call.
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_hundred_nodes_arrive_with_half_the_pools_sold_out_and_a_zone_broken(
+    region, tmp_path, seed
+):
+    pools = list(product(region.machines, region.zones))
+    for pool in Random(seed).sample(pools, len(pools) // 2):
+        region.sell_out(*pool)
+    region.break_zone(region.zones[0])  # where spot is cheapest
+    requirements = {"cpus": {"min": 2, "max": 2}, "market": ["spot", "on-demand"]}
+    workers = {"node_config": region.node_config, "requirements": requirements}
+    with running(region, tmp_path, workers=workers) as (daemon, gcs):
+        gcs.set_demand((SMALL, 100))
+        arrived(daemon, 100)
+        let_it_run(daemon, gcs, reads=5)
+        nodes = daemon.nodes("joining")
+    spread = Counter((node["instance_type"], node["zone"]) for node in nodes)
+    print(f"{region.launch_calls()} launch calls; nodes by pool: {sorted(spread.values())}")
+    assert len(nodes) == 100
+    assert region.zones[0] not in {zone for _, zone in spread}
+    assert isinstance(region, Oci) or region.launch_calls() <= 30  # OCI takes a call for each

@@ -73,9 +73,7 @@ class Account:
         return {i["InstanceId"]: i for i in pages.search("Reservations[].Instances[]")}
 
     def empty(self):
-        """Much quicker than resetting moto."""
-        self.proxy.refusing.clear()
-        self.proxy.page_size, self.proxy.slow_stops = 1000, False
+        """Of what an earlier test left. It is much quicker than resetting moto."""
         if ids := list(self.instances()):
             self.ec2.terminate_instances(InstanceIds=ids)
 
@@ -113,7 +111,8 @@ def aws(moto_port, monkeypatch):
         threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
         try:
             account = Account(proxy)
-            yield account
             account.empty()
+            proxy.calls.clear()
+            yield account
         finally:
             proxy.shutdown()
