@@ -533,6 +533,11 @@ class TestCheck:
         assert looked_up == {"shape", "image_id", "subnet_id", "availability_domain"}
         assert not cloud.calls
 
+    def test_it_warns_of_volumes_that_outlive_their_worker(self, drivers):
+        volume = {"type": "iscsi", "launch_create_volume_details": {"size_in_gbs": 50}}
+        (warning,) = drivers.check(node_config={"launch_volume_attachments": [volume]}).warnings
+        assert warning.key.endswith("cpu.node_config.launch_volume_attachments")
+
     @pytest.mark.parametrize(
         ("changes", "key"),
         [

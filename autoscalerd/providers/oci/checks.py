@@ -12,6 +12,7 @@ from autoscalerd.providers.oci.options import (
     provider_options,
 )
 
+_VOLUMES = "launch_volume_attachments"
 _SKYPILOT_NAMES = {
     "shape": "InstanceType",
     "image_id": "ImageId",
@@ -85,7 +86,12 @@ def _check_type(
     names = {} if form_of(node_type) is NodeConfig else _SKYPILOT_NAMES
     problems, lookups = ({names.get(k, k): v for k, v in m.items()} for m in (problems, lookups))
     key = node_config_key(node_type.name)
-    return Findings(problems=_keyed(key, problems), lookups=_keyed(key, lookups))
+    warnings = {}
+    if "launch_create_volume_details" in str(node_type.node_config.get(_VOLUMES)):
+        warnings[_VOLUMES] = (
+            "makes volumes that outlive each worker, and bill until you delete them"
+        )
+    return Findings(*(_keyed(key, found) for found in (problems, warnings, lookups)))
 
 
 def _keyed(key: str, messages: dict[str, str]) -> tuple[Problem, ...]:
