@@ -226,3 +226,9 @@ def test_what_the_catalog_calls_sold_out_is_tried_only_for_work_that_needs_it(wo
         offer("l", 0.3, {"CPU": 8}, in_stock=False),
     )
     assert launched(solve([workers], work)) == expected
+
+
+def test_what_the_catalog_calls_sold_out_is_tried_once_the_rest_has_failed():
+    workers = catalog("w", offer("m", 0.2, FOUR), offer("c", 0.1, FOUR, in_stock=False))
+    result = solve([workers], want(1, FOUR), offering_backoffs=sold_out(workers, 0))
+    assert launched(result) == {"c/a": 1}

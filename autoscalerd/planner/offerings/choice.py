@@ -204,16 +204,18 @@ class Offerings:
             matching = (
                 [c for c in found if matches(selector, c.labels)] if len(selectors) > 1 else found
             )
-            matching = _in_stock_if_possible(matching)
+            matching = self._in_stock_if_possible(matching)
             priorities = sorted({c.node_type.priority for c in matching}, reverse=True)
             ranks += ([c for c in matching if c.node_type.priority == p] for p in priorities)
         return ranks
 
-
-def _in_stock_if_possible(suitable: list[Candidate]) -> list[Candidate]:
-    """A catalog can be an hour old, so a sold-out offering is tried if its type has no other."""
-    stocked = {c.node_type.name for c in suitable if c.offering.in_stock}
-    return [c for c in suitable if c.offering.in_stock or c.node_type.name not in stocked]
+    def _in_stock_if_possible(self, suitable: list[Candidate]) -> list[Candidate]:
+        """A catalog can be an hour old, so what it calls sold out is a type's last resort."""
+        if all(c.offering.in_stock for c in suitable):
+            return suitable
+        stocked = self.not_backed_off(c.offering for c in suitable if c.offering.in_stock)
+        served = {offering.node_type for offering in stocked}
+        return [c for c in suitable if c.offering.in_stock or c.node_type.name not in served]
 
 
 def whole_replicas(hosts: Mapping[Candidate, int]) -> Counter[Candidate]:
