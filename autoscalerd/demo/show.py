@@ -22,7 +22,8 @@ from autoscalerd.providers.process.machines import Machines
 _HERE = Path(__file__).parent
 _LONGEST_S = 600.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_STYLES = {"launch": "green", "join": "green", "drain": "yellow", "terminate": "yellow"}
+_STYLES = {"launch": "green", "join": "green", "move": "cyan"}
+_STYLES |= {"drain": "yellow", "terminate": "yellow"}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -55,7 +56,12 @@ def run_demo() -> None:
         job_command = ["-m", "autoscalerd.demo.job", head.address]
         job = stack.enter_context(_child(job_command, environment, folder / "job"))
         _follow(narrator, daemon, job, folder)
-        narrator.say("Every worker has gone. Stopping the daemon and the head.")
+        narrator.say("Every worker has gone. Running `autoscalerd cost --by type`.")
+        cost = ["-m", "autoscalerd", "cost", "--by", "type", "--since", "1h"]
+        command = [sys.executable, *cost, "--daemon", narrator.url]
+        if subprocess.run(command, env=environment, check=False).returncode:
+            raise UserError("the demo could not get its cost report")
+        narrator.say("Stopping the daemon and the head.")
 
 
 def _follow(
