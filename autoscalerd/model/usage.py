@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import Amounts
+from autoscalerd.model.selectors import Labels
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +14,10 @@ class RecentWork:
 
     arrivals: tuple[tuple[Shape, float], ...] = ()  # shapes that keep coming, with how many lately
     lifetime_s: float | None = None  # the mean, unless nothing has been seen to end
+
+    def selects(self, labels: Labels) -> bool:
+        """Whether work keeps asking for such nodes by label, so that others' room may not do."""
+        return any(n and shape.selectors and shape.allows(labels) for shape, n in self.arrivals)
 
 
 @dataclass(frozen=True, slots=True)

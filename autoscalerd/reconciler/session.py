@@ -46,6 +46,7 @@ class Outcome:
     observer: Observer
     disruption: DisruptionController
     workloads: Workloads
+    sampler: WorkloadSampler
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +171,7 @@ class Session:
                 self._observer,
                 term.disruption,
                 self.sampler.last_good,
+                self.sampler,
             )
             self._report(term, decision)
         elif self.outcome:

@@ -11,7 +11,7 @@ from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus, Report
 from autoscalerd.model.demand import Demand, Request
 from autoscalerd.model.resources import HEAD_RESOURCE, UNIT, Amounts
 from autoscalerd.model.selectors import Labels
-from autoscalerd.model.workloads import Job, RunningTasks, Workloads
+from autoscalerd.model.workloads import Job, NodeWorkloads, RunningTasks, Workloads
 from autoscalerd.simulation.raylet import Raylet, job_id
 from autoscalerd.simulation.scheduler import Scheduler
 from autoscalerd.simulation.virtual_time import VirtualClock
@@ -40,6 +40,7 @@ class SimulatedHead:
         self._unreported: dict[Raylet, None] = {}
         self._requests: tuple[Request, ...] = ()
         self._poll_is_due = False
+        self._sample: tuple[Workloads, Workloads] | None = None  # and what was added to `work`'s
         self._begin()
 
     def restart(self) -> None:
@@ -66,8 +67,7 @@ class SimulatedHead:
 
     def crash(self, raylet: Raylet) -> None:
         if raylet.running:
-            raylet.running = False
-            self.work.remove(raylet)
+            self._stop(raylet)
             self._clock.loop.call_later(DEATH_NOTICED_AFTER_S, self._bury, raylet)
 
     def drain(self, node_id: bytes, *, only_if_idle: bool) -> bool:
@@ -99,12 +99,17 @@ class SimulatedHead:
         return Demand(self._requests, self.work.gangs(), self.floor)
 
     def sample_workloads(self) -> Workloads:
+        if self._sample is None or self._sample[0] is not self.workloads:
+            self._sample = self.workloads, self._list_workloads()
+        return self._sample[1]
+
+    def _list_workloads(self) -> Workloads:
         nodes, jobs = dict(self.workloads.nodes), dict(self.workloads.jobs)
         for node_id, raylet in self.work.raylets.items():
             own, added = raylet.workloads(), self.workloads.on(node_id)
             if own.actors or own.groups:
                 actors, groups = own.actors + added.actors, own.groups + added.groups
-                nodes[node_id] = replace(added, actors=actors, groups=groups)
+                nodes[node_id] = NodeWorkloads(actors, groups, added.drivers)
         for name in dict.fromkeys(run.job for run in self.work.runs()):
             jobs.setdefault(job_id(name), Job(job_id(name), name))
         return Workloads(nodes, jobs)
@@ -129,13 +134,16 @@ class SimulatedHead:
         if self._known.pop(raylet.node_id, None) is None:
             return
         if raylet.running:
-            raylet.running = False
-            self.work.remove(raylet)
+            self._stop(raylet)
         self.drain_deadlines.pop(raylet.node_id, None)
         last = self._shown.pop(raylet.node_id)
         self._dead.append(replace(last, status=RayStatus.DEAD, total={}, available={}, labels={}))
         self.joins_and_deaths += 1
         self._announce()
+
+    def _stop(self, raylet: Raylet) -> None:
+        raylet.running, self._sample = False, None
+        self.work.remove(raylet)
 
     def _announce(self) -> None:
         self.changed.set()
@@ -143,6 +151,7 @@ class SimulatedHead:
 
     def _see_change(self, raylet: Raylet | None) -> None:
         if raylet:
+            self._sample = None
             self._unreported[raylet] = None
         if not self._poll_is_due:
             self._poll_is_due = True

@@ -2,13 +2,17 @@
 
 A round is run when it could decide something. Rounds cost time in proportion to the cluster, so a
 large one that is never quiet gets fewer: each uses up an allowance that virtual time refills.
+Between rounds the daemon still takes its looks at the nodes' use, which cost little.
 """
 
 import asyncio
 from collections.abc import Iterator
 from math import ceil, inf
 
+from autoscalerd.fleet.ray_index import RayIndex
+from autoscalerd.model.cluster import RayStatus
 from autoscalerd.model.demand import Demand
+from autoscalerd.planner.consolidation.early_release import SHORTEST_IDLE_S, SpareCapacity
 from autoscalerd.planner.scale_down import RemovalTimer
 from autoscalerd.reconciler.loop import STALLED_AFTER_S, Reconciler
 from autoscalerd.reconciler.session import Outcome
@@ -22,24 +26,30 @@ _SAVED_ALLOWANCE_S = 120.0  # so that a burst after a quiet spell is followed cl
 _LONGEST_DELAY_S = STALLED_AFTER_S - 10
 _LONGEST_REST_S = 900.0
 _SCHEDULED_REST_S = 50.0  # while a headroom schedule may begin or end
-_WATCHFUL_REST_S = 5.0  # while a back-off or a grace period may move things on
+_WATCHFUL_REST_S = 4.0  # while a back-off or a grace period may move things on
+_BUSY_REST_S = 40.0  # while a move waits for a node, whose join is news
 _SHORTEST_LIST_QUEUE_S = 3.0
 _LONGEST_LIST_QUEUE_S = 20.0  # well inside the deadline of a call
 _AFTER_LOAD_REPORT_S = 0.05  # the mean delay of the real loop
 
 
 class Pace:
-    def __init__(self, head: SimulatedHead, cloud: BillingCloud, clock: VirtualClock) -> None:
+    def __init__(
+        self, head: SimulatedHead, cloud: BillingCloud, clock: VirtualClock, consolidates: bool
+    ) -> None:
         self.longest_delay_s = 0.0  # of a round that was due
         self._head = head
         self._cloud = cloud
         self._clock = clock
+        self._consolidates = consolidates
         self._spent_until = -_SAVED_ALLOWANCE_S
         self._seen: tuple[Demand, int] | None = None
         self._news_at = 0.0
         self._earliest = self._load_due_at = 0.0
         self._rest: asyncio.Future[None] | None = None
         self._alarm: asyncio.TimerHandle | None = None
+        self._outcome: Outcome | None = None
+        self._next_look: asyncio.TimerHandle | None = None
         head.on_change = self._see_ray
 
     async def pause(self, reconciler: Reconciler, seconds: float) -> None:
@@ -51,13 +61,17 @@ class Pace:
         self._earliest = now + max(seconds, delay_s)
         self._seen, self._load_due_at = self._news(), inf
         self._rest, self._alarm = self._clock.loop.create_future(), None
-        outcome = reconciler.outcome
+        self._outcome = outcome = reconciler.outcome
+        self._look_soon()
         if outcome is None or self._head.changed.is_set():
             self._wake_by(now)
         else:
             self._wake_by(now + min(self._rests_s(outcome, reconciler.is_waiting)))
             self._load_due_at = now + self._load_rest_s(outcome)
         await self._rest
+        if outcome and self._consolidates:
+            outcome.sampler.refresh_if_due()  # as the skipped rounds would have
+            await asyncio.sleep(0)
 
     def see_news(self) -> None:
         self._news_at = self._clock.now()
@@ -68,10 +82,36 @@ class Pace:
         return min(max(_SHORTEST_LIST_QUEUE_S, self._round_allowance_s()), _LONGEST_LIST_QUEUE_S)
 
     def _see_ray(self) -> None:
+        self._look_soon()
         if self._news() != self._seen:
             self.see_news()
         else:
             self._wake_by(self._load_due_at)
+
+    def _look_soon(self) -> None:
+        if self._outcome and self._next_look is None:
+            due = max(self._outcome.observer.usage.next_look_at, self._earliest)
+            self._next_look = self._clock.loop.call_at(due, self._look, self._outcome)
+
+    def _look(self, outcome: Outcome) -> None:
+        """As a round would. One follows only if consolidation could then do something."""
+        usage, now, self._next_look = outcome.observer.usage, self._clock.now(), None
+        if now + 1e-6 < usage.next_look_at:  # a round has looked meanwhile
+            self._look_soon()
+            return
+        live = RayIndex(self._head.state()).live
+        usage.look(live, outcome.sampler.last_good, now)
+        if self._news() == self._seen:  # or a node in use between rounds would seem unused
+            outcome.observer.idleness.observe(live, now, longest_gap_s=0.0)
+        if not self._consolidates:
+            return
+        self._wake_by(usage.review_due_at)
+        if idle := [node for node in live if node.status is RayStatus.IDLE and not node.is_head]:
+            totals = [node.total for node in live if node.status is not RayStatus.DRAINING]
+            spare = SpareCapacity(totals, usage.recurring_use(now))
+            for node in (node for node in idle if spare.copy().take([node.total])):
+                self._wake_by(now + SHORTEST_IDLE_S - node.idle_s)
+            self._look_soon()
 
     def _wake_by(self, moment: float) -> None:
         """Just after one of Ray's load reports, which come once a second."""
@@ -88,13 +128,17 @@ class Pace:
         """Until each of the daemon's timers could run out."""
         snapshot, tuning = outcome.view.snapshot, outcome.view.config.settings.autoscalerd
         yield _SCHEDULED_REST_S if tuning.headroom else _LONGEST_REST_S
-        if not is_waiting:  # the longer nothing has happened, the less often it is worth a look
-            yield min((self._clock.now() - self._news_at) / 2, _WATCHFUL_REST_S)
-        if outcome.plan.unmet:
+        if outcome.plan.unmet or snapshot.damped or snapshot.interrupted_types:
             yield _WATCHFUL_REST_S
+        quiet_s = self._clock.now() - self._news_at  # the longer, the less a round is worth
+        if outcome.plan.launches or outcome.plan.removals or outcome.fleet.has_calls_to_make:
+            yield min(quiet_s / 2, _WATCHFUL_REST_S)
+        elif not (is_waiting or snapshot.damped):
+            yield min(4 * quiet_s + 1, _BUSY_REST_S)
         backoffs = (*snapshot.backoffs.values(), *snapshot.offering_backoffs.values())
         yield from (left_s for b in backoffs if (left_s := b.until - self._clock.wall()) > 0)
-        yield outcome.observer.usage.due_at - self._clock.now()
+        if self._consolidates:  # otherwise a review changes only the status
+            yield outcome.observer.usage.review_due_at - self._clock.now()
         timer = RemovalTimer(outcome.view.policy)
         for node in snapshot.nodes:
             if node.prepaid:
@@ -106,8 +150,7 @@ class Pace:
         """For how long a change in nodes' use can go unseen."""
         policy = outcome.view.policy
         timeouts = [t.idle_timeout_s for t in policy.node_types if t.max_workers]
-        next_look_s = outcome.observer.usage.next_look_at - self._clock.now()
-        return 0.0 if policy.headroom else min([*timeouts, next_look_s])
+        return 0.0 if policy.headroom else min(timeouts, default=inf)
 
     def _round_allowance_s(self) -> float:
         demand = self._head.demand()

@@ -66,7 +66,7 @@ class Trial(World):
         self._failure = ""
         self._ledger = Ledger(self.clock.now)
         self.cloud = cloud = BillingCloud(self.head, self.clock, self._ledger)
-        self._pace = Pace(self.head, cloud, self.clock)
+        self._pace = Pace(self.head, cloud, self.clock, settings.autoscalerd.consolidate)
         self._spreader = Spreader(self.head, self.rng)
         work = self.head.work
         work.on_begin, work.on_end = self._began, self._ended

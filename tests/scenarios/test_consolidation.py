@@ -112,3 +112,29 @@ async def test_an_idle_node_stays_while_work_keeps_coming_back():
             await asyncio.sleep(150)
             world.work.submit(CPU, 4, 40)
         assert world.cloud.launched == 1
+
+
+@pytest.mark.parametrize("hold", ["protect", "pause launches", "pause removals"])
+@virtual
+async def test_an_operator_can_hold_it_back(hold):
+    async with world_of(**ON) as world:
+        await strand(world, 2)
+        if hold == "protect":
+            for machine in world.in_ray():
+                await world.operator.protect(machine, for_s=3000)
+        else:
+            await world.operator.pause("launches" in hold, "removals" in hold, for_s=3000)
+        await asyncio.sleep(2900)
+        assert not world.events("move")
+        await world.until(lambda: world.billed() == {"cpu": 1}, 3600, 5)
+
+
+@virtual
+async def test_a_new_daemon_releases_nothing_early_before_it_has_watched_the_work():
+    async with CheckedWorld(FOUR, idle_timeout_minutes=30) as world:
+        await world.fill(CPU, 8, duration_s=40)
+        await asyncio.sleep(60)
+        await world.daemons[0].stop()
+        world.reconfigure(settings_for(FOUR, tuning=ON, idle_timeout_minutes=30))
+        world.start_daemon()
+        assert 200 < await world.until(lambda: len(world.billed()) < 1, 1500, 5) < 900

@@ -1,5 +1,6 @@
 """Each rule that lowers the bill, on a small workload made to need it."""
 
+import pytest
 from pytest import approx
 
 from autoscalerd.model.offering import CatalogEntry, Market
@@ -78,3 +79,12 @@ def test_a_stream_of_tasks_returns_to_spot_after_a_fallback():
     stream = job(1, ["30s", "60s"], every="20s")
     assert after_a_spot_outage(stream, {}) == approx(1)
     assert after_a_spot_outage(stream, ON) == approx(0.3)
+
+
+@pytest.mark.parametrize("stream", [job(1, "30s", every="20s"), job(1, "10s", every="2m")])
+def test_a_node_that_tasks_select_is_not_given_up_again_and_again(stream):
+    """Another node has room, and nothing shows that the running tasks may not use it."""
+    types = {"plain": kind(1, CPU=16), "ssd": kind(1, labels={"disk": "ssd"}, CPU=4)}
+    jobs = {"web": job(5, "9h"), "io": stream | {"label_selector": {"disk": "ssd"}, "at": "5m"}}
+    result = run(workload(jobs, length="3h"), types, tuning=ON, idle_timeout_minutes=5)
+    assert starts(result)["ssd"] <= 4

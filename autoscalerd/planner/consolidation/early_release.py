@@ -1,7 +1,7 @@
 """An idle node skips its timeout if the others cover what the cluster often needs."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from autoscalerd.model.reasons import Code, Reason
@@ -15,8 +15,7 @@ _EARLY = Reason(Code.IDLE, "it is idle, and its room has lately been needed too 
 class SpareCapacity:
     """What the live nodes have beyond what is needed."""
 
-    def __init__(self, nodes: Iterable[Node], needed: Amounts) -> None:
-        totals = [node.total for node in nodes if node.phase is Phase.LIVE]
+    def __init__(self, totals: Sequence[Amounts], needed: Amounts) -> None:
         self._spare = {n: sum(t.get(n, 0) for t in totals) - need for n, need in needed.items()}
 
     def take(self, removed: Iterable[Amounts], added: Iterable[Amounts] = ()) -> bool:
@@ -40,9 +39,12 @@ def with_early_releases(snapshot: Snapshot) -> Snapshot:
     if snapshot.recurring_use is None:
         return snapshot
     idle = [n for n in snapshot.nodes if n.managed and (n.idle_s or 0.0) >= SHORTEST_IDLE_S]
+    if recent := snapshot.recent_work:
+        idle = [node for node in idle if not recent.selects(node.labels)]
     if not idle:
         return snapshot
-    spare = SpareCapacity(snapshot.nodes, snapshot.recurring_use)
+    totals = [node.total for node in snapshot.nodes if node.phase is Phase.LIVE]
+    spare = SpareCapacity(totals, snapshot.recurring_use)
     idle.sort(key=lambda node: (-_price(node), -(node.idle_s or 0.0), node.id))
     early = {node.id: _EARLY for node in idle if spare.take([node.total])}
     return replace(snapshot, released={**early, **snapshot.released})

@@ -10,7 +10,7 @@ from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
-from autoscalerd.model.usage import NodeLoad, Review
+from autoscalerd.model.usage import NodeLoad, RecentWork, Review
 from autoscalerd.planner.capacity import Item
 from autoscalerd.planner.consolidation.early_release import SpareCapacity
 from autoscalerd.planner.consolidation.replacements import Replacements, price_of
@@ -73,11 +73,8 @@ class Search:
     ) -> None:
         going = {removal.node_id for removal in plan.removals}
         live = [n for n in snapshot.nodes if n.phase is Phase.LIVE and n.id not in going]
-        movable = [
-            node
-            for node in live
-            if node.id not in plan.on_existing and _may_go(node, review.loads.get(node.id), review)
-        ]
+        recent = snapshot.recent_work or RecentWork()
+        movable = [n for n in live if n.id not in plan.on_existing and _may_go(n, review, recent)]
         shapes = {shape for node in movable for shape in _shapes(review.loads[node.id])}
         demand = Demand(tuple(Request(shape, 1) for shape in sorted(shapes)))
         as_demand = replace(snapshot, demand=demand, recent_work=None)
@@ -104,7 +101,7 @@ class Search:
                 for node in (live if self._sources else ())
                 if node.id not in promised and node.idle_s is None
             },
-            SpareCapacity(live, review.needed),
+            SpareCapacity([node.total for node in live], review.needed),
             Counter(node.node_type for node in live if node.managed),
         )
 
@@ -184,8 +181,11 @@ class Search:
         return wasteful[:_MOST_EXAMINED]
 
 
-def _may_go(node: Node, load: NodeLoad | None, review: Review) -> bool:
+def _may_go(node: Node, review: Review, recent: RecentWork) -> bool:
+    load = review.loads.get(node.id)
     if load is None or not node.movable or node.replica or node.group_labels:
+        return False
+    if load.tasks and recent.selects(node.labels):
         return False
     lifetime_s = inf if load.task_lifetime_s is None else load.task_lifetime_s
     ends_soon = not load.tasks or lifetime_s <= _SHORT_TASK_BOOTS * review.boot_s

@@ -3,13 +3,14 @@
 Spans of time are counted in boots, since a boot is what a wrong removal costs.
 """
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import inf
 
 from autoscalerd.fleet.fleet import Fleet
 from autoscalerd.fleet.ray_index import RayIndex
-from autoscalerd.model.cluster import RayNode
+from autoscalerd.model.cluster import RayNode, RayStatus
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.snapshot import Phase, Snapshot
@@ -33,14 +34,21 @@ class UsageHistory:
     def __init__(self) -> None:
         self.reviews = Reviews()
         self.next_look_at = 0.0
-        self.due_at = inf  # when it may have news though the cluster has not changed
         self._arrivals = Arrivals()
         self._lifetimes = Lifetimes()
         self._levels = Levels()
         self._recent_work: RecentWork | None = None
         self._recurring: Amounts | None = None
         self._conditions: object = None
-        self._boot_s = 0.0
+        self._boot_s = self._hold_s = 0.0
+        self._may_move = self._is_review_put_off = False
+
+    @property
+    def review_due_at(self) -> float:
+        if self._is_review_put_off:
+            return inf
+        settle_s = _LOOK_BOOTS * self._boot_s
+        return self.reviews.due_at(self._hold_s, settle_s, may_move=self._may_move)
 
     def add_to(
         self,
@@ -53,30 +61,29 @@ class UsageHistory:
     ) -> Snapshot:
         self._boot_s = min(max(fleet.boot_s, _BOOT_RANGE_S[0]), _BOOT_RANGE_S[1])
         if now >= self.next_look_at:
-            self._look(ray, now)
+            self.look(ray.live, workloads, now)
         if self._arrivals.observe(waiting, now):
             lifetime_s = self._lifetimes.lifetime_s(now)
             self._recent_work = RecentWork(self._arrivals.usual(now), lifetime_s)
         review = self._review(snapshot, fleet, workloads, now)
-        may_release = fleet.store.config.settings.autoscalerd.consolidate and any(
-            node.managed and node.idle_s is not None for node in snapshot.nodes
-        )
-        if may_release or self._lifetimes.is_behind(ray.live):
-            self.due_at = min(self.due_at, self.next_look_at)
+        has_watched = self._levels.watched_s(now) >= _WORTH_KEEPING_BOOTS * self._boot_s
+        idle = (node.managed and node.idle_s is not None for node in snapshot.nodes)
+        may_release = self._may_move and has_watched and any(idle)
         return replace(
             snapshot,
             recent_work=self._recent_work,
-            recurring_use=self._recurring_use(now) if may_release else None,
+            recurring_use=self.recurring_use(now) if may_release else None,
             review=review,
         )
 
-    def _look(self, ray: RayIndex, now: float) -> None:
+    def look(self, live: Sequence[RayNode], workloads: Workloads | None, now: float) -> None:
         self.next_look_at, self._recurring = now + _LOOK_BOOTS * self._boot_s, None
-        if self._lifetimes.observe(ray.live, now, _MEMORY_BOOTS * self._boot_s):
+        if self._lifetimes.observe(live, now, _MEMORY_BOOTS * self._boot_s):
             self.reviews.see_change(now)
-        self._levels.observe(self._lifetimes.used, now, _MEMORY_BOOTS * self._boot_s)
+        leaving = _held_by_leaving_replicas(live, workloads)
+        self._levels.observe(self._lifetimes.used, leaving, now, _MEMORY_BOOTS * self._boot_s)
 
-    def _recurring_use(self, now: float) -> Amounts:
+    def recurring_use(self, now: float) -> Amounts:
         if self._recurring is None:
             self._recurring = self._levels.recurring(now, _WORTH_KEEPING_BOOTS * self._boot_s)
         return self._recurring
@@ -91,26 +98,22 @@ class UsageHistory:
         if conditions != self._conditions:
             self._conditions = conditions
             reviews.see_change(now)
-        hold_s = tuning.consolidate_after_s or _HOLD_BOOTS * self._boot_s
-        settle_s = _LOOK_BOOTS * self._boot_s
-        self.due_at = reviews.due_at(hold_s, settle_s, may_move=tuning.consolidate)
-        if now < self.due_at:
-            return None
+        self._hold_s = tuning.consolidate_after_s or _HOLD_BOOTS * self._boot_s
+        self._may_move = tuning.consolidate
         # Work that is on the move shows in two places, or in none.
-        if workloads is None or moving:
-            self.due_at = self.next_look_at
+        self._is_review_put_off = workloads is None or bool(moving)
+        if workloads is None or now < self.review_due_at:
             return None
         loads = {
             worker.id: self._load(worker.id, raylet, workloads.on(raylet.node_id), now)
             for worker in fleet.store.at(Stage.RUNNING)
             if (raylet := worker.raylet)
         }
-        self.due_at = now + hold_s
-        needed = self._needed(now)
-        return Review(loads, needed, self._boot_s, reviews.hold_s(hold_s), tuning.consolidate)
+        hold_s = reviews.hold_s(self._hold_s)
+        return Review(loads, self._needed(now), self._boot_s, hold_s, tuning.consolidate)
 
     def _needed(self, now: float) -> Amounts:
-        needed = dict(self._recurring_use(now))
+        needed = dict(self.recurring_use(now))
         for name, per_s in self._levels.growth_per_s(now).items():
             grown = self._lifetimes.used.get(name, 0) + round(per_s * _GROWTH_BOOTS * self._boot_s)
             needed[name] = max(needed.get(name, 0), grown)
@@ -134,6 +137,15 @@ def _beyond_actors(used: Amounts, held: NodeWorkloads) -> dict[str, int]:
         for name, amount in actor.resources.items():
             rest[name] = rest.get(name, 0) - amount
     return {name: amount for name, amount in rest.items() if amount > 0}
+
+
+def _held_by_leaving_replicas(live: Sequence[RayNode], workloads: Workloads | None) -> Amounts:
+    held: Counter[str] = Counter()
+    for node in live:
+        if workloads and node.status is RayStatus.DRAINING:
+            for actor in workloads.on(node.node_id).actors:
+                held.update(actor.resources if actor.is_moved_by_serve else {})
+    return held
 
 
 def _with_work_to_move(snapshot: Snapshot, fleet: Fleet, workloads: Workloads | None) -> list[str]:

@@ -15,18 +15,26 @@ class Levels:
         self._first_at: float | None = None
         self._window_s = 0.0
 
-    def observe(self, used: Amounts, now: float, window_s: float) -> None:
+    def observe(self, used: Amounts, leaving: Amounts, now: float, window_s: float) -> None:
+        """What is `leaving` runs in two places for a while, and that is no rise."""
         self._first_at = now if self._first_at is None else self._first_at
         self._window_s, changes = window_s, self._changes
-        if used != changes[-1][1]:
-            changes.append((now, dict(used)))
+        last = changes[-1][1]
+        level = {n: max(min(a, last.get(n, 0)), a - leaving.get(n, 0)) for n, a in used.items()}
+        if level != last:
+            changes.append((now, level))
         while len(changes) > 1 and changes[1][0] < now - window_s:
             changes.popleft()
 
+    def watched_s(self, now: float) -> float:
+        return min(self._window_s, now - (self._first_at or 0.0))
+
     def recurring(self, now: float, every_s: float) -> dict[str, int]:
-        """What is in use, or else the highest level to which use has risen that often."""
-        watched_s = min(self._window_s, now - (self._first_at or 0.0))
-        times = max(1, ceil(watched_s / every_s - 1e-6))
+        """What is in use, or else the highest level to which use has risen that often.
+
+        Work that finds no node at all waits for a whole boot, so there a second time is enough.
+        """
+        times = max(1, ceil(self.watched_s(now) / every_s - 1e-6))
         edges: dict[str, list[tuple[int, int]]] = {}
         for (_, before), (_, after) in pairwise(self._changes):
             for name, amount in after.items():
@@ -40,6 +48,8 @@ class Levels:
                 if rises >= times:
                     levels[name] = max(levels.get(name, 0), -level)
                     break
+            if sum(level == 0 for level, _ in found) > 1:
+                levels.setdefault(name, 1)
         return levels
 
     def growth_per_s(self, now: float) -> dict[str, float]:

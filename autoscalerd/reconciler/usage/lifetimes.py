@@ -78,10 +78,6 @@ class Lifetimes:
             self._cluster.change(load, released, now, memory_s)
         return has_changed
 
-    def is_behind(self, nodes: Iterable[RayNode]) -> bool:
-        records = ((self._nodes.get(node.node_id), node) for node in nodes)
-        return any(not record or record.available != node.available for record, node in records)
-
     def lifetime_s(self, now: float) -> float | None:
         return self._cluster.lifetime_s(now, self._memory_s)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from autoscalerd.model.plan import Plan, Saving
 from autoscalerd.model.reasons import Code
 
-_REVIEWS_PER_HOLD = 8  # at most, and a quarter as many while nothing may be moved
+_REVIEWS_PER_HOLD = 4  # at most, and half as many while nothing may be moved
 _LONGEST_HOLD = 16  # times the usual
 
 
@@ -30,7 +30,7 @@ class Reviews:
 
     def due_at(self, hold_s: float, settle_s: float, *, may_move: bool) -> float:
         """`settle_s` gives the sample of actors time to show a change too."""
-        pause_s = hold_s / _REVIEWS_PER_HOLD * (1 if may_move else 4)
+        pause_s = hold_s / _REVIEWS_PER_HOLD * (1 if may_move else 2)
         times = [self._reviewed_at + 2 * hold_s]  # prices, back-offs and growth change unseen
         if self._changed_at is not None:
             times.append(self._changed_at + settle_s)
