@@ -85,7 +85,8 @@ def _parse(text: str, max_rows: int) -> Table:
         if len(cells) <= named[-1]:
             raise _BadLine(line, f"has {len(cells)} cells, and the header has {named[-1] + 1}")
         if any(cells[named[-1] + 1 :]):
-            raise _BadLine(line, "has more cells than the header; quote any that holds a comma")
+            advice = "remove any title above the header, and quote any cell that holds a comma"
+            raise _BadLine(line, f"has more cells than the header on line {header_line}; {advice}")
         rows.append((line, [cells[n] for n in named]))
     if len(rows) > max_rows:
         raise _BadLine(0, f"has {len(rows):,} rows, and the limit is {max_rows:,} rows")

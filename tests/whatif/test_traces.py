@@ -67,6 +67,7 @@ def test_a_trace_means_the_same_however_it_was_saved(load, form):
         (",".join(map(str, range(40))), "line 1: names 40 resources, and the limit is 32"),
         (PLAIN + "1,2,task,j\n", "line 4: has 4 cells, and the header has 7"),
         (PLAIN + "1,2,task,j,1,0,1,024\n", "line 4: has more cells than the header"),
+        ("Monday\n" + PLAIN, "line 2: has more cells than the header on line 1; remove any title"),
         (PLAIN + '\n1,2,task,"j,1,0,0\n' + PLAIN, "line 5: is not valid CSV"),
         (PLAIN + "1,2,actor,j,1,0,0\n", "line 4: kind must be task or replica"),
         (PLAIN + ",2,task,j,1,0,0\n", "line 4: start_s is empty"),
