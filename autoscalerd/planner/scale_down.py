@@ -108,11 +108,13 @@ class ScaleDown:
             nodes[node_id].room_may_be_taken and any(ref.kind in _WORK for ref in holds)
             for node_id, holds in placed.items()
         )
-        postponed = {}
+        postponed, recent = {}, self._snapshot.recent_work
         for removal in removals:
             node, code = nodes[removal.node_id], removal.reason.code
             if code is Code.UNNEEDED and (may_understate_need or not self._timer.has_expired(node)):
                 postponed[node.id] = removal.reason
+            elif code is Code.UNNEEDED and node.prepaid and recent and recent.arrivals:
+                postponed[node.id] = _PREPAID
             elif node.node_type in self._snapshot.interrupted_types and code in _FOR_LACK_OF_WORK:
                 postponed[node.id] = _REPLACEMENT
         return postponed

@@ -24,6 +24,8 @@ from autoscalerd.reconciler.usage.history import UsageHistory
 from autoscalerd.reconciler.waiting import Waits
 from autoscalerd.runtime import Runtime
 
+_CANCEL_TAKES_S = 8.0
+
 
 @dataclass(frozen=True, slots=True)
 class View:
@@ -159,7 +161,10 @@ class Observer:
                 )
             elif worker.counts_toward_limits:
                 offering, replica = worker.record.offering, worker.instance.replica
-                yield _without_raylet(worker.id, _phase(worker), offering, config, replica)
+                node = _without_raylet(worker.id, _phase(worker), offering, config, replica)
+                if offering.min_billing_s < fleet.boot_s:  # or it would join, and then time out
+                    node.prepaid = worker.record.is_prepaid(wall + _CANCEL_TAKES_S)
+                yield node
         for host in fleet.requested():
             yield _without_raylet(host.id, Phase.REQUESTED, host.offering, config)
 

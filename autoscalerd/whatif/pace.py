@@ -141,10 +141,9 @@ class Pace:
             yield outcome.observer.usage.review_due_at - self._clock.now()
         timer = RemovalTimer(outcome.view.policy)
         for node in snapshot.nodes:
-            if node.prepaid:
-                yield _WATCHFUL_REST_S
-            elif node.idle_s is not None or node.id in outcome.plan.unneeded:
-                yield left_s if (left_s := timer.left_s(node)) >= 0 else inf
+            if node.idle_s is not None or node.id in outcome.plan.unneeded:
+                overdue_s = _WATCHFUL_REST_S if node.prepaid else inf
+                yield left_s if (left_s := timer.left_s(node)) >= 0 else overdue_s
 
     def _load_rest_s(self, outcome: Outcome) -> float:
         """For how long a change in nodes' use can go unseen."""

@@ -88,3 +88,19 @@ def test_a_node_that_tasks_select_is_not_given_up_again_and_again(stream):
     jobs = {"web": job(5, "9h"), "io": stream | {"label_selector": {"disk": "ssd"}, "at": "5m"}}
     result = run(workload(jobs, length="3h"), types, tuning=ON, idle_timeout_minutes=5)
     assert starts(result)["ssd"] <= 4
+
+
+def test_a_new_node_is_counted_on_for_several_short_tasks():
+    pairs = job(2, "15s", at="140s", every="60s", until="8m")
+    jobs = {"first": job(1, "70s"), "pairs": pairs, "dozen": job(12, "15s", at="500s")}
+    result = run(workload(jobs, length="12m"), {"one": kind(CPU=1)})
+    assert result.nodes.peak <= 6
+    assert result.jobs["dozen"].wait_s.max < 2 * 60
+
+
+def test_a_booting_node_that_is_paid_for_stays_while_work_keeps_coming():
+    """Each second task waits for 5 s, and the same booting node stands by for the next ones."""
+    pairs = job(2, "5s", at="200s", every="20s", until="10m")
+    plan = workload({"first": job(1, "100s"), "pairs": pairs}, length="10m", boot="90s")
+    result = run(plan, {"one": kind(CPU=1)}, tuning={"damp_short_tasks": False})
+    assert result.nodes.starts <= 10

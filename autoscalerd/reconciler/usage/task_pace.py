@@ -1,10 +1,14 @@
 """How fast one shape's tasks have ended while others of it waited.
 
 Tasks that the running ones will make room for within a small part of a boot need no new node.
+Of the others, a new node runs several in turn, if they are shorter than its boot.
 """
+
+from math import ceil
 
 _PATIENCE_BOOTS = 0.2
 _STALLED_AFTER = 3  # times that patience with none ending, and the tasks are not like the last
+_MOST_IN_TURN = 4
 _HALF_LIFE_S = 1800.0
 _FEWEST_SIGHTINGS = 3
 _LOAD_LAG_S = 3.0  # for which a task that has started may still show as waiting
@@ -37,5 +41,6 @@ class TaskPace:
         is_stalled = self._at - self._progress_at > _STALLED_AFTER * patience_s
         if is_stalled or self._sightings < _FEWEST_SIGHTINGS or not self._running_s:
             return self._waiting
-        soon = self._running * patience_s * self._ended / self._running_s
-        return max(0, self._waiting - round(soon))
+        ends_per_s = self._ended / self._running_s  # on one task's room
+        later = max(0, self._waiting - round(self._running * patience_s * ends_per_s))
+        return ceil(later / min(max(1.0, boot_s * ends_per_s), _MOST_IN_TURN))
