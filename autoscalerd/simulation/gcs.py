@@ -20,7 +20,7 @@ class SimulatedGcs:
         self.latency_s = 0.0
         self.writes_hang = False
         self.rival: str | None = None
-        self.read_at = float("-inf")
+        self.read_began_at = self.read_at = float("-inf")
         self.sampled_at, self.last_sample = float("-inf"), Workloads()
         self.writes = 0
         self.told: list[UserMessage] = []
@@ -38,10 +38,11 @@ class SimulatedGcs:
         return HeadIdentity(self.cluster_id, "simulated", "simulated")
 
     async def read(self) -> Reading:
+        began_at = asyncio.get_running_loop().time()
         has_requests = "requests-changed" in self._head.store or self.requests.latest.stored
         held = (await self.requests.poll()).floor(VirtualClock().wall()) if has_requests else None
         await self._call()
-        self.read_at = asyncio.get_running_loop().time()
+        self.read_began_at, self.read_at = began_at, asyncio.get_running_loop().time()
         self._head.changed.clear()
         return Reading(with_held_floor(self._head.state(), held), self.latency_s)
 

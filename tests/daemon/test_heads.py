@@ -56,5 +56,5 @@ def test_a_loopback_address_is_not_registered(tmp_path, gcs, cloud):
 def test_for_every_interface_the_one_that_leads_to_the_head_is_registered(monkeypatch):
     monkeypatch.setattr("ipaddress.IPv4Address.is_loopback", False)
     port = free_port()
-    listener = Listener(f"0.0.0.0:{port}", only_watching=False)
+    listener = Listener(f"0.0.0.0:{port}", ledger=None, only_watching=False)
     assert listener.public_address("127.0.0.1") == f"127.0.0.1:{port}"

@@ -49,6 +49,7 @@ async def churn(directory, periods, period_s):
             await _burst(world)
         # These lists are the simulation's own records.
         world.api.calls.clear()
+        daemon.gcs.told.clear()
         world.head.work.waits.clear()
         gc.collect()
         (last,) = daemon.reconciler.events(None, 1)

@@ -114,7 +114,7 @@ class Operator:
 
     def _heard(self, daemon, kind):
         head, gcs = self._world.head, daemon.gcs
-        heard_by = gcs.read_at - 4 * gcs.latency_s - HEARD_WITHIN_S
+        heard_by = min(gcs.read_began_at, gcs.read_at - 4 * gcs.latency_s) - HEARD_WITHIN_S
         latest = max(self._world.clock.wall(), self._world.latest_wall)
         return [
             request
