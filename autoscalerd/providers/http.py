@@ -9,7 +9,10 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from autoscalerd.files import MIB
 from autoscalerd.providers.errors import Misconfigured, OutcomeUnknown
+
+MAX_REPLY_BYTES = 512 * MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +61,7 @@ class HttpClient:
                 ssl=self._tls or True,
                 allow_redirects=False,
             ) as reply:
-                return Response(reply.status, reply.headers, await reply.read())
+                return Response(reply.status, reply.headers, await _read_body(reply))
         # The messages name the host alone, since a query may hold credentials.
         except aiohttp.ClientConnectorCertificateError as error:
             raise Misconfigured(f"the TLS certificate of {target.host} is not trusted") from error
@@ -74,3 +77,13 @@ class HttpClient:
         if self._session:
             await self._session.close()
             self._session = None
+
+
+async def _read_body(reply: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    async for piece in reply.content.iter_any():
+        body += piece
+        if len(body) > MAX_REPLY_BYTES:
+            limit = f"the limit of {MAX_REPLY_BYTES / MIB:g} MiB"
+            raise OutcomeUnknown(f"the answer from {reply.url.host} is larger than {limit}")
+    return bytes(body)
