@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.offering import OfferingId
@@ -58,8 +58,9 @@ class _Body:
 
 
 _SUMMARY = TypeAdapter(Summary)
-_BODY = TypeAdapter(_Body)
-_NODE_TYPES = TypeAdapter(tuple[NodeType, ...])
+_FINITE = ConfigDict(allow_inf_nan=False)  # which the text "inf" would otherwise become
+_BODY: TypeAdapter[_Body] = TypeAdapter(_Body | None, config=_FINITE)  # a bare one takes no config
+_NODE_TYPES = TypeAdapter(tuple[NodeType, ...], config=_FINITE)
 
 
 def encode_decision(summary: Summary, decision: Decision) -> bytes:
@@ -159,12 +160,14 @@ def _check(snapshot: Snapshot, policy: Policy) -> None:
     sizes = [*(o.resources for o in offerings), *(t.resources for t in types)]
     prices = [o.price_per_hour for o in offerings]
     prices += (policy.max_price_per_hour, *(t.price_per_hour for t in types))
+    speed = policy.upscaling_speed or 0.0
     is_sound = (
         all(t.hosts >= 1 and 0 < t.max_pool_share <= 1 for t in types)
         and all(o.node_type == t.name for t in types for o in t.offerings)
         and len({t.name for t in types}) == len(types)
         and all(amount > 0 for shape in shapes for _, amount in shape.resources)
         and all(amount >= 0 for size in sizes for amount in size.values())
+        and abs(speed) <= _LARGEST_NUMBER
         and all(0 <= price <= _LARGEST_NUMBER for price in prices if price is not None)
     )
     if not is_sound:

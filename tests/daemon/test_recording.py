@@ -180,6 +180,8 @@ def test_a_large_catalog_is_written_once_and_goes_with_its_last_decision(tmp_pat
         ('"price_per_hour":0.5', '"price_per_hour":1e999'),
         ('["CPU",20000]', '["CPU",0]'),
         ('"resources":{"CPU":', '"resources":{"CPU":-'),
+        ('"upscaling_speed":null', '"upscaling_speed":1e308'),
+        ('"cancel_grace_s":0.0', '"cancel_grace_s":"inf"'),
         ('"nodes":[]', f'"nodes":{"[" * 50_000}'),
         ('"node_types":""', '"node_types":"../elsewhere"'),
     ],
