@@ -59,7 +59,8 @@ class _Body:
 
 _SUMMARY = TypeAdapter(Summary)
 _FINITE = ConfigDict(allow_inf_nan=False)  # which the text "inf" would otherwise become
-_BODY: TypeAdapter[_Body] = TypeAdapter(_Body | None, config=_FINITE)  # a bare one takes no config
+# Pydantic takes no config for a bare dataclass, hence the union.
+_BODY: TypeAdapter[Any] = TypeAdapter(_Body | None, config=_FINITE)
 _NODE_TYPES = TypeAdapter(tuple[NodeType, ...], config=_FINITE)
 
 
@@ -93,7 +94,7 @@ def read_body(path: Path) -> Decision:
         summary, document = _read_summary(file, path), _read_json(file, path)
         for node in document["decision"]["snapshot"]["nodes"] if summary.format == 1 else ():
             node["unschedulable_shapes"] = node.pop("shunned_by")
-        body = _BODY.validate_python(document)
+        body: _Body = _BODY.validate_python(document)
         policy = body.decision.policy
         if summary.node_types:
             policy = replace(policy, node_types=_read_node_types(path.parent / summary.node_types))
