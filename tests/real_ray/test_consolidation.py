@@ -17,7 +17,7 @@ def test_serve_replicas_on_three_nodes_end_on_one_with_no_failed_request(cluster
         "available_node_types": {"web": web},
         "autoscalerd": {"consolidate_after_s": 4},
     }
-    with Daemon(tmp_path, cluster.address, config, env=cluster.env) as daemon:
+    with Daemon(tmp_path / "first", cluster.address, config, env=cluster.env) as daemon:
         daemon.wait_until_ready()
         daemon.wait_for(lambda: len(daemon.nodes("running")) == 3, "three nodes")
         job.run(f"port = {free_port()}")
@@ -51,8 +51,10 @@ def test_serve_replicas_on_three_nodes_end_on_one_with_no_failed_request(cluster
         """)
         assert [node["available"]["CPU"] for node in daemon.nodes("running")] == [2, 2, 2]
 
-        web["min_workers"] = 0
-        daemon.write_config(config)
+    # The first saw the replicas arrive, and would leave room for more for twenty boots.
+    web["min_workers"] = 0
+    with Daemon(tmp_path / "second", cluster.address, config, env=cluster.env) as daemon:
+        daemon.wait_until_ready()
         daemon.wait_for(lambda: daemon.status()["savings_per_hour"] == 2, "the saving to show")
         assert not daemon.events("move")
 
@@ -67,4 +69,35 @@ def test_serve_replicas_on_three_nodes_end_on_one_with_no_failed_request(cluster
         assert (failures, len(set(answers)), answers[-1]) == ([], 3, last["id"])
         assert not last["available"].get("CPU")
         assert [e["reason"]["code"] for e in daemon.events("move")] == ["consolidated"] * 2
-        assert sum(event["count"] for event in daemon.events("launch")) == 3
+        assert not daemon.events("launch")
+
+
+def test_a_steady_stream_of_tasks_causes_no_move(cluster, job, tmp_path):
+    config = {
+        "cluster_name": "steady",
+        "max_workers": 4,
+        "provider": cluster.provider,
+        "available_node_types": {"cpu": {"resources": {"CPU": 2}, "price_per_hour": 1}},
+        "autoscalerd": {"consolidate": True, "consolidate_after_s": 4, "damp_short_tasks": False},
+    }
+    with Daemon(tmp_path, cluster.address, config, env=cluster.env) as daemon:
+        daemon.wait_until_ready()
+        job.run("""
+            import time
+
+            @ray.remote(num_cpus=1)
+            def where():
+                time.sleep(1)
+                return os.environ["RAY_CLOUD_INSTANCE_ID"]
+
+            running, homes, left = [where.remote() for _ in range(3)], set(), 45
+            while left:
+                (done,), running = ray.wait(running)
+                running.append(where.remote())
+                homes.add(ray.get(done))
+                left -= len(homes) > 1
+        """)
+
+        assert not daemon.events("move", "drain")
+        assert len(daemon.nodes("running")) == 2
+        job.run("ray.get(running)")

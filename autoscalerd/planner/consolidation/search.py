@@ -166,7 +166,7 @@ class Search:
 
     def _source(self, node: Node, load: NodeLoad) -> Source:
         def items(shapes: Iterable[Shape]) -> tuple[Item, ...]:
-            return tuple(self._items[shape] for shape in shapes if shape in self._items)
+            return tuple(filter(None, map(self._items.get, shapes)))
 
         candidate = self._offerings.launched_as(node)
         actors, tasks = items(load.actors), items([_as_shape(load.tasks)])

@@ -126,7 +126,7 @@ class UsageHistory:
             tuple(actor.shape for actor in held.actors if actor.kind is not ActorKind.SERVE_PROXY),
             tasks,
             peak | {name: max(amount, peak.get(name, 0)) for name, amount in tasks.items()},
-            self._lifetimes.lifetime_on_s(node, now),
+            self._lifetimes.lifetime_on_s(node, now) if tasks else None,
             self.reviews.surplus_s(node_id, now),
         )
 
