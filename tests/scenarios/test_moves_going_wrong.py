@@ -249,9 +249,8 @@ async def test_one_partial_list_after_a_restart_ends_no_move_and_repeats_none(hi
     async with CheckedWorld(types()) as world:
         old = await busy_node(world)
         request = await world.operator.roll()
-        await world.until(lambda: old.raylet.draining, 100)
-        await asyncio.sleep(30)
-        (new,) = set(world.in_ray()) - {old}
+        await asyncio.sleep(90 if hidden == "old" else 40)  # it drains, or its replacement boots
+        (new,) = set(world.cloud.billed()) - {old}
         left_out = [(old if hidden == "old" else new).id] * 2
         world.api.shows = lambda listed: (
             [i for i in listed if i.id != key] if (key := left_out and left_out.pop()) else listed
