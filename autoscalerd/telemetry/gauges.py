@@ -30,6 +30,12 @@ _USUAL_PROBLEMS = (
     Code.UNDERSIZED,
     Code.PAUSED,
     Code.MOVE_BLOCKED,
+    Code.PLAN_SLOW,
+    Code.LOOKUP_FAILING,
+    Code.LAUNCHES_FAILING,
+    Code.CLEANUP_PAUSED,
+    Code.LISTING_LAG,
+    Code.REQUEST_FAILED,
 )
 
 
