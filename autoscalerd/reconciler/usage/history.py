@@ -23,6 +23,7 @@ from autoscalerd.reconciler.usage.lifetimes import Lifetimes, in_use
 from autoscalerd.reconciler.usage.reviews import Reviews
 
 _BOOT_RANGE_S = (5.0, 120.0)
+_LEAST_BOOT_S_PER_NODE = 0.005  # looks and reviews go over every node, so they must get rarer
 _LOOK_BOOTS = 0.2
 _MEMORY_BOOTS = 20
 _HOLD_BOOTS = 6
@@ -59,7 +60,8 @@ class UsageHistory:
         waiting: Mapping[Shape, int],
         now: float,
     ) -> Snapshot:
-        self._boot_s = min(max(fleet.boot_s, _BOOT_RANGE_S[0]), _BOOT_RANGE_S[1])
+        least_s = max(_BOOT_RANGE_S[0], _LEAST_BOOT_S_PER_NODE * len(ray.live))
+        self._boot_s = min(max(fleet.boot_s, least_s), _BOOT_RANGE_S[1])
         if now >= self.next_look_at:
             self.look(ray.live, workloads, now)
         if self._arrivals.observe(waiting, now):
