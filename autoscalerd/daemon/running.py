@@ -130,6 +130,7 @@ async def run_daemon(options: RunOptions) -> None:
                 log.info("stopping; the workers keep running")
                 for task in tasks:
                     task.cancel()
+    gc.freeze()  # on its way out, Python would spend seconds sweeping a large cluster's objects
 
 
 def _check_requirements(settings: Settings, offerings: Sequence[CatalogEntry] | None) -> None:
