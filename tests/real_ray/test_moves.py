@@ -36,6 +36,15 @@ def operate(cluster, *arguments):
     return run_cli(*arguments, "--address", cluster.address, env=cluster.env)
 
 
+def reload(daemon, config):
+    def reloads():
+        return sum(e["reason"]["code"] == "config_loaded" for e in daemon.events("notice"))
+
+    before = reloads()
+    daemon.write_config(config)
+    daemon.wait_for(lambda: reloads() > before, "the reload")
+
+
 def test_a_task_that_cannot_be_retried_finishes_on_a_drained_node(daemon, job, cluster):
     job.run("""
         import time
@@ -62,7 +71,9 @@ def test_a_task_that_cannot_be_retried_finishes_on_a_drained_node(daemon, job, c
     assert "drain_requested" in reasons
 
 
-def test_serve_is_rolled_with_no_failed_request_through_a_kill_of_the_daemon(daemon, job, cluster):
+def test_serve_fails_no_request_in_a_broken_roll_or_one_whose_daemon_is_killed(
+    daemon, job, cluster
+):
     job.run(f"port = {free_port()}")
     job.run("""
         import threading
@@ -94,6 +105,15 @@ def test_serve_is_rolled_with_no_failed_request_through_a_kill_of_the_daemon(dae
         asking.start()
     """)
     old = {node["id"] for node in daemon.nodes("running")}
+    broken = cluster_file(cluster)
+    # No machine has room for such an object store, so `ray start` fails.
+    broken["available_node_types"]["web"]["resources"]["object_store_memory"] = 10**15
+    reload(daemon, broken)
+    failed = operate(cluster, "roll", "--wait")
+    assert (failed.returncode, "`ray start` failed" in failed.stderr) == (1, True), failed.stderr
+    assert {node["id"] for node in daemon.nodes("running")} == old
+    reload(daemon, cluster_file(cluster))
+
     command = [*COMMAND, "roll", "--wait", "--address", cluster.address]
     with subprocess.Popen(command, env=cluster.env, stdout=subprocess.PIPE, text=True) as roll:
         try:
