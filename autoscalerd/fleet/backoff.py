@@ -127,6 +127,13 @@ class Backoffs:
         """Whether its last launch failed, so that one call should try it before many do."""
         return any(failure.ends_on == "launch" for failure in self._failures_of(offering))
 
+    def repeated_failures(self) -> dict[str, Reason]:
+        """By node type, where an offering has failed again with no success in between."""
+        failures = self._failures.items()
+        return {
+            key.node_type: f.cause for key, f in failures if f.count > 1 and f.ends_on != "none"
+        }
+
     def spot_failing_s(self) -> dict[str, float]:
         now = self._clock.now()
         failing = {

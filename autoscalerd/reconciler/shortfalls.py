@@ -47,5 +47,10 @@ def _failing_launches(decision: Decision, fleet: Fleet) -> Iterator[Reason]:
     for unmet in decision.plan.unmet:
         if unmet.reason.code is Code.BACKED_OFF:
             yield Reason(Code.LAUNCHES_FAILING, f"work waits, since {unmet.reason.detail}")
+    plan, causes = decision.plan, fleet.failures.backoffs.repeated_failures()
+    for node in decision.view.snapshot.nodes if causes else ():
+        if node.outdated and node.id in plan.kept and (cause := causes.get(node.node_type)):
+            detail = f"outdated nodes of {node.node_type} stay, since new ones fail: {cause.detail}"
+            yield Reason(Code.LAUNCHES_FAILING, detail)
     if stuck := next((host for host in fleet.requested() if host.detail), None):
         yield Reason(Code.LAUNCHES_FAILING, f"launches of {stuck.node_type} wait: {stuck.detail}")

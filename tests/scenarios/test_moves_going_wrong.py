@@ -332,6 +332,26 @@ async def test_throttled_launches_are_a_problem_until_they_go_through(cause):
 
 
 @virtual
+async def test_idle_outdated_nodes_whose_replacements_keep_failing_are_a_problem_until_mended():
+    def with_minimum(image):
+        return {"cpu": types(image)["cpu"] | {"min_workers": 2}}
+
+    async with CheckedWorld(with_minimum(1)) as world:
+        world.start_daemon()
+        await world.until(lambda: len(world.in_ray()) == 2, 100)
+        old = world.in_ray()
+        world.cloud.conditions.joins = lambda machine: False
+        world.reconfigure(settings_for(with_minimum(2)))
+        await world.until(lambda: "launches_failing" in world.problems(), 400)
+        for _ in range(30):
+            await asyncio.sleep(20)
+            assert "launches_failing" in world.problems()
+        assert world.in_ray() == old
+        world.cloud.conditions.joins = lambda machine: True
+        await world.until(lambda: not (old[0].is_billed or world.problems()), 900)
+
+
+@virtual
 async def test_no_outdated_node_makes_room_for_a_replacement_while_launches_are_paused():
     def fixed_size(image):
         return {"cpu": types(image, most=1)["cpu"] | {"min_workers": 1}}

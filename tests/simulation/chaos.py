@@ -57,7 +57,7 @@ class Chaos:
                 "max_stopped_nodes": rng.choice([1, 100]),
                 "disruption": {
                     "roll_outdated": rng.random() < 0.3,
-                    "budgets": rng.choice([[], [{"nodes": 2}]]),
+                    "budgets": rng.choice([[], [{"nodes": "50%" if seed % 2 else 2}]]),
                 },
             },
             "upscaling_speed": rng.choice([None, 1]),
