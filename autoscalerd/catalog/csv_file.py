@@ -1,17 +1,17 @@
 """The CSV that `--offerings` reads and `autoscalerd offerings` writes."""
 
-import codecs
 import csv
 import io
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from autoscalerd.config.csv_file import Table, parse_table, read_table
 from autoscalerd.config.keys import closest
-from autoscalerd.files import MIB, read_bytes
+from autoscalerd.files import MIB
 from autoscalerd.model.offering import CatalogEntry, Market
 from autoscalerd.model.problems import ConfigError, Problem
 
@@ -30,18 +30,14 @@ def _name(text: str) -> str:
     return sys.intern(text.removeprefix("'"))  # see `_cell`
 
 
-def _number(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        raise ValueError("must be a plain number, such as 2 or 0.5") from None
-    if not 0 <= number <= _LARGEST:
+def _number(number: float) -> float:
+    if number > _LARGEST:
         raise ValueError(f"must be from 0 to {_LARGEST:,}")
     return number
 
 
-def _count(text: str) -> int:
-    if (number := _number(text)) % 1:
+def _count(number: float) -> int:
+    if _number(number) % 1:
         raise ValueError("must be a whole number")
     return int(number)
 
@@ -60,7 +56,7 @@ _flag = _one_of(
     "true or false",
 )
 _ARCHES = {"x86_64": "x86_64", "amd64": "x86_64", "arm64": "arm64", "aarch64": "arm64"}
-_COLUMNS: dict[str, Callable[[str], object]] = {
+_COLUMNS: dict[str, Callable[[Any], object]] = {
     "instance_type": _name,
     "family": _name,
     "zone": _name,
@@ -75,7 +71,7 @@ _COLUMNS: dict[str, Callable[[str], object]] = {
     "price_per_hour": _number,
 }
 # Written only when some row needs them.
-_EXTRA_COLUMNS: dict[str, Callable[[str], object]] = {
+_EXTRA_COLUMNS: dict[str, Callable[[Any], object]] = {
     "bare_metal": _flag,
     "accelerator_resource": _name,
     "min_billing_s": _number,
@@ -87,39 +83,11 @@ _READERS = _COLUMNS | _EXTRA_COLUMNS
 
 def read_offerings(path: Path) -> tuple[CatalogEntry, ...]:
     """Raises ConfigError, with the line of each mistake."""
-    try:
-        data = read_bytes(path, MAX_BYTES)
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return parse_offerings(data.decode("utf-16" if is_wide else "utf-8-sig"), str(path))
-    except OSError as error:
-        message = f"cannot be read: {error.strerror}"
-    except UnicodeError:
-        message = "is not UTF-8 text; save it as CSV UTF-8"
-    raise ConfigError([Problem("", message, str(path))])
+    return _entries(read_table(path, max_bytes=MAX_BYTES, max_rows=MAX_ROWS), str(path))
 
 
 def parse_offerings(text: str, source: str) -> tuple[CatalogEntry, ...]:
-    entries: dict[tuple[str, str, Market], CatalogEntry] = {}
-    problems: list[Problem] = []
-    # Where a comma is the decimal mark, spreadsheets part cells with something else.
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in _rows(reader):
-            try:
-                entry = _entry(row, decimal_comma=delimiter != ",")
-                pool = entry.instance_type, entry.zone, entry.market
-                if entries.setdefault(pool, entry) != entry:
-                    raise ValueError("an earlier line has the same instance_type, zone and market")
-            except ValueError as error:
-                problems.append(Problem(f"line {reader.line_num}", str(error), source))
-                if len(problems) == _MAX_PROBLEMS:
-                    break
-    except (ValueError, csv.Error) as error:
-        problems.append(Problem(f"line {reader.line_num}", str(error), source))
-    if problems or not entries:
-        raise ConfigError(problems or [Problem("", "lists no offerings", source)])
-    return tuple(entries.values())
+    return _entries(parse_table(text.encode(), source, max_rows=MAX_ROWS), source)
 
 
 def format_offerings(entries: Sequence[CatalogEntry]) -> str:
@@ -132,24 +100,30 @@ def format_offerings(entries: Sequence[CatalogEntry]) -> str:
     return text.getvalue()
 
 
-def _rows(reader: Iterator[list[str]]) -> Iterator[dict[str, str]]:
-    header: list[str] = []
-    for count, cells in enumerate(reader):
-        if count > MAX_ROWS:
-            raise ValueError(f"a catalog may have at most {MAX_ROWS:,} rows")
-        if not any(map(str.strip, cells)):
-            continue
-        if not header:
-            header = _header(cells)
-        elif any(cells[len(header) :]) or len(cells) < len(header):
-            raise ValueError(f"has {len(cells)} cells, and the header has {len(header)}")
-        else:
-            yield dict(zip(header, map(str.strip, cells), strict=False))
+def _entries(table: Table, source: str) -> tuple[CatalogEntry, ...]:
+    try:
+        header = _header(table.columns)
+    except ValueError as error:
+        raise ConfigError([Problem(f"line {table.header_line}", str(error), source)]) from None
+    entries: dict[tuple[str, str, Market], CatalogEntry] = {}
+    problems: list[Problem] = []
+    for line, cells in table.rows:
+        try:
+            entry = _entry(dict(zip(header, cells, strict=True)), table)
+            if entries.setdefault((entry.instance_type, entry.zone, entry.market), entry) != entry:
+                raise ValueError("an earlier line has the same instance_type, zone and market")
+        except ValueError as error:
+            problems.append(Problem(f"line {line}", str(error), source))
+            if len(problems) == _MAX_PROBLEMS:
+                break
+    if problems or not entries:
+        raise ConfigError(problems or [Problem("", "lists no offerings", source)])
+    return tuple(entries.values())
 
 
 def _header(cells: Sequence[str]) -> list[str]:
     """Other columns are the user's own notes, unless they look like one of ours misspelt."""
-    header = [cell.strip().lower() for cell in cells]
+    header = [cell.lower() for cell in cells]
     absent = [column for column in _READERS if column not in header]
     for name in header[:200]:
         if name in _READERS and header.count(name) > 1:
@@ -161,18 +135,19 @@ def _header(cells: Sequence[str]) -> list[str]:
     return header
 
 
-def _entry(row: Mapping[str, str], *, decimal_comma: bool) -> CatalogEntry:
+def _entry(row: Mapping[str, str], table: Table) -> CatalogEntry:
     values: dict[str, Any] = {}
     for column, text in row.items():
         read = _READERS.get(column)
         try:
             if read and text:
-                is_number = decimal_comma and read in (_number, _count)
-                values[column] = read(text.replace(",", ".") if is_number else text)
+                values[column] = read(table.number(text) if read in (_number, _count) else text)
             elif column in _REQUIRED:
                 raise ValueError("is empty")
         except ValueError as error:
             raise ValueError(f"{column} {error}") from None
+    if values["instance_type"].lower() in ("total", "grand total", "sum"):
+        raise ValueError("looks like a row of totals; remove it")
     values.setdefault("bare_metal", bool(_BARE_METAL.search(values["instance_type"])))
     return CatalogEntry(**values)
 

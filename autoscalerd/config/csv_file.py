@@ -51,11 +51,18 @@ class _BadLine(Exception):
 def read_table(path: Path, *, max_bytes: int, max_rows: int) -> Table:
     """Raises ConfigError."""
     try:
-        return _parse(_decode(read_bytes(path, max_bytes)), max_rows)
+        data = read_bytes(path, max_bytes)
     except OSError as error:
         raise ConfigError([Problem("", f"cannot be read: {error.strerror}", str(path))]) from None
+    return parse_table(data, str(path), max_rows=max_rows)
+
+
+def parse_table(data: bytes, source: str, *, max_rows: int) -> Table:
+    """Raises ConfigError."""
+    try:
+        return _parse(_decode(data), max_rows)
     except _BadLine as error:
-        raise ConfigError([Problem(error.key, error.message, str(path))]) from None
+        raise ConfigError([Problem(error.key, error.message, source)]) from None
 
 
 def _decode(data: bytes) -> str:

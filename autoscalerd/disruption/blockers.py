@@ -39,7 +39,7 @@ def describe_workloads(held: NodeWorkloads) -> list[str]:
     lines = Counter(f"the driver of job {job.key}" for job in held.drivers)
     lines.update(f"placement group {group.name or group.group_id[:8]}" for group in held.groups)
     lines.update(map(_describe, held.actors))
-    return [line if count == 1 else f"{count} x {line}" for line, count in lines.items()]
+    return [line if count == 1 else f"{line} ({count} times)" for line, count in lines.items()]
 
 
 def _describe(actor: Actor) -> str:

@@ -44,8 +44,9 @@ def test_what_is_written_reads_back(read):
         CSV.replace(",", ";").replace(";0.", ";0,"),
         CSV.replace(",", "\t").encode("utf-16"),
         CSV.replace("\n", ",notes\n"),
+        "sep=;\n" + CSV.replace(",", ";"),
     ],
-    ids=["bom", "cr", "loose", "quoted", "semicolons", "unicode text", "own column"],
+    ids=["bom", "cr", "loose", "quoted", "semicolons", "unicode text", "own column", "sep"],
 )
 def test_a_spreadsheet_s_forms_read_like_a_clean_file(read, content):
     assert read(content) == CATALOG
@@ -54,16 +55,18 @@ def test_a_spreadsheet_s_forms_read_like_a_clean_file(read, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "lists no offerings"),
+        ("", "is empty"),
+        (HEADER, "lists no offerings"),
+        (HEADER + "m,1,1,spot\nTotal,1,1,", "line 3: looks like a row of totals"),
         ("instance_type,cpus\nm,1", "line 1: the header lacks memory_gib"),
         (CSV.replace("price_per_hour", "price_per_hr"), "did you mean price_per_hour"),
         (HEADER + "m,four,1,spot\nn,1,nan,spot", "line 2: cpus must be a .*\n.*line 3: memory_gib"),
         (HEADER + "m,1,1,cheap", "line 2: market must be on-demand or spot"),
         (HEADER + ",1,1,spot", "line 2: instance_type is empty"),
-        (HEADER + "m,1,1,5,spot", "line 2: has 5 cells"),
+        (HEADER + "m,1,1,5,spot", "line 2: has more cells"),
         (HEADER + "m,1,1,spot\nm,2,1,spot", "line 3: an earlier line"),
-        (b"\xff\x00\xfe", "not UTF-8"),
-        pytest.param("\n" * (MAX_ROWS + 2), "at most 100,000 rows", id="rows"),
+        (b"\xff\x00\xfe", "is not text"),
+        pytest.param("\n" * (MAX_ROWS + 3), "the limit is 100,000 rows", id="rows"),
         pytest.param(b" " * (MAX_BYTES + 1), "limit of 16 MiB", id="bytes"),
     ],
 )
