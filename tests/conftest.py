@@ -1,6 +1,7 @@
 """Keeps every test on loopback, and away from the developer's own clusters and credentials."""
 
 import os
+import signal
 
 import pytest
 
@@ -19,6 +20,9 @@ os.environ.update(
     NO_GCE_CHECK="true",
     RAY_USAGE_STATS_ENABLED="0",
 )
+
+# A shell's background job ignores Ctrl-C, and so would the programs that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
