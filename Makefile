@@ -10,7 +10,7 @@ demo: .venv/.ray
 unexport PYTHONDONTWRITEBYTECODE
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadgroup --durations 10
+	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder --durations 40
 
 # The targets from here to `lint` take minutes or need root, so `test` leaves them out.
 test-ray-versions: test-ray-2.49.2 test-ray-2.55.1

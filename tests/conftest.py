@@ -27,7 +27,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """In parallel, a file's tests stay together, and there is one Ray cluster at a time."""
+    """In parallel, a file's tests stay together, and there is one Ray cluster at a time.
+
+    The tests on Ray take longest together, so they begin first.
+    """
+    items.sort(key=lambda item: not item.get_closest_marker("ray"))
     for item in items:
         group = "ray" if item.get_closest_marker("ray") else item.nodeid.partition("::")[0]
         item.add_marker(pytest.mark.xdist_group(group))

@@ -21,6 +21,7 @@ import sys, traceback, ray
 address, ip, logs, node_id = sys.argv[1:]
 if node_id:  # of the raylets on this machine, Ray would choose the head's
     ray._private.services.find_node_ids = lambda: {node_id}
+    ip = None  # the worker's address need not be the head's
 ray.init(address, _node_ip_address=ip, log_to_driver=logs == "True")
 names = {"ray": ray}
 for line in sys.stdin:
