@@ -16,7 +16,7 @@ from autoscalerd.runtime import Runtime
 RunPlanner = Callable[[Snapshot, Policy, float], Awaitable[Plan]]
 
 _LONGEST_REUSE_S = 10.0  # waiting times count too, and change all the time
-_LONGEST_WAIT_S = 1.0  # in one round, so that a spot notice is still drained promptly
+_LONGEST_WAIT_S = 2.0  # in one round; after that, the cluster is read again while the plan goes on
 _SLOW_S = 30.0
 
 

@@ -289,6 +289,7 @@ class Session:
             config,
             listing.finished_at,
             workers,
+            fleet and fleet.backoffs(),
             self.election.mode,
             self.may_act(),
             self.requests,

@@ -208,3 +208,15 @@ async def test_a_backlog_that_will_outlast_a_boot_is_bought_for_and_groups_and_f
         await asyncio.sleep(30)
         # About 170,000 tasks will be left, and a node does 9,600 in its first minute.
         assert 15 <= world.billed()["cpu"] <= 25
+
+
+@virtual
+async def test_a_refusal_that_changes_nothing_in_ray_is_planned_for_in_the_next_round():
+    async with CheckedWorld({"cheap": kind(0.1, CPU=1), "dear": kind(0.9, CPU=1)}) as world:
+        world.cloud.conditions.stock = lambda name, zone: 0 if name == "cheap" else 100
+        world.doze_s = 0.0
+        world.start_daemon()
+        await asyncio.sleep(5)
+        world.work.submit(shape(CPU=1), 1)
+        await world.until(lambda: "launch" in world.api.calls, 10, step_s=0.01)
+        await world.until(lambda: world.billed() == {"dear": 1}, 0.8, step_s=0.01)
