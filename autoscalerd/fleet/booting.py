@@ -88,6 +88,19 @@ class Booter:
         for setup in self._setups.values():
             setup.task.cancel()
 
+    def suspend_setups(self) -> None:
+        for worker, setup in self._setups.items():
+            if (
+                isinstance(state := self._store.state_of(worker), Starting)
+                and not setup.task.done()
+            ):
+                self._begin_again_later(worker, state)
+
+    def _begin_again_later(self, worker: Worker, state: Starting) -> None:
+        self._setups[worker].task.cancel()
+        later = self._clock.now() + RESUME_DELAY_S
+        self._store.move(worker, replace(state, stage=Stage.BOOTING, set_up_after=later))
+
     def _deadline(self, worker: Worker, state: Starting) -> float:
         node_type = self._store.config.settings.available_node_types.get(worker.node_type)
         timeout_s = node_type.join_timeout_s if node_type else JOIN_TIMEOUT_S
@@ -105,11 +118,7 @@ class Booter:
                 del self._setups[worker]
             elif isinstance(state, Starting):
                 if may_be_gone:
-                    setup.task.cancel()
-                    later = now + RESUME_DELAY_S
-                    self._store.move(
-                        worker, replace(state, stage=Stage.BOOTING, set_up_after=later)
-                    )
+                    self._begin_again_later(worker, state)
             # Start commands may go on after the one that joined the node.
             elif not isinstance(state, Running) or now > setup.deadline:
                 setup.task.cancel()

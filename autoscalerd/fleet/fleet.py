@@ -124,6 +124,9 @@ class Fleet:
         if self._garbage_collector.alert:
             yield self._garbage_collector.alert
 
+    def suspend_setups(self) -> None:
+        self._booter.suspend_setups()
+
     def see_notices(self, listing: Listing) -> bool:
         return self._tracker.see_notices(listing)
 

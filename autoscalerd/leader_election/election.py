@@ -66,7 +66,8 @@ class Election:
         cause = self._failure or "the GCS is too slow to answer"
         return Reason(Code.CANNOT_ACT, f"nothing is launched or removed without the lease: {cause}")
 
-    async def run(self, loop_is_live: Callable[[], bool]) -> None:
+    async def run(self, loop_is_live: Callable[[], bool], on_lapse: Callable[[], None]) -> None:
+        """`on_lapse` is called before a standby could take the lease over."""
         if self.mode is Mode.DRY_RUN:
             return
         step: asyncio.Task[None] | None = None
@@ -78,6 +79,8 @@ class Election:
                         step = self._runtime.tasks.spawn("renew the lease", self._try_step())
                     if self.mode is Mode.ACTIVE and self._lease.is_renewal_late:
                         self._runtime.tasks.spawn("extend the lease", self._try_to_extend())
+                if self.mode is Mode.ACTIVE and not self.may_act:
+                    on_lapse()
                 if self.may_act or self._obstacle:
                     self._settled_at = self._clock.now()
                 await asyncio.sleep(_PERIOD_S)

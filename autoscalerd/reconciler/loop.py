@@ -230,7 +230,9 @@ class Reconciler:
         election = self._make_election(
             self._gcs, self._runtime, self._fixed_mode, follows_a_cluster=bool(self._heads.replaced)
         )
-        self._election_task = self._runtime.tasks.spawn("election", election.run(self.is_live))
+        self._election_task = self._runtime.tasks.spawn(
+            "election", election.run(self.is_live, self._lease_lapsed)
+        )
         return Session(
             head,
             gcs=self._gcs,
@@ -250,6 +252,10 @@ class Reconciler:
             self._election_task.cancel()
             self._session.end()
         self._session, self.live_nodes = None, ()
+
+    def _lease_lapsed(self) -> None:
+        if self._session:
+            self._session.suspend_setups()
 
     def _listed(self) -> None:
         self._configs.listed()

@@ -182,6 +182,11 @@ class Session:
         if self._term and self.may_act() and self._term.fleet.see_notices(listing):
             self._term.drainer.drain_interrupted()
 
+    def suspend_setups(self) -> None:
+        """They take minutes, and would stop Ray on a node that the next daemon has set up."""
+        if self._term:
+            self._term.fleet.suspend_setups()
+
     def problems(self) -> list[Reason | None]:
         return [
             self.election.problem(),

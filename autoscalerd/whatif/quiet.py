@@ -22,7 +22,7 @@ class Uncontested(Election):
     def may_act(self) -> bool:
         return self.mode is Mode.ACTIVE
 
-    async def run(self, loop_is_live: Callable[[], bool]) -> None:
+    async def run(self, loop_is_live: Callable[[], bool], on_lapse: Callable[[], None]) -> None:
         self.mode, self.term = Mode.ACTIVE, 1
 
 

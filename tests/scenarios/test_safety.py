@@ -355,3 +355,18 @@ async def test_stopped_instances_that_cannot_serve_give_way_to_a_quota():
         await asyncio.sleep(30)
         world.work.submit(shape(slot=1), 1)
         await world.until(lambda: world.work.running, 150)
+
+
+@virtual
+async def test_a_set_up_stops_while_the_lease_has_lapsed_and_is_then_begun_again():
+    async with CheckedWorld({"cpu": kind(CPU=1)}) as world:
+        world.cloud.conditions.starts_ray, world.api.setup_s = False, 40
+        daemon = world.start_daemon()
+        world.work.submit(shape(CPU=1), 1)
+        await world.until(lambda: world.stages() == {"setting_up": 1}, 200)
+        daemon.gcs.is_cut_off = True
+        await asyncio.sleep(60)
+        assert not world.in_ray()
+        daemon.gcs.is_cut_off = False
+        await world.until(world.in_ray, 200)
+        assert world.cloud.launched == 1
