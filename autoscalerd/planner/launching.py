@@ -198,8 +198,10 @@ def _as_from_scratch(
     key = (remaining.key(), *counts.items())
     if key not in context.from_scratch:
         scratch = Packing(context, [], remaining)
-        context.from_scratch[key] = scratch, launch(scratch, counts)
-    scratch, left = context.from_scratch[key]
+        left = launch(scratch, counts)
+        context.from_scratch[key] = (scratch.bins, scratch.remaining, scratch.launched), left
+    parts, left = context.from_scratch[key]
+    scratch = Packing(context, *parts)
     if not empty_bins:
         return scratch, left.copy()
     if any(_could_get_more(packing, empty_bins, item) for item in left):

@@ -48,12 +48,16 @@ class Bin:
         return Bin(self.node_class, count, capacity_after, holds, self.tier)
 
 
+PackingParts = tuple[list[Bin], RemainingLimits, Counter[Candidate]]
+
+
 @dataclass(slots=True)
 class PackingContext:
     """What all the packings of one plan share."""
 
     offerings: Offerings
-    from_scratch: dict[object, tuple["Packing", Counts]] = field(default_factory=dict)
+    # Not whole packings, which point back here: a cycle keeps a large plan until a rare collection.
+    from_scratch: dict[object, tuple[PackingParts, Counts]] = field(default_factory=dict)
     # The last fill of nodes in use that left work over: its inputs, then its bins and that work.
     last_fill: tuple[object, list[Bin], Counts] | None = None
     _new_classes: dict[Candidate, NodeClass] = field(default_factory=dict)

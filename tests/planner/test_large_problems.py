@@ -1,5 +1,6 @@
 """Problems large enough for the planner's shortcuts, which must not change what is valid."""
 
+import gc
 from random import Random
 
 import pytest
@@ -78,3 +79,18 @@ def test_of_hundreds_of_types_only_the_nearest_few_are_listed_as_turned_down():
     result = solve(types, gangs=groups, limits={"max_workers": 2})
     assert {entry.reason.code for entry in result.unmet} == {"max_workers"}
     assert list(result.unmet[0].turned_down) == [f"t{n}" for n in range(100, 108)]
+
+
+def test_a_plan_leaves_nothing_of_ours_for_the_garbage_collector():
+    """The daemon collects rarely, so a cycle would keep many large snapshots."""
+    nodes = [node(TYPES[0], free={"CPU": 3, "memory": 4000}) for _ in range(5)]
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        solve(TYPES, want(500, {"CPU": 2}), want(90, {"CPU": 3, "memory": 9000}), nodes=nodes)
+        gc.collect()
+        kinds = {type(each) for each in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert [each for each in kinds if each.__module__.startswith("autoscalerd")] == []

@@ -3,6 +3,7 @@
 In order: its selectors, the types' priority, reserved places, markets. Price decides the rest.
 """
 
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
@@ -43,7 +44,8 @@ class Offerings:
             name for t in policy.node_types if t.hosts > 1 for name in t.first_host_resources
         }.intersection(needs.resources)
         self._in_reserved_places = self.limits.in_reserved_places(snapshot.nodes)
-        self._weights = Weights(snapshot, policy, self.shortlisted)
+        this = weakref.proxy(self)  # a cycle would keep the snapshot until a rare collection
+        self._weights = Weights(snapshot, policy, lambda: this.shortlisted())
         self._capacities: dict[int, tuple[Amounts, Capacity]] = {}
         self._shortlists: dict[object, list[tuple[Candidate, Capacity]]] = {}
         self._ranks: dict[object, list[list[Candidate]]] = {}
