@@ -4,16 +4,15 @@ With no history, it is the price itself. docs/consolidation.md gives the reasons
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import inf, log2
 from typing import NamedTuple
 
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.resources import UNIT
-from autoscalerd.model.selectors import Labels
 from autoscalerd.model.snapshot import Snapshot
-from autoscalerd.planner.capacity import Capacity, Item, capacity_for, has_accelerator
+from autoscalerd.planner.capacity import Item, capacity_for
 from autoscalerd.planner.offerings.candidates import Candidate
 
 _LONG_LIFETIME_S = 3600.0  # from here on, size counts for nothing
@@ -21,8 +20,6 @@ _COST_OF_DOUBLING = 0.1  # of the price: a node stays until the last of its task
 _OVERHEAD_CPUS = 1.0  # what one more node costs in disk, image pulls and Ray's own processes
 _SHARE_OF_MAX_WORKERS = 0.5  # that small nodes may take
 _LIKELY_FILLED = 0.8  # the share of a node's room that later arrivals are counted on to use
-_FEW_NODES = 4
-_OVERFLOW_POWER = 1.5  # above 1, so that the larger node wins
 
 
 class _Arrival(NamedTuple):
@@ -47,21 +44,8 @@ class Weights:
         if candidate not in self._costs:
             cost = candidate.price + self._size_cost(candidate)
             cost -= _LIKELY_FILLED * min(self._worth_when_full(candidate), candidate.price)
-            self._costs[candidate] = cost * self._overflow_factor(candidate)
+            self._costs[candidate] = cost
         return self._costs[candidate]
-
-    def _overflow_factor(self, candidate: Candidate) -> float:
-        """Plain work that finds no room on plain nodes takes accelerator nodes, and keeps them."""
-        if candidate.accelerated or not self._arrivals:
-            return 1.0
-        return float(max(1.0, self._plain_node_price / candidate.price) ** _OVERFLOW_POWER)
-
-    @cached_property
-    def _plain_node_price(self) -> float:
-        """What one more accelerator node would cost, once there are a few."""
-        offerings = (node.offering for node in self._snapshot.nodes)
-        prices = [o.price_per_hour or 0.0 for o in offerings if o and has_accelerator(o.resources)]
-        return min([*prices, sum(prices) / _FEW_NODES])
 
     def _size_cost(self, candidate: Candidate) -> float:
         if not self._shortness:
@@ -71,11 +55,11 @@ class Weights:
 
     def _worth_when_full(self, candidate: Candidate) -> float:
         """What the usual arrivals that it could hold would cost on the offerings best for them."""
-        plain = self._arrivals.get(False, [])
+        arrivals = self._arrivals.get(candidate.accelerated, [])
         free = capacity_for(candidate.resources, candidate.resources)
-        if not candidate.accelerated:
-            return _mean_worth(plain, free, candidate.labels)
-        return _mean_worth(self._arrivals.get(True, []), free, candidate.labels, then=plain)
+        allowed = (a for a in arrivals if a.item.shape.allows(candidate.labels))
+        worth = sum(a.spend * free.fits(a.item) * a.price for a in allowed)
+        return worth / sum(arrival.spend for arrival in arrivals) if arrivals else 0.0
 
     @cached_property
     def _arrivals(self) -> dict[bool, list[_Arrival]]:
@@ -100,8 +84,8 @@ class Weights:
         return 1 - lifetime_s / _LONG_LIFETIME_S if has_places else 0.0
 
     @cached_property
-    def _priced(self) -> list[Candidate]:
-        return [candidate for candidate in self._shortlist() if candidate.price]
+    def _priced(self) -> tuple[Candidate, ...]:
+        return tuple(candidate for candidate in self._shortlist() if candidate.price)
 
     @cached_property
     def _smallest(self) -> Candidate:
@@ -113,23 +97,12 @@ class Weights:
         return price if price < inf else 0.0
 
     def _unit_price(self, shape: Shape) -> float:
-        item, names = Item(shape), dict(shape.resources)
-        allowed = (c for c in (self._priced if names else ()) if shape.allows(c.labels))
-        counts = ((c.price, capacity_for(names, c.resources).fits(item)) for c in allowed)
-        return min((price / count for price, count in counts if count), default=inf)
+        return _lowest_unit_price(shape, self._priced)
 
 
-def _mean_worth(
-    arrivals: Sequence[_Arrival], free: Capacity, labels: Labels, then: Sequence[_Arrival] = ()
-) -> float:
-    """Of filling that room with each in turn, and what is left of it with those of `then`."""
-    worth = 0.0
-    for item, price, spend in arrivals:
-        count = free.fits(item) if item.shape.allows(labels) else 0
-        worth += spend * count * price
-        if then:
-            rest = free.copy()
-            if count:
-                rest.take(item, count)
-            worth += spend * _mean_worth(then, rest, labels)
-    return worth / sum(arrival.spend for arrival in arrivals) if arrivals else 0.0
+@lru_cache(maxsize=64)  # plan after plan asks about the same few shapes
+def _lowest_unit_price(shape: Shape, candidates: tuple[Candidate, ...]) -> float:
+    item, names = Item(shape), dict(shape.resources)
+    allowed = (c for c in (candidates if names else ()) if shape.allows(c.labels))
+    counts = ((c.price, capacity_for(names, c.resources).fits(item)) for c in allowed)
+    return min((price / count for price, count in counts if count), default=inf)
