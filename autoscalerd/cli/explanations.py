@@ -33,6 +33,9 @@ class Explainer:
         health = self._status.health
         if health.mode in _MODES:
             yield f"The daemon's mode is {words(health.mode)}: {_MODES[health.mode]}."
+        for request in self._status.requests:
+            if (request.kind, request.state) == ("pause", "running"):
+                yield f"An operator has paused {request.subject}: none is carried out for now."
         if not health.live:
             yield "The daemon's loop has stalled."
         yield from (f"Problem: {problem.detail}" for problem in health.problems)

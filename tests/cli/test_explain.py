@@ -94,6 +94,12 @@ async def test_an_old_or_powerless_answer_says_so(explain, source):
     ]
 
 
+async def test_launches_that_a_pause_holds_up_are_not_promised(explain, source):
+    source.change(requests=[RequestStatus("p", "pause", "launches", source.current.time, None)])
+    lines = (await explain("request/0")).splitlines()
+    assert lines[0] == "An operator has paused launches: none is carried out for now."
+
+
 async def test_nothing_is_said_to_be_waiting_only_with_a_view(explain, source):
     source.change(waiting=[])
     assert "Nothing is waiting." in await explain()

@@ -50,7 +50,7 @@ def plan(tmp_path, save):
     return plan
 
 
-def test_json_says_what_is_bought_what_holds_each_request_and_what_is_left(plan):
+def test_json_says_what_is_launched_what_holds_each_request_and_what_is_left(plan):
     found = plan(STATE, "--format", "json").json()
     assert (found["launch"], found["terminate"]) == ({"gpu": 2}, [])
     assert found["placements"] == [
