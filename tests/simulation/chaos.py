@@ -58,6 +58,7 @@ class Chaos:
                 "disruption": {
                     "roll_outdated": rng.random() < 0.3,
                     "budgets": rng.choice([[], [{"nodes": "50%" if seed % 2 else 2}]]),
+                    "drain_deadline_s": 40 if seed % 7 == 3 else None,
                 },
             },
             "upscaling_speed": rng.choice([None, 1]),
