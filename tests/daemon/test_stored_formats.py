@@ -1,6 +1,6 @@
 """Files that release 0.1.0 wrote, which every later one must open. Never write them again.
 
-That daemon bought three nodes, saw them join, and was killed while asking for two more.
+That daemon launched three nodes, saw them join, and was killed while asking for two more.
 """
 
 import asyncio

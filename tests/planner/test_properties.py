@@ -162,7 +162,7 @@ def test_a_plan_is_valid_and_once_carried_out_asks_for_nothing_more(make, phase)
     assert not restless
 
 
-def test_a_node_is_hardly_ever_bought_only_to_keep_the_next_plan_quiet():
+def test_a_node_is_hardly_ever_launched_only_to_keep_the_next_plan_quiet():
     plans = (checked_plan(*random_problem(seed)) for seed in SEEDS)
     padded = sum(any(launch.reason == TOO_TIGHT for launch in plan.launches) for plan in plans)
     assert padded <= len(SEEDS) / 100

@@ -4,6 +4,7 @@ import pytest
 
 from autoscalerd.demo.head import free_port
 from tests.support.daemon import Daemon
+from tests.support.serve_client import start_asking, stop_asking
 
 pytestmark = pytest.mark.ray
 
@@ -22,7 +23,6 @@ def test_serve_replicas_on_three_nodes_end_on_one_with_no_failed_request(cluster
         daemon.wait_for(lambda: len(daemon.nodes("running")) == 3, "three nodes")
         job.run(f"port = {free_port()}")
         job.run("""
-            import threading
             from ray import serve
 
             @serve.deployment(
@@ -36,19 +36,10 @@ def test_serve_replicas_on_three_nodes_end_on_one_with_no_failed_request(cluster
             def where():
                 return os.environ["RAY_CLOUD_INSTANCE_ID"]
 
-            def keep_asking():
-                while not enough.wait(0.1):
-                    try:
-                        answers.append(handle.remote().result(timeout_s=60))
-                    except Exception as error:
-                        failures.append(repr(error))
-
             serve.start(http_options={"port": port}, proxy_location="HeadOnly")
             handle = serve.run(where.bind(), name="shop")
-            answers, failures, enough = [], [], threading.Event()
-            asking = threading.Thread(target=keep_asking)
-            asking.start()
         """)
+        start_asking(job)
         assert [node["available"]["CPU"] for node in daemon.nodes("running")] == [2, 2, 2]
 
     # The first saw the replicas arrive, and would leave room for more for twenty boots.
@@ -62,9 +53,7 @@ def test_serve_replicas_on_three_nodes_end_on_one_with_no_failed_request(cluster
         daemon.write_config(config)
         daemon.wait_for(lambda: len(cluster.machines()) == 1, "one node to be left", 240)
         (last,) = daemon.nodes("running")
-        job.run("enough.set(); asking.join()")
-        answers, failures = job.run("result = answers, failures")
-        job.run("serve.shutdown()")
+        failures, answers = stop_asking(job), job.run("result = answers")
 
         assert (failures, len(set(answers)), answers[-1]) == ([], 3, last["id"])
         assert not last["available"].get("CPU")

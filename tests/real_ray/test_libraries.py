@@ -15,6 +15,7 @@ from autoscalerd.model.resources import UNIT
 from autoscalerd.model.workloads import ActorKind
 from tests.support.daemon import Daemon, run_cli
 from tests.support.ray_cluster import RayCluster
+from tests.support.serve_client import start_asking, stop_asking
 
 pytestmark = pytest.mark.ray
 
@@ -155,7 +156,6 @@ def test_serve_scales_up_and_down_a_replica_to_a_node_and_fails_no_request(daemo
 
     job.run(f"port = {free_port()}")
     job.run("""
-        import threading
         from ray import serve
 
         @serve.deployment(
@@ -166,19 +166,10 @@ def test_serve_scales_up_and_down_a_replica_to_a_node_and_fails_no_request(daemo
         def where():
             return os.environ["RAY_CLOUD_INSTANCE_ID"]
 
-        def keep_asking():
-            while not enough.wait(0.1):
-                try:
-                    answers.append(handle.remote().result(timeout_s=60))
-                except Exception as error:
-                    failures.append(repr(error))
-
         serve.start(http_options={"port": port}, proxy_location="EveryNode")
         handle = serve.run(where.bind(), name="shop", external_scaler_enabled=True)
-        answers, failures, enough = [], [], threading.Event()
-        asking = threading.Thread(target=keep_asking)
-        asking.start()
     """)
+    start_asking(job)
     scale(2)
     daemon.wait_for(lambda: job.run("result = len(set(answers))") > 1, "both nodes to answer")
     assert joined(daemon) == ["cpu", "cpu"]
@@ -191,7 +182,7 @@ def test_serve_scales_up_and_down_a_replica_to_a_node_and_fails_no_request(daemo
 
     scale(1)
     daemon.wait_for(lambda: daemon.new("terminate"), "the emptied node to go")
-    assert job.run("enough.set(); asking.join(); serve.shutdown(); result = failures") == []
+    assert stop_asking(job) == []
 
 
 def test_tune_runs_a_trial_on_the_heads_gpu_and_one_on_a_workers(daemon, job, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 from autoscalerd.demo.head import free_port
 from tests.support.daemon import COMMAND, Daemon, run_cli
+from tests.support.serve_client import start_asking, stop_asking
 
 pytestmark = pytest.mark.ray
 
@@ -76,7 +77,6 @@ def test_serve_fails_no_request_in_a_broken_roll_or_one_whose_daemon_is_killed(
 ):
     job.run(f"port = {free_port()}")
     job.run("""
-        import threading
         from ray import serve
 
         @serve.deployment(
@@ -87,23 +87,10 @@ def test_serve_fails_no_request_in_a_broken_roll_or_one_whose_daemon_is_killed(
         def where():
             return os.environ["RAY_CLOUD_INSTANCE_ID"]
 
-        def keep_asking():
-            while not enough.wait(0.1):
-                try:
-                    answers.append(handle.remote().result(timeout_s=60))
-                    (deployment,) = serve.status().applications["shop"].deployments.values()
-                    states = deployment.replica_states
-                    # A replica that waits for its successor still takes requests.
-                    ready.append(states.get("RUNNING", 0) + states.get("PENDING_MIGRATION", 0))
-                except Exception as error:
-                    failures.append(repr(error))
-
         serve.start(http_options={"port": port}, proxy_location="HeadOnly")
         handle = serve.run(where.bind(), name="shop")
-        answers, ready, failures, enough = [], [], [], threading.Event()
-        asking = threading.Thread(target=keep_asking)
-        asking.start()
     """)
+    start_asking(job)
     old = {node["id"] for node in daemon.nodes("running")}
     broken = cluster_file(cluster)
     # No machine has room for such an object store, so `ray start` fails.
@@ -130,8 +117,7 @@ def test_serve_fails_no_request_in_a_broken_roll_or_one_whose_daemon_is_killed(
     daemon.wait_for(
         lambda: set(job.run("result = answers[-30:]")) == new, "the new nodes to answer"
     )
-    job.run("enough.set(); asking.join(); serve.shutdown()")
-    assert job.run("result = failures, min(ready)") == ([], 2)
+    assert (stop_asking(job), job.run("result = min(ready)")) == ([], 2)
     assert (len(old), len(new), old & new, len(cluster.machines())) == (2, 2, set(), 2)
 
 

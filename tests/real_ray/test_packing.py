@@ -27,7 +27,7 @@ def priced_file(cluster):
     }
 
 
-def test_mixed_demand_is_served_with_no_node_bought_in_vain(cluster, job, tmp_path):
+def test_mixed_demand_is_served_with_no_node_launched_in_vain(cluster, job, tmp_path):
     job.run("""
         shapes = [{"num_cpus": cpus, "num_gpus": 0.5} for cpus in (1, 2)]
         shapes += [{"num_cpus": cpus} for cpus in (6, 1.5, 0.5)]
@@ -41,11 +41,11 @@ def test_mixed_demand_is_served_with_no_node_bought_in_vain(cluster, job, tmp_pa
         job.run("list(map(ray.kill, actors))")
         daemon.wait_for(lambda: not cluster.machines(), "the cluster to shrink")
         kinds = [event["kind"] for event in daemon.events("launch", "cancel", "terminate")]
-        bought = sum(event["count"] for event in daemon.events("launch"))
+        launched = sum(event["count"] for event in daemon.events("launch"))
     # Ray places work by its own rule, which can leave one shape needing a further node.
-    assert len(set(used)) == bought <= 3
-    assert Counter(kinds[-bought:]) == {"terminate": bought}
-    assert set(kinds[:-bought]) == {"launch"}
+    assert len(set(used)) == launched <= 3
+    assert Counter(kinds[-launched:]) == {"terminate": launched}
+    assert set(kinds[:-launched]) == {"launch"}
 
 
 def test_room_that_exists_only_as_a_sum_costs_one_more_node_and_no_cycle(cluster, job, tmp_path):

@@ -91,7 +91,7 @@ def test_a_strict_spread_group_gets_a_node_for_each_bundle(daemon, job):
     assert launched(daemon) == [("small", 2, "placement_group")]
 
 
-def test_a_fallback_selector_is_bought_for_when_no_type_matches_the_first(daemon, job):
+def test_a_fallback_selector_is_launched_for_when_no_type_matches_the_first(daemon, job):
     node_type = job.run("""
         fallbacks = [{"label_selector": {"disk": "ssd"}}]
         task = where.options(label_selector={"disk": "tape"}, fallback_strategy=fallbacks)

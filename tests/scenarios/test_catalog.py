@@ -161,7 +161,7 @@ async def test_a_budget_that_waits_for_prices_gets_them_soon_after_they_are_back
 
 
 @pytest.mark.parametrize(
-    ("narrower", "bought"),
+    ("narrower", "launched"),
     [
         ({"arch": ["x86_64"]}, ("m.large", False)),
         ({"cpus": {"min": 8}}, ("m.huge", False)),
@@ -169,7 +169,7 @@ async def test_a_budget_that_waits_for_prices_gets_them_soon_after_they_are_back
     ],
 )
 @virtual
-async def test_a_node_that_no_longer_meets_the_requirements_is_replaced_once(narrower, bought):
+async def test_a_node_that_no_longer_meets_the_requirements_is_replaced_once(narrower, launched):
     async with CheckedWorld({"workers": kind(least=1, settings={"requirements": {}})}) as world:
         world.cloud.conditions.catalog = lambda name: CATALOG
         world.start_daemon()
@@ -181,7 +181,7 @@ async def test_a_node_that_no_longer_meets_the_requirements_is_replaced_once(nar
         await restart(world)
         await asyncio.sleep(600)
         (machine,) = world.cloud.billed()
-        assert (machine.instance.instance_type, machine.instance.spot) == bought
+        assert (machine.instance.instance_type, machine.instance.spot) == launched
         assert world.cloud.launched == 2
 
 
@@ -189,7 +189,7 @@ async def test_a_node_that_no_longer_meets_the_requirements_is_replaced_once(nar
     "change", [{"in_stock": False}, {"price_per_hour": None}, {"instance_type": "other"}]
 )
 @virtual
-async def test_a_node_stays_when_its_offering_can_no_longer_be_bought(change):
+async def test_a_node_stays_when_its_offering_can_no_longer_be_launched(change):
     async with CheckedWorld(
         {"workers": kind(None, least=1, settings={"requirements": {}})}
     ) as world:

@@ -126,7 +126,7 @@ async def test_no_launch_waits_for_an_instance_that_is_still_stopping():
 
 
 @virtual
-async def test_a_replica_is_bought_whole_kept_while_one_host_is_busy_and_replaced_whole():
+async def test_a_replica_is_launched_whole_kept_while_one_host_is_busy_and_replaced_whole():
     async with CheckedWorld({"slice": kind(most=8, TPU=4)}) as world:
         world.cloud.conditions.facts = lambda name: TypeFacts(hosts=4)
         await world.fill(shape(TPU=4), 1)

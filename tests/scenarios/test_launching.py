@@ -15,7 +15,7 @@ GPU = shape(GPU=1)
 
 @pytest.mark.parametrize(("load_lag_s", "is_exact"), [(1, True), (0, False)])
 @virtual
-async def test_actors_counted_twice_as_their_nodes_join_buy_no_extra_node(load_lag_s, is_exact):
+async def test_actors_counted_twice_as_their_nodes_join_launch_no_extra_node(load_lag_s, is_exact):
     tuning = {"load_lag_s": load_lag_s}
     async with CheckedWorld({"trainer": kind(trainer=1)}, tuning=tuning) as world:
         world.head.demand_trails_s = 0.9
@@ -26,7 +26,7 @@ async def test_actors_counted_twice_as_their_nodes_join_buy_no_extra_node(load_l
 
 
 @virtual
-async def test_tasks_that_show_as_both_queued_and_running_buy_nothing_but_a_shortfall_does():
+async def test_tasks_that_show_as_both_queued_and_running_launch_nothing_but_a_shortfall_does():
     async with CheckedWorld({"cpu": kind(least=16, CPU=16)}) as world:
         world.head.demand_trails_s = 0.9
         world.start_daemon()
@@ -67,7 +67,7 @@ async def test_a_repeated_request_is_a_floor_that_its_own_actor_does_not_add_to(
 
 
 @pytest.mark.parametrize(
-    ("sold_out", "priority", "bought"),
+    ("sold_out", "priority", "launched"),
     [
         ((), 0, "cheap"),
         (("cheap",), 0, "middle"),
@@ -76,8 +76,8 @@ async def test_a_repeated_request_is_a_floor_that_its_own_actor_does_not_add_to(
     ],
 )
 @virtual
-async def test_the_cheapest_type_in_stock_is_bought_unless_another_has_priority(
-    sold_out, priority, bought
+async def test_the_cheapest_type_in_stock_is_launched_unless_another_has_priority(
+    sold_out, priority, launched
 ):
     types = {
         "dear": kind(0.68, settings={"priority": priority}, CPU=8),
@@ -87,7 +87,7 @@ async def test_the_cheapest_type_in_stock_is_bought_unless_another_has_priority(
     async with CheckedWorld(types) as world:
         world.cloud.conditions.stock = lambda name, zone: 0 if name in sold_out else 100
         await world.fill(shape(CPU=8), 3)
-        assert world.billed() == {bought: 3}
+        assert world.billed() == {launched: 3}
 
 
 @virtual
@@ -193,7 +193,7 @@ async def test_short_tasks_that_will_be_done_before_a_node_boots_get_only_a_firs
 
 
 @virtual
-async def test_a_backlog_that_will_outlast_a_boot_is_bought_for_and_groups_and_floors_at_once():
+async def test_a_backlog_that_will_outlast_a_boot_is_launched_for_and_groups_and_floors_at_once():
     types = {"cpu": kind(least=1, CPU=16), "gpu": kind(5.0, GPU=1), "tpu": kind(5.0, TPU=1)}
     async with CheckedWorld(types) as world:
         world.cloud.conditions.boot_s = lambda name: 180

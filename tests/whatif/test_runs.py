@@ -122,7 +122,7 @@ def test_a_stopped_node_costs_nothing_and_restarts_sooner():
     assert result.nodes.node_hours * 3600 == approx(180 + 150, abs=10)
 
 
-def test_headroom_is_bought_again_as_soon_as_work_takes_it():
+def test_headroom_is_launched_again_as_soon_as_work_takes_it():
     tuning = {"headroom": [{"resources": {"CPU": 4}}]}
     jobs = {"first": job(4, at="200s"), "second": job(4, at="265s")}
     assert run(workload(jobs), tuning=tuning).tasks.wait_s.max == 0

@@ -31,15 +31,17 @@ def gcs():
         yield fake
 
 
+def one_slice_over_ssh(cloud, sshd, **commands):
+    tuning = {"ssh_port": sshd.port, "list_interval_s": 0.2, "damp_short_tasks": False}
+    return gcp_file(cloud, SLICE, max_workers=1, auth=sshd.auth, autoscalerd=tuning, **commands)
+
+
 def test_every_host_of_a_slice_starts_ray_with_its_own_resources(tmp_path, gcs, cloud):
     gcs.set_demand(({"TPU-v4-16-head": 1}, 1))
     with running_sshd(tmp_path, HOSTS) as sshd:
-        config = gcp_file(
+        config = one_slice_over_ssh(
             cloud,
-            SLICE,
-            max_workers=1,
-            auth=sshd.auth,
-            autoscalerd={"ssh_port": sshd.port, "list_interval_s": 0.2, "damp_short_tasks": False},
+            sshd,
             setup_commands=[],
             worker_start_ray_commands=[
                 "printenv RAY_OVERRIDE_RESOURCES RAY_OVERRIDE_LABELS > ~/env"
@@ -58,12 +60,9 @@ def test_every_host_of_a_slice_starts_ray_with_its_own_resources(tmp_path, gcs, 
 def test_a_slice_that_is_half_set_up_is_finished_after_a_restart(tmp_path, gcs, cloud):
     gcs.set_demand(({"TPU-v4-16-head": 1}, 1))
     with running_sshd(tmp_path, HOSTS) as sshd:
-        config = gcp_file(
+        config = one_slice_over_ssh(
             cloud,
-            SLICE,
-            max_workers=1,
-            auth=sshd.auth,
-            autoscalerd={"ssh_port": sshd.port, "list_interval_s": 0.2, "damp_short_tasks": False},
+            sshd,
             setup_commands=["until [ -e ~/go ]; do sleep 0.1; done"],
             worker_start_ray_commands=["echo start >> ~/starts"],
         )
