@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from autoscalerd.model.resources import Amounts
@@ -21,6 +22,10 @@ class OfferingId(NamedTuple):
     instance_type: str
     location: str
     market: Market
+
+
+# Plans ask for each node's, and finding one is three times as quick as making it.
+_id_of = lru_cache(maxsize=1024)(OfferingId)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +47,7 @@ class Offering:
 
     @property
     def id(self) -> OfferingId:
-        return OfferingId(self.node_type, self.instance_type, self.location, self.market)
+        return _id_of(self.node_type, self.instance_type, self.location, self.market)
 
 
 @dataclass(frozen=True, slots=True)

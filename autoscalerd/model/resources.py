@@ -14,7 +14,9 @@ Amounts = Mapping[str, int]
 
 
 def amount_of(amounts: Amounts, name: str) -> int:
-    return amounts.get(name, UNIT if name.startswith(IMPLICIT_PREFIX) else 0)
+    if name in amounts:
+        return amounts[name]
+    return UNIT if name.startswith(IMPLICIT_PREFIX) else 0
 
 
 def to_amounts(quantities: Mapping[str, float]) -> dict[str, int]:
@@ -34,7 +36,7 @@ def is_group_resource(name: str) -> bool:
 
 def is_bookkeeping(name: str) -> bool:
     """Whether the resource is Ray's own device, named per node or group, and not capacity."""
-    return name.startswith("node:") or is_group_resource(name)
+    return name.startswith("node:") or ("_group_" in name and is_group_resource(name))
 
 
 def is_hardware(name: str) -> bool:

@@ -1,7 +1,7 @@
 """One pass over everything that needs nodes: pending work, then the floor, then headroom."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -32,7 +32,11 @@ class Allocation:
     def shortfall(self) -> int:
         return self.work.shortfall + self.floor.shortfall
 
-    def used_ids(self) -> set[str]:
+    def used_ids(self) -> Set[str]:
+        return self._used_ids
+
+    @cached_property
+    def _used_ids(self) -> Set[str]:
         packings = filter(None, (self.work.packing, self.floor.packing, self.waiting_groups))
         return set[str]().union(*(packing.used_ids() for packing in packings))
 
@@ -134,13 +138,13 @@ class Allocator:
 
     def _has_a_node(self, projected: ProjectedCluster) -> Callable[[Item], bool]:
         samples: dict[object, Node] = {}  # one node stands for all that were launched like it
+        new = self._offerings.by_host(projected.new)
 
         def has_a_node(item: Item) -> bool:
             for node in () if samples else self._nodes:
                 if node.id not in projected.gone:
                     kind = node.offering.id if node.offering else node.node_type or node.id
                     samples[kind, node.total.get("CPU")] = node
-            new = self._offerings.by_host(projected.new)
             return any(can_run(item, c.resources, c.labels) for c in new) or any(
                 can_run(item, node.total, node.labels) for node in samples.values()
             )

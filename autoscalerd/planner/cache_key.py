@@ -1,7 +1,8 @@
 """Tells when planning again would only give the same plan."""
 
-from dataclasses import fields, replace
-from operator import attrgetter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter, eq
 
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.snapshot import Node, Snapshot
@@ -21,14 +22,9 @@ def cache_key(snapshot: Snapshot, policy: Policy) -> object:
 
     How long work has waited is left out, so a plan should not be reused for more than seconds.
     """
-    timer = RemovalTimer(policy)
-    demand = snapshot.demand
-    needs_room = demand.requests or demand.gangs or policy.headroom or snapshot.review
-    of_node = _all_but_clocks if needs_room else _all_but_clocks_and_room
     snapshot = with_early_releases(snapshot)
-    nodes = [
-        (of_node(node), node.idle_s is None, timer.has_expired(node)) for node in snapshot.nodes
-    ]
+    demand = snapshot.demand
+    needs_room = bool(demand.requests or demand.gangs or policy.headroom or snapshot.review)
     falling_back = [
         snapshot.spot_failing_s[t.name] >= t.fallback_after_s
         for t in policy.node_types
@@ -37,4 +33,24 @@ def cache_key(snapshot: Snapshot, policy: Policy) -> object:
     rest = replace(
         snapshot, nodes=(), starved_s={}, gang_waiting_s={}, spot_failing_s={}, recurring_use=None
     )
-    return nodes, falling_back, rest, policy
+    return falling_back, rest, policy, _Nodes(snapshot.nodes, RemovalTimer(policy), needs_room)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Nodes:
+    """Compared only as far as the first that differs."""
+
+    nodes: Sequence[Node]
+    timer: RemovalTimer
+    needs_room: bool
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, _Nodes)
+            and len(self.nodes) == len(other.nodes)
+            and all(map(eq, self._keys(), other._keys()))
+        )
+
+    def _keys(self) -> Iterator[object]:
+        of_node = _all_but_clocks if self.needs_room else _all_but_clocks_and_room
+        return ((of_node(n), n.idle_s is None, self.timer.has_expired(n)) for n in self.nodes)

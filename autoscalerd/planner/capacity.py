@@ -117,7 +117,10 @@ def capacity_for(
     names: Iterable[str], amounts: Amounts, groups: frozenset[str] = frozenset()
 ) -> Capacity:
     """An overcommitted node reports less than nothing, which is no room."""
-    free = {n: max(0, amounts.get(n) or amount_of(amounts, n)) for n in names}
+    free = {}
+    for name in names:
+        amount = amount_of(amounts, name)
+        free[name] = amount if amount > 0 else 0
     return Capacity(free, groups)
 
 

@@ -13,7 +13,7 @@ from autoscalerd.planner.assignment import Assignment
 from autoscalerd.planner.capacity import Counts, Item
 from autoscalerd.planner.demand import Group, Items, PendingBundles, total
 from autoscalerd.planner.large_nodes import with_best_large_nodes
-from autoscalerd.planner.launching import place, place_on_any_type
+from autoscalerd.planner.launching import fill_nodes_in_use, place, place_on_any_type
 from autoscalerd.planner.minimums import Minimums, launch_minimums
 from autoscalerd.planner.node_classes import Tier
 from autoscalerd.planner.offerings.candidates import Candidate
@@ -39,7 +39,9 @@ class Scheduler:
         self, packing: Packing, pending_bundles: list[PendingBundles]
     ) -> tuple[list[PendingBundles], list[PendingBundles]]:
         """Splits requests into those to serve and those that are not worth a node."""
-        beyond_live = packing.copy().fill(total(pending_bundles), lambda bin: bin.tier <= Tier.IDLE)
+        live = replace(packing, bins=[bin for bin in packing.bins if bin.tier <= Tier.IDLE])
+        left = fill_nodes_in_use(live, total(pending_bundles))
+        beyond_live = live.fill(left, lambda bin: bin.is_empty)
         excess = {
             item: max(0, count - self._snapshot.damped.get(item.shape, count))
             for item, count in beyond_live.items()
@@ -139,7 +141,7 @@ class Scheduler:
         topology = group.gang.topology
         if topology is None:
             return [group.pending_bundles]
-        labels = [bin.node_class.labels for bin in packing.bins]
+        labels = [bin.node_class.admission.labels for bin in packing.bins]
         labels += (candidate.labels for candidate in self._offerings.shortlisted())
         values = dict.fromkeys(
             found[topology.label]

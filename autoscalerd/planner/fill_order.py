@@ -7,7 +7,8 @@ plan therefore starts from the order that this one has tried.
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from operator import itemgetter
+from functools import cache
+from operator import attrgetter, itemgetter
 
 from autoscalerd.model.snapshot import Node
 from autoscalerd.planner.node_classes import NodeClass, Tier, tier_of
@@ -26,17 +27,22 @@ class ProjectedCluster:
 
 
 _Sorted = tuple[tuple[object, ...], Bin]  # a bin, after its sort key
+_id_of = attrgetter("id")
 
 
 class FillOrder:
     def __init__(self, context: PackingContext, classes: Sequence[NodeClass]) -> None:
         self._context = context
+        self._place_of = cache(context.offerings.fill_order)
         # A node in use keeps its place from pass to pass, so it is sorted out once.
-        self._in_use = sorted(
-            (self._bin(c, Tier.STAYING, len(c.nodes)) for c in classes if _stays_put(c)),
-            key=itemgetter(0),
-        )
-        self._others = [node_class for node_class in classes if not _stays_put(node_class)]
+        self._in_use: list[_Sorted] = []
+        self._others: list[NodeClass] = []
+        for node_class in classes:
+            if node_class.is_staying and not node_class.as_new:
+                self._in_use.append(self._bin(node_class, Tier.STAYING, len(node_class.nodes)))
+            else:
+                self._others.append(node_class)
+        self._in_use.sort(key=itemgetter(0))
 
     def bins(
         self,
@@ -77,10 +83,6 @@ class FillOrder:
         return node_class.capacity.free.items() <= new.free.items()
 
     def _bin(self, node_class: NodeClass, tier: Tier, count: int, is_new: bool = False) -> _Sorted:
-        first = "" if is_new else min(node.id for node in node_class.nodes)
-        key = tier, self._context.offerings.fill_order(node_class.candidate), first
+        first = "" if is_new else min(map(_id_of, node_class.nodes))
+        key = tier, self._place_of(node_class.candidate), first
         return key, Bin(node_class, count, node_class.capacity, {}, tier)
-
-
-def _stays_put(node_class: NodeClass) -> bool:
-    return not node_class.as_new and all(tier_of(n) is Tier.STAYING for n in node_class.nodes)

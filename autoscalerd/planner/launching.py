@@ -11,7 +11,7 @@ from autoscalerd.planner import accelerators
 from autoscalerd.planner.capacity import Counts, Item, subtract
 from autoscalerd.planner.offerings.candidates import Candidate
 from autoscalerd.planner.offerings.choice import Offerings
-from autoscalerd.planner.packing import Bin, Packing
+from autoscalerd.planner.packing import Bin, Fill, Packing
 from autoscalerd.planner.solver.branch_and_bound import is_small
 from autoscalerd.planner.solver.cutting_stock import cover
 from autoscalerd.planner.solver.merging import MANY_ITEMS, with_few_items
@@ -26,7 +26,7 @@ Choices = Mapping[Item, list[Candidate]]  # what may be launched for each
 
 def place(packing: Packing, counts: Counts) -> Counts:
     """Returns what can be neither placed nor launched for."""
-    left = _fill_nodes_in_use(packing, counts)
+    left = fill_nodes_in_use(packing, counts)
     empty_bins = [bin for bin in packing.bins if bin.is_empty] if left else []
     if not left or not (empty_bins or packing.remaining.has_room):
         return left
@@ -75,17 +75,17 @@ def launch(packing: Packing, counts: Counts) -> Counts:
     return left
 
 
-def _fill_nodes_in_use(packing: Packing, counts: Counts) -> Counts:
+def fill_nodes_in_use(packing: Packing, counts: Counts) -> Counts:
     """A plan's passes differ only in their empty nodes, so the next pass can reuse this."""
     context, in_use = packing.context, [bin for bin in packing.bins if not bin.is_empty]
-    if context.last_fill and context.last_fill[0] == (counts, in_use):
-        _, filled, left = context.last_fill
-        packing.bins = filled + [bin for bin in packing.bins if bin.is_empty]
-        return left.copy()
+    last = context.last_fill
+    if last and last.before == in_use and (left := last.left_of(counts)) is not None:
+        packing.bins = last.after + [bin for bin in packing.bins if bin.is_empty]
+        return left
     left = packing.fill(counts, lambda bin: not bin.is_empty)
     if left and len(in_use) >= _WORTH_REUSING:
         filled = [bin for bin in packing.bins if not bin.is_empty]
-        context.last_fill = (counts.copy(), in_use), filled, left.copy()
+        context.last_fill = Fill(in_use, filled, counts.copy(), left.copy())
     return left
 
 

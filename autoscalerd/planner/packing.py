@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from autoscalerd.model.snapshot import Node
 from autoscalerd.planner.capacity import Capacity, Counts, Item, repeats, subtract
 from autoscalerd.planner.item_index import ItemIndex
-from autoscalerd.planner.node_classes import NodeClass, Tier
+from autoscalerd.planner.node_classes import Admission, NodeClass, Tier
 from autoscalerd.planner.offerings.candidates import Candidate
 from autoscalerd.planner.offerings.choice import Offerings
 from autoscalerd.planner.offerings.limits import RemainingLimits
@@ -30,7 +30,7 @@ class Bin:
         return self.node_class.as_new and not self.holds
 
     def can_hold(self, item: Item) -> bool:
-        return self.capacity.fits(item) > 0 and self.node_class.allows(item)
+        return self.capacity.fits(item) > 0 and self.node_class.admission.allows(item)
 
     def times(self, count: int) -> "Bin":
         return Bin(self.node_class, count, self.capacity, self.holds, self.tier)
@@ -42,10 +42,30 @@ class Bin:
         return self.holding(pattern, capacity, count)
 
     def holding(self, pattern: Counts, capacity_after: Capacity, count: int) -> "Bin":
-        holds = {**self.holds, **pattern}
+        holds = self.holds | pattern
         for item in self.holds.keys() & pattern.keys() if self.holds else ():
             holds[item] += self.holds[item]
         return Bin(self.node_class, count, capacity_after, holds, self.tier)
+
+
+@dataclass(frozen=True, slots=True)
+class Fill:
+    before: list[Bin]
+    after: list[Bin]
+    counts: Counts
+    left: Counts
+
+    def left_of(self, counts: Counts) -> Counts | None:
+        """None unless these would fill the bins alike: they may differ in what found no room."""
+        if not counts.keys() <= self.counts.keys():
+            return None
+        left = {}
+        for item, count in self.counts.items():
+            rest = counts.get(item, 0) - count + self.left.get(item, 0)
+            if rest < 0 or (rest and item not in self.left):
+                return None
+            left[item] = rest
+        return {item: left[item] for item in self.left if left[item]}
 
 
 PackingParts = tuple[list[Bin], RemainingLimits, Counter[Candidate]]
@@ -58,15 +78,14 @@ class PackingContext:
     offerings: Offerings
     # Not whole packings, which point back here: a cycle keeps a large plan until a rare collection.
     from_scratch: dict[object, tuple[PackingParts, Counts]] = field(default_factory=dict)
-    # The last fill of nodes in use that left work over: its inputs, then its bins and that work.
-    last_fill: tuple[object, list[Bin], Counts] | None = None
+    last_fill: Fill | None = None  # of the nodes in use
     _new_classes: dict[Candidate, NodeClass] = field(default_factory=dict)
 
     def new_class(self, candidate: Candidate) -> NodeClass:
         if candidate not in self._new_classes:
             capacity = self.offerings.capacity(candidate.resources)
             self._new_classes[candidate] = NodeClass(
-                candidate, capacity, candidate.labels, as_new=True
+                candidate, capacity, Admission(candidate.labels), as_new=True
             )
         return self._new_classes[candidate]
 
@@ -150,11 +169,11 @@ class Packing:
 
 def _fill_one(bin: Bin, left: Counts, index: ItemIndex | None) -> tuple[Counts, Capacity] | None:
     """As many of each item in turn as one node of the bin takes, and its room after that."""
-    node_class = bin.node_class
+    admission = bin.node_class.admission
     capacity = bin.capacity.copy() if index else bin.capacity
     taken: Counts = {}
-    for item in index.may_fit(capacity, node_class.labels) if index else left:
-        if (count := capacity.fits(item)) and node_class.allows(item):
+    for item in index.may_fit(capacity, admission) if index else left:
+        if (count := capacity.fits(item)) and (index or admission.allows(item)):
             if capacity is bin.capacity:
                 capacity = capacity.copy()
             taken[item] = count = min(count, left[item])

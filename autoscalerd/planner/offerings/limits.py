@@ -115,7 +115,8 @@ class Limits:
 
     def left_by(self, workers: Sequence[Node]) -> "RemainingLimits":
         keys = [
-            (n.node_type, id(n.offering) if n.offering else n.total.get("CPU")) for n in workers
+            _what_counts(n.offering) if n.offering else (n.node_type, n.total.get("CPU"))
+            for n in workers
         ]
         samples = dict(zip(keys, workers, strict=True))
         used = Counter(self.in_reserved_places(workers).values())
@@ -173,6 +174,10 @@ class RemainingLimits:
     def key(self) -> object:
         """Equal for equal values."""
         return frozenset(entry for entry in self.used.items() if entry[1]), self.full_pools
+
+
+def _what_counts(o: Offering) -> object:
+    return o.node_type, o.instance_type, o.zone, o.market, o.price_per_hour, id(o.resources)
 
 
 def _money(price: float | None) -> int:
