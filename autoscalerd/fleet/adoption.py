@@ -20,6 +20,7 @@ from autoscalerd.fleet.worker import (
     Worker,
 )
 from autoscalerd.model import tags as tag
+from autoscalerd.model.offering import Offering, OfferingId
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.status import EventKind, Stage
 from autoscalerd.providers import Instance, InstanceState
@@ -43,6 +44,7 @@ class _Evidence(Enum):
 class Adopter:
     def __init__(self, store: WorkerStore, replaced_ids: Collection[str], runtime: Runtime) -> None:
         """`replaced_ids` are the Ray clusters that we saw replaced at our address."""
+        self._offerings: dict[OfferingId, Offering] = {}
         self.foreign: dict[str, Instance] = {}  # with our name, and not shown to be ours
         self.replaced_ids = set(replaced_ids)  # and those that workers' tags show to have ended
         self._predecessors = Predecessors()
@@ -123,7 +125,9 @@ class Adopter:
         store, now, wall = self._store, self._clock.now(), self._clock.wall()
         owner, intent = tag.Owner.read(instance.tags), self._intent_of(instance)
         node_type = store.config.node_types.get(instance.tags.get(tag.NODE_TYPE, ""))
-        offering = (intent and intent.offering) or rebuild_offering(instance, node_type)
+        offering = self._shared(
+            (intent and intent.offering) or rebuild_offering(instance, node_type)
+        )
         started_at = instance.launched_at or wall
         is_up = instance.state in (InstanceState.PENDING, InstanceState.RUNNING)
         since = now - max(0.0, wall - started_at) if is_up else now
@@ -162,6 +166,12 @@ class Adopter:
         store.add(worker)
         if worker.stage is not Stage.TERMINATING and not intent and not is_pod:
             store.record(EventKind.ADOPT, FOUND, worker)
+
+    def _shared(self, offering: Offering) -> Offering:
+        """Workers that were launched alike get one object, which keeps passes over them quick."""
+        if self._offerings.get(offering.id) != offering:
+            self._offerings[offering.id] = offering
+        return self._offerings[offering.id]
 
     def _intent_of(self, instance: Instance) -> Intent | None:
         with suppress(JournalError):

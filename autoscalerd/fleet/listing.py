@@ -99,7 +99,9 @@ class Lister:
             self.failure = error
             return
         covers = started - self._provider.capabilities.listing_lag_s
-        listed = {instance.id: instance for instance in instances}
+        # An instance that has not changed stays the same object, which later steps pass over.
+        known = self.latest.instances if self.latest else {}
+        listed = {i.id: same if (same := known.get(i.id)) and same == i else i for i in instances}
         missing = self._lately_missing(listed, started, covers)
         earlier = self.latest.heads if self.latest else ()
         heads = {

@@ -152,7 +152,7 @@ class WorkerStore:
         self._compare_with_config(worker)
 
     def see_listed(self, worker: Worker, instance: Instance) -> None:
-        if worker.unlisted or instance != worker.instance:
+        if worker.unlisted or (instance is not worker.instance and instance != worker.instance):
             self._change(worker, instance=instance, unlisted=None)
             self._compare_with_config(worker)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from autoscalerd.fleet.provider_client import ProviderClient
 from autoscalerd.model.tags import Tags
@@ -11,6 +12,7 @@ from autoscalerd.runtime.clock import Clock
 WINDOW_S = 7.0
 
 Done = Callable[[ProviderError | None], None]
+_Change = tuple[tuple[str, str], ...]
 
 
 @dataclass(slots=True)
@@ -19,12 +21,17 @@ class _Write:
     tags: dict[str, str] = field(default_factory=dict)
     callers: list[Done] = field(default_factory=list)
 
+    @property
+    def change(self) -> _Change:
+        return tuple(sorted(self.tags.items()))
+
 
 class TagBatcher:
     def __init__(self, provider: ProviderClient, clock: Clock) -> None:
         self._provider = provider
         self._clock = clock
         self._waiting: dict[str, _Write] = {}
+        self._by_change: dict[_Change, dict[str, _Write]] = {}  # the same writes
         self._sending: dict[str, _Write] = {}
         self._written: dict[str, tuple[float, Tags]] = {}  # too recent for lists to show
 
@@ -38,10 +45,11 @@ class TagBatcher:
             done(ReadOnly("this provider cannot tag an instance"))
             return
         due = self._clock.now() + (0 if urgent else WINDOW_S)
-        write = self._waiting.setdefault(instance_id, _Write(due))
+        write = self._take(instance_id) or _Write(due)
         write.due = min(write.due, due)
         write.tags.update(tags)
         write.callers.append(done)
+        self._put(instance_id, write)
 
     def read(self, instance: Instance) -> Tags:
         """Its listed tags, with our writes that the list does not show yet."""
@@ -58,26 +66,26 @@ class TagBatcher:
 
     def discard(self, instance_id: str) -> None:
         """Drop what has not been sent for an instance that is gone."""
-        self._waiting.pop(instance_id, None)
+        self._take(instance_id)
         self._written.pop(instance_id, None)
 
     def abandon(self) -> None:
         self._waiting.clear()
+        self._by_change.clear()
 
     def flush(self) -> None:
         """Send each change that is due, for every instance that waits for that same change."""
-        changes: dict[tuple[tuple[str, str], ...], list[str]] = {}
-        for instance_id, write in self._waiting.items():
-            if instance_id not in self._sending:  # one instance's writes keep their order
-                changes.setdefault(tuple(sorted(write.tags.items())), []).append(instance_id)
         now, size = self._clock.now(), self._provider.capabilities.tag_batch
-        for change, ids in changes.items():
-            if min(self._waiting[instance_id].due for instance_id in ids) > now:
+        sending = self._sending  # one instance's writes keep their order
+        for change, writes in list(self._by_change.items()):
+            if not any(write.due <= now and key not in sending for key, write in writes.items()):
                 continue
-            for start in range(0, len(ids), max(1, size))[: self._provider.free_slots("tag")]:
-                batch = ids[start : start + size]
-                self._sending.update((key, self._waiting.pop(key)) for key in batch)
-                self._provider.begin("tag", self._send(batch, dict(change)), then=self.flush)
+            for _ in range(self._provider.free_slots("tag")):
+                if batch := list(islice((key for key in writes if key not in sending), size)):
+                    for key in batch:
+                        sending[key] = writes[key]
+                        self._take(key)
+                    self._provider.begin("tag", self._send(batch, dict(change)), then=self.flush)
 
     async def _send(self, ids: list[str], tags: Tags) -> None:
         failures = await self._provider.write_batch(
@@ -95,7 +103,19 @@ class TagBatcher:
                 done(error)
 
     def _put_back(self, instance_id: str, write: _Write) -> None:
-        if later := self._waiting.get(instance_id):
+        if later := self._take(instance_id):
             write.tags.update(later.tags)
             write.callers += later.callers
+        self._put(instance_id, write)
+
+    def _put(self, instance_id: str, write: _Write) -> None:
         self._waiting[instance_id] = write
+        self._by_change.setdefault(write.change, {})[instance_id] = write
+
+    def _take(self, instance_id: str) -> _Write | None:
+        if write := self._waiting.pop(instance_id, None):
+            alike = self._by_change[change := write.change]
+            del alike[instance_id]
+            if not alike:
+                del self._by_change[change]
+        return write

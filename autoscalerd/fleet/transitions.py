@@ -35,6 +35,7 @@ ABSENCE_GRACE_S = 60.0  # for a raylet that the GCS lists neither as alive nor a
 REPLICA_NOTICE_S = 30.0
 
 _DOWN = {InstanceState.STOPPING, InstanceState.STOPPED, InstanceState.TERMINATING}
+_ENDING = (Terminating, Stopping)
 DRAINED_ELSEWHERE = Reason(Code.PREEMPTED, "something else asked Ray to drain it")
 _HEAD_REPLACED = Reason(Code.HEAD_REPLACED, "the Ray cluster that it served has been replaced")
 _NOTICE = Reason(Code.PREEMPTED, "the cloud gave notice that it will take the instance back")
@@ -98,8 +99,10 @@ class Tracker:
         """The part of a list that needs no read of Ray. Returns whether any notice is new."""
         is_new = False
         for instance in listing.instances.values():
-            worker, deadline = self._store.workers.get(instance.id), instance.notice_deadline
-            if deadline is not None and worker and isinstance(worker.state, Running | Draining):
+            if (deadline := instance.notice_deadline) is None:
+                continue
+            worker = self._store.workers.get(instance.id)
+            if worker and isinstance(worker.state, Running | Draining):
                 self._store.see_listed(worker, instance)
                 self._see_notice(worker, deadline)
                 is_new = True
@@ -252,7 +255,7 @@ class Tracker:
                 self._store.move(worker, Stopped())
 
     def _see_up(self, worker: Worker) -> None:
-        if isinstance(worker.state, Terminating | Stopping):
+        if isinstance(worker.state, _ENDING):
             self._release_again(worker)
         elif isinstance(worker.state, Stopped):
             now = self._clock.now()
