@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import sys
 from collections.abc import Sequence
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass
@@ -39,8 +40,8 @@ from autoscalerd.telemetry.metrics import Metrics
 log = structlog.get_logger()
 
 JOURNAL_FILE = "journal.sqlite"
-# A read makes many objects that soon go, none in cycles. Python's defaults would sweep them often.
-_GC_THRESHOLDS = (50_000, 20, 100)
+_LEAST_GROWTH_TO_SWEEP = 50_000  # objects
+_GROWTH_TO_SWEEP = 0.125  # of the blocks of memory in use
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -116,7 +117,7 @@ async def run_daemon(options: RunOptions) -> None:
             )
             await listener.open(reconciler, metrics)
             gc.freeze()
-            gc.set_threshold(*_GC_THRESHOLDS)
+            gc.callbacks.append(_pace_sweeps)
             async with asyncio.TaskGroup() as parts:
                 tasks = [
                     parts.create_task(reconciler.run(), name="reconcile"),
@@ -131,6 +132,13 @@ async def run_daemon(options: RunOptions) -> None:
                 for task in tasks:
                     task.cancel()
     gc.freeze()  # on its way out, Python would spend seconds sweeping a large cluster's objects
+
+
+def _pace_sweeps(phase: str, _: object) -> None:
+    """A round makes objects for every node, none in cycles, and that must not set off a sweep."""
+    if phase == "stop":
+        growth = round(_GROWTH_TO_SWEEP * sys.getallocatedblocks())
+        gc.set_threshold(max(_LEAST_GROWTH_TO_SWEEP, growth), 20, 100)
 
 
 def _check_requirements(settings: Settings, offerings: Sequence[CatalogEntry] | None) -> None:

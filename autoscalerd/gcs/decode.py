@@ -9,6 +9,7 @@ from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
 from autoscalerd.model.demand import Demand, Gang, GangBundle, Request, Shape, Topology
 from autoscalerd.model.resources import IMPLICIT_PREFIX, UNIT
 from autoscalerd.model.selectors import LabelConstraint, Labels, Selector
+from autoscalerd.model.text import SharedTexts
 
 _STATUSES = {
     wire.DEAD: RayStatus.DEAD,
@@ -20,15 +21,15 @@ _MOST = 1e15
 
 
 def decode_state(state: wire.ClusterResourceState, last: Iterable[RayNode] = ()) -> ClusterState:
-    """`last` are the nodes of an earlier read, whose labels are reused: those never change."""
-    labels = {node.node_id: node.labels for node in last}
+    """`last` are the nodes of an earlier read, with which these share what has not changed."""
+    known, texts = {node.node_id: node for node in last}, SharedTexts()
     floor = (r for entry in state.cluster_resource_constraints for r in entry.resource_requests)
     demand = Demand(
         requests=tuple(map(_request, state.pending_resource_requests)),
         gangs=tuple(map(_gang, state.pending_gang_resource_requests)),
         floor=tuple(map(_request, floor)),
     )
-    nodes = tuple(_node(node, labels) for node in state.node_states)
+    nodes = tuple(_node(node, known, texts) for node in state.node_states)
     version = state.cluster_resource_state_version
     return ClusterState(nodes, demand, state.cluster_session_name, version)
 
@@ -42,36 +43,44 @@ def decode_legacy_floor(value: bytes | None) -> tuple[Request, ...]:
         return ()  # anyone may write the key, and nonsense in it must not stop the scaling
 
 
-def _node(node: wire.NodeState, known_labels: Mapping[bytes, Labels]) -> RayNode:
-    node_id, groups, activity = node.node_id, node.dynamic_labels, node.node_activity
+def _node(node: wire.NodeState, known: Mapping[bytes, RayNode], texts: SharedTexts) -> RayNode:
+    last = known.get(node.node_id) or _first_sight(node, texts)
+    groups, total = node.dynamic_labels, _amounts(node.total_resources, texts)
+    activity = tuple(node.node_activity[:])  # a slice is quicker than its iterator
     return RayNode(
-        node_id,
+        last.node_id,
         _STATUSES.get(node.status, RayStatus.RUNNING),
-        node.instance_id,
-        node.ray_node_type_name,
-        node.instance_type_name,
-        node.node_ip_address,
-        _amounts(node.total_resources),
-        _amounts(node.available_resources),
-        known_labels.get(node_id) or _labels(node.labels),
+        last.instance_id,
+        last.node_type,
+        last.instance_type,
+        last.ip,
+        last.total if total == last.total else total,
+        _amounts(node.available_resources, texts),
+        last.labels or _labels(node.labels, texts),
         frozenset(groups) if groups else _NO_GROUPS,
         node.idle_duration_ms / 1000,
-        tuple(activity) if activity else (),
+        last.activity if activity == last.activity else activity,
     )
 
 
-def _labels(labels: Labels) -> Labels:
-    return {key: labels[key] for key in labels}
+def _first_sight(node: wire.NodeState, texts: SharedTexts) -> RayNode:
+    """With the names that a raylet keeps for life."""
+    kind = texts[node.ray_node_type_name], texts[node.instance_type_name]
+    return RayNode(node.node_id, RayStatus.RUNNING, node.instance_id, *kind, node.node_ip_address)
 
 
-def _amounts(quantities: Mapping[str, float]) -> dict[str, int]:
+def _labels(labels: Labels, texts: SharedTexts) -> Labels:
+    return {texts[key]: texts[labels[key]] for key in labels}
+
+
+def _amounts(quantities: Mapping[str, float], texts: SharedTexts) -> dict[str, int]:
     # As `to_amounts`, but `items()` on a protobuf map takes twice as long.
-    # An implicit resource keeps its zero, since a missing one is free.
-    return {
-        name: round(value * UNIT)
-        for name in quantities
-        if (value := quantities[name]) or name.startswith(IMPLICIT_PREFIX)
-    }
+    amounts = {}
+    for name in quantities:
+        # An implicit resource keeps its zero, since a missing one is free.
+        if (value := quantities[name]) or name.startswith(IMPLICIT_PREFIX):
+            amounts[texts.setdefault(name, name)] = round(value * UNIT)
+    return amounts
 
 
 def _request(entry: wire.ResourceRequestByCount) -> Request:

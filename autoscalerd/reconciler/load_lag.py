@@ -24,20 +24,19 @@ class LoadLag:
 
     def observe(self, nodes: Iterable[RayNode], now: float, lag_s: float, joining: bool) -> None:
         """On a first look every node may have just joined, but only if others are joining."""
-        last, self._last = self._last, {}
+        last, earlier = self._last, self._lately_free
+        self._last, self._lately_free = {}, {}
+        may_have_fallen = lag_s > 0 and (last is not None or joining)
+        last, expiry = last or {}, now + lag_s * _MARGIN
         for node in nodes:
-            self._last[node.node_id] = node.available
-            if last is None and not joining:
-                continue
-            before = (last or {}).get(node.node_id, node.total)
-            if before != node.available and (fallen := _fallen(before, node.available)):
-                entry = (now + lag_s * _MARGIN, fallen)
-                self._lately_free.setdefault(node.node_id, []).append(entry)
-        self._lately_free = {
-            node_id: current
-            for node_id, entries in self._lately_free.items()
-            if (current := [entry for entry in entries if entry[0] > now])
-        }
+            key, available = node.node_id, node.available
+            self._last[key] = available
+            entries = [e for e in earlier[key] if e[0] > now] if key in earlier else []
+            before = last.get(key, node.total) if may_have_fallen else available
+            if before != available and (fallen := _fallen(before, available)):
+                entries.append((expiry, fallen))
+            if entries:
+                self._lately_free[key] = entries
 
     def room(self, node: RayNode) -> Amounts:
         """`node.available` itself, unless there has lately been more."""
@@ -57,9 +56,10 @@ class LoadLag:
 
 def _fallen(before: Amounts, now: Amounts) -> Amounts:
     """What there was of each resource of which there is now less."""
-    return {
-        name: amount
-        for name, _ in before.items() ^ now.items()
-        if (amount := amount_of(before, name)) > amount_of(now, name)
-        and name != "object_store_memory"  # no task asks for it
-    }
+    fallen = {}
+    for name in {**before, **now}:
+        # No task asks for the object store.
+        is_changed = before.get(name) != now.get(name) and name != "object_store_memory"
+        if is_changed and (amount := amount_of(before, name)) > amount_of(now, name):
+            fallen[name] = amount
+    return fallen

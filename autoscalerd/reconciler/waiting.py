@@ -169,10 +169,10 @@ class Waits:
 
 def _placed_on(node_ids: Iterable[str], demand: Demand, plan: Plan) -> Counter[Shape | str]:
     """How many bundles of each shape, and of each group, the plan puts on these nodes."""
-    by_ref: Counter[DemandRef] = Counter()
-    for node_id in node_ids:
-        if holds := plan.on_existing.get(node_id):
-            by_ref.update(holds)
+    by_ref: dict[DemandRef, int] = {}
+    for holds in filter(None, map(plan.on_existing.get, node_ids)):
+        for ref, count in holds.items():
+            by_ref[ref] = by_ref.get(ref, 0) + count
     placed: Counter[Shape | str] = Counter()
     for ref, count in by_ref.items():
         if ref.kind is DemandKind.REQUEST:

@@ -1,5 +1,7 @@
 """Says, for each node, why it was launched, what it has cost, what holds it and when it will go."""
 
+from functools import lru_cache
+
 from autoscalerd.disruption.blockers import describe_workloads
 from autoscalerd.fleet.worker import UNBILLED, Interrupted, Lost, Worker
 from autoscalerd.model import tags as tag
@@ -73,8 +75,12 @@ class _Describer:
         row.held = _HEAD if node.is_head else _UNMANAGED
         row.idle_s = node.idle_s if node.status is RayStatus.IDLE else None
         _show_raylet(row, node)
-        row.workloads = describe_workloads(self._outcome.workloads.on(node.node_id))
+        row.workloads = self._workloads_on(node)
         return row
+
+    def _workloads_on(self, node: RayNode) -> list[str]:
+        held = self._outcome.workloads.nodes.get(node.node_id)
+        return describe_workloads(held) if held else []
 
     def _worker(self, worker: Worker) -> NodeStatus:
         record, state = worker.record, worker.state
@@ -96,7 +102,7 @@ class _Describer:
             row.price_per_hour, row.cost = record.offering.price_per_hour, record.cost(self._wall)
         if worker.raylet:
             _show_raylet(row, worker.raylet)
-            row.workloads = describe_workloads(self._outcome.workloads.on(worker.raylet.node_id))
+            row.workloads = self._workloads_on(worker.raylet)
         if worker.stage is Stage.RUNNING and worker.raylet:
             self._explain_running(row, worker, worker.raylet)
         elif worker.stage in ON_THE_WAY:
@@ -176,8 +182,13 @@ def _show_raylet(row: NodeStatus, node: RayNode) -> None:
 
 def _activity(node: RayNode) -> str:
     """Ray keeps the last activity's text after a node turns idle."""
-    phrases = sorted(filter(None, (phrase.strip().rstrip(".") for phrase in node.activity)))
-    return f" ({'; '.join(phrases)})" if phrases and node.status is not RayStatus.IDLE else ""
+    return "" if node.status is RayStatus.IDLE else _in_brackets(node.activity)
+
+
+@lru_cache(maxsize=256)
+def _in_brackets(activity: tuple[str, ...]) -> str:
+    phrases = sorted(filter(None, (phrase.strip().rstrip(".") for phrase in activity)))
+    return f" ({'; '.join(phrases)})" if phrases else ""
 
 
 def _quantities(amounts: Amounts) -> dict[str, float]:
