@@ -1,7 +1,7 @@
 """One pass over everything that needs nodes: pending work, then the floor, then headroom."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -137,19 +137,21 @@ class Allocator:
         return bool(unlaunchable and packing.copy().fill(unlaunchable))
 
     def _has_a_node(self, projected: ProjectedCluster) -> Callable[[Item], bool]:
-        samples: dict[object, Node] = {}  # one node stands for all that were launched like it
         new = self._offerings.by_host(projected.new)
+        samples: dict[object, Node] = {}  # one node stands for all that were launched like it
+        unseen = (node for node in self._nodes if node.id not in projected.gone)
 
-        def has_a_node(item: Item) -> bool:
-            for node in () if samples else self._nodes:
-                if node.id not in projected.gone:
-                    kind = node.offering.id if node.offering else node.node_type or node.id
-                    samples[kind, node.total.get("CPU")] = node
-            return any(can_run(item, c.resources, c.labels) for c in new) or any(
-                can_run(item, node.total, node.labels) for node in samples.values()
-            )
+        def sampled() -> Iterator[Node]:
+            yield from samples.values()
+            for node in unseen:
+                kind = node.offering.id if node.offering else node.node_type or node.id
+                if samples.setdefault((kind, node.total.get("CPU")), node) is node:
+                    yield node
 
-        return has_a_node
+        return lambda item: (
+            any(can_run(item, c.resources, c.labels) for c in new)
+            or any(can_run(item, node.total, node.labels) for node in sampled())
+        )
 
     def _serve_floor(self, work: Assignment, projected: ProjectedCluster) -> Assignment:
         floor = Assignment(Packing(self.context, [], work.packing.remaining))

@@ -59,44 +59,46 @@ class Scheduler:
         has_a_node: Callable[[Item], bool],
     ) -> Assignment:
         """All at once if possible, which packs best. Otherwise by turns."""
-        assignment = Assignment(packing.copy())
+        at_once = Assignment(packing.copy())
         plain = [group for group in groups if not group.gang.topology]
-        if all(self._serve_group(assignment, group) for group in groups if group.gang.topology):
+        if all(self._serve_group(at_once, group) for group in groups if group.gang.topology):
             grouped = [pending for group in plain for pending in group.pending_bundles]
-            left = place(assignment.packing, total([*grouped, *requests]))
-            unlimited = assignment.packing.remaining.without_shared_limits()
+            left = place(at_once.packing, total([*grouped, *requests]))
+            at_once.grant([*grouped, *requests], left)
+            unlimited = at_once.packing.remaining.without_shared_limits()
             # Starving work competes even when it is alone: with the nodes that hold the limit.
             is_starving = any(self._starved_s(item) >= STARVING_S for item in left)
             has_competition = is_starving or len(groups) + len(requests) > 1
             is_contested = has_competition and any(self._offerings.best(i, unlimited) for i in left)
             if not is_contested and left.keys().isdisjoint(total(grouped)):
-                assignment.grant([*grouped, *requests], left)
-                return assignment
+                return at_once
         everything = total(
             [*(pending for group in groups for pending in group.pending_bundles), *requests]
         )
+        # Work that no node could run, or that has long got nothing, gets one node first.
+        by_wait = sorted(total(requests), key=lambda item: -self._starved_s(item))
+        first = [i for i in by_wait if self._starved_s(i) >= STARVING_S or not has_a_node(i)]
 
         def fair_share(start: Packing) -> Assignment:
-            return self._fair_share(start, groups, requests, has_a_node)
+            if start is packing and not (first or groups):  # nothing takes a turn
+                return at_once
+            return self._fair_share(start, first, groups, requests, has_a_node)
 
         return with_best_large_nodes(packing, everything, fair_share)
 
     def _fair_share(
         self,
         packing: Packing,
+        first: list[Item],
         groups: list[Group],
         requests: list[PendingBundles],
         has_a_node: Callable[[Item], bool],
     ) -> Assignment:
         assignment, left = Assignment(packing.copy()), total(requests)
-        # Work that no node could run, or that has long got nothing, gets one node first.
-        for item in sorted(left, key=lambda item: -self._starved_s(item)):
-            unplaceable = not has_a_node(item)
-            if not unplaceable and self._starved_s(item) < STARVING_S:
-                continue
+        for item in first:
             if not place(assignment.packing, {item: 1}):
                 left[item] -= 1
-            elif unplaceable and self._is_worth_saving_for(
+            elif not has_a_node(item) and self._is_worth_saving_for(
                 {item: 1}, self._starved_s(item), packing
             ):
                 assignment.saving_for = assignment.saving_for or item

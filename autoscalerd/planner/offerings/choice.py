@@ -140,12 +140,12 @@ class Offerings:
     def launched_as(self, node: Node) -> Candidate | None:
         """None if its type is not in the config."""
         key = node.offering.id if node.offering else node.node_type
-        if key not in self._of_nodes:
-            self._of_nodes[key] = self._launched_as(node)
-        candidate = self._of_nodes[key]
+        candidate = self._of_nodes.get(key)
+        if candidate is None:
+            candidate = self._of_nodes[key] = self._launched_as(node)
         if candidate and node.id in self._in_reserved_places:
             candidate = self._candidates.of(candidate.offering, reserved=True)
-        if candidate and self.first_host_resources.intersection(node.total):
+        if candidate and (names := self.first_host_resources) and names.intersection(node.total):
             return self._first_host(candidate)
         return candidate
 
