@@ -60,6 +60,7 @@ class Lister:
         self._provider = provider
         self._clock = runtime.clock
         self._rng = runtime.rng
+        self._lulls = runtime.lulls
         self._changing = asyncio.Event()
 
     def set_changing(self, changing: bool) -> None:
@@ -90,6 +91,7 @@ class Lister:
             with suppress(TimeoutError):
                 async with asyncio.timeout(quiet_s - busy_s):
                     await self._changing.wait()
+                    await self._lulls.wait()
 
     async def _list(self) -> None:
         started = self._clock.now()

@@ -22,6 +22,7 @@ from autoscalerd.model.cost import CostReport, WorkHistory
 from autoscalerd.model.problems import UserError
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.runtime.clock import Clock
+from autoscalerd.runtime.lulls import Lulls
 from autoscalerd.telemetry.meter import Meter
 
 log = structlog.get_logger()
@@ -63,7 +64,9 @@ class Ledger:
     def now(self) -> float:
         return self._clock.wall()
 
-    async def follow(self, observe: Callable[[], Observation | None], ask: AskRaylet) -> None:
+    async def follow(
+        self, observe: Callable[[], Observation | None], ask: AskRaylet, lulls: Lulls
+    ) -> None:
         """Until cancelled. `observe` gives None until the cloud is listed, and to a standby."""
         sampler = TaskSampler(ask)
         with suppress(LedgerError):  # so that it begins now; a sample reports any trouble
@@ -83,6 +86,7 @@ class Ledger:
                 self._failure = f"the ledger failed with {type(error).__name__}"
             pause_s = min(_LONGEST_PAUSE_S, nodes * _SECONDS_PER_NODE)
             await asyncio.sleep(max(self.sample_every_s, pause_s))
+            await lulls.wait()
 
     async def cost(self, question: Question) -> CostReport:
         """Raises LedgerError."""

@@ -124,9 +124,9 @@ class Reconciler:
                 parts.create_task(self._lister.run(), name="list instances")
                 parts.create_task(self._configs.run(), name="prepare configs")
                 if self._ledger:
-                    parts.create_task(
-                        self._ledger.follow(self._for_ledger, self._gcs.task_usage), name="ledger"
-                    )
+                    ask, lulls = self._gcs.task_usage, self._runtime.lulls
+                    sampling = self._ledger.follow(self._for_ledger, ask, lulls)
+                    parts.create_task(sampling, name="ledger")
                 while True:
                     await self._turn()
         finally:
@@ -178,6 +178,7 @@ class Reconciler:
         self._turned_at, self._last_round_at = self._clock.now(), self._clock.wall()
         took_s = self._turned_at - started
         self._runtime.meter.round_finished(took_s)
+        self._runtime.lulls.round_ended(took_s)
         interval_s = self._configs.settings.autoscalerd.poll_interval_s
         # One slow answer is a hiccup, and no reason to look away for long.
         rest_s = min(_REST_PER_GCS_SECOND * median_low(self._read_times), _LONGEST_REST_S)

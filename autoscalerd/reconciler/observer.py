@@ -146,9 +146,10 @@ class Observer:
                 idle_s = self.idleness.idle_s(raylet, now)
                 is_removable = worker.is_removable
                 is_idle = idle_s is not None and is_removable
+                offering = worker.record.offering
                 yield Node(
                     worker.id,
-                    worker.node_type,
+                    offering.node_type,
                     Phase.LIVE,
                     raylet.total,
                     self.load_lag.room(raylet),
@@ -157,7 +158,7 @@ class Observer:
                     idle_s=idle_s if is_idle else None,
                     replica=worker.instance.replica,
                     outdated=replace_outdated and worker.outdated,
-                    offering=worker.record.offering,
+                    offering=offering,
                     prepaid=is_idle and worker.record.is_prepaid(wall),
                     newer_than_catalog=config.is_newer_than_catalog(worker),
                     room_may_be_taken=self.load_lag.is_generous_to(raylet),

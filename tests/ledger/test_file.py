@@ -14,6 +14,7 @@ from autoscalerd.ledger.database import FORMAT, LedgerError
 from autoscalerd.ledger.ledger import Ledger
 from autoscalerd.ledger.reports import Question
 from autoscalerd.runtime.clock import Clock
+from autoscalerd.runtime.lulls import Lulls
 from autoscalerd.telemetry.meter import Meter
 from tests.ledger.scenes import DAY, HOUR, Sheet, billed, nodes, shared_node
 
@@ -24,7 +25,7 @@ FIXTURE = Path(__file__).parent / "format-1/ledger.sqlite"
 async def sampling(path):
     ledger = Ledger(path, Clock(), Meter())
     ledger.sample_every_s = 0.01
-    task = asyncio.create_task(ledger.follow(lambda: nodes(billed()), None))
+    task = asyncio.create_task(ledger.follow(lambda: nodes(billed()), None, Lulls()))
     with closing(ledger):
         yield ledger
         assert not task.done()
