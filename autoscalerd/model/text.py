@@ -17,11 +17,3 @@ def plural(count: int, noun: str) -> str:
 def first_few(items: Sequence[str], separator: str = ", ", most: int = 3) -> str:
     more = [f"and {len(items) - most:,} more"] if len(items) > most else []
     return separator.join([*items[:most], *more])
-
-
-class SharedTexts(dict[str, str]):
-    """Gives one copy of each text. Some Pythons never free those of `sys.intern`."""
-
-    def __missing__(self, text: str) -> str:
-        self[text] = text
-        return text

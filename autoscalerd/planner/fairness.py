@@ -95,13 +95,18 @@ class Scheduler:
         has_a_node: Callable[[Item], bool],
     ) -> Assignment:
         assignment, left = Assignment(packing.copy()), total(requests)
+        # One pass over the nodes in use serves every turn that they have room for.
+        in_use = replace(packing, bins=[bin for bin in packing.bins if not bin.is_empty])
+        unplaced = in_use.fill_in_order(dict.fromkeys(first, 1), lambda bin: True)
+        assignment.packing.bins = [bin for bin in packing.bins if bin.is_empty]
         for item in first:
-            if not place(assignment.packing, {item: 1}):
+            if item not in unplaced or not place(assignment.packing, {item: 1}):
                 left[item] -= 1
             elif not has_a_node(item) and self._is_worth_saving_for(
                 {item: 1}, self._starved_s(item), packing
             ):
                 assignment.saving_for = assignment.saving_for or item
+        assignment.packing.bins = in_use.bins + assignment.packing.bins
         refused: set[object] = set()
         for group in groups:
             if group.likeness in refused or not self._serve_group(assignment, group):

@@ -141,7 +141,12 @@ class Packing:
 
     def fill(self, counts: Counts, usable: Callable[[Bin], bool] = lambda bin: True) -> Counts:
         """Fill one node after another, hardest item first. Returns what is left."""
-        left = {item: counts[item] for item in self.offerings.hardest_first(counts)}
+        return self.fill_in_order(
+            {i: counts[i] for i in self.offerings.hardest_first(counts)}, usable
+        )
+
+    def fill_in_order(self, left: Counts, usable: Callable[[Bin], bool]) -> Counts:
+        """The same as placing one item after another. Takes from `left`, and returns it."""
         is_large = len(left) >= _WORTH_AN_INDEX and self._size() >= _WORTH_AN_INDEX
         index = ItemIndex(left) if is_large else None
         bins: list[Bin] = []
