@@ -3,13 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from autoscalerd.gcs import wire_pb2 as wire
 from autoscalerd.model.cluster import ClusterState, RayNode, RayStatus
 from autoscalerd.model.demand import Demand, Gang, GangBundle, Request, Shape, Topology
 from autoscalerd.model.resources import IMPLICIT_PREFIX, UNIT
 from autoscalerd.model.selectors import LabelConstraint, Labels, Selector
-from autoscalerd.model.text import SharedTexts
 
 _STATUSES = {
     wire.DEAD: RayStatus.DEAD,
@@ -20,9 +20,17 @@ _NO_GROUPS = frozenset[str]()
 _MOST = 1e15
 
 
+class _Texts(dict[str, str]):
+    """Gives one copy of each. Some Pythons never free those of `sys.intern`."""
+
+    def __missing__(self, text: str) -> str:
+        self[text] = text
+        return text
+
+
 def decode_state(state: wire.ClusterResourceState, last: Iterable[RayNode] = ()) -> ClusterState:
     """`last` are the nodes of an earlier read, with which these share what has not changed."""
-    known, texts = {node.node_id: node for node in last}, SharedTexts()
+    known, texts = {node.node_id: node for node in last}, _Texts()
     floor = (r for entry in state.cluster_resource_constraints for r in entry.resource_requests)
     demand = Demand(
         requests=tuple(map(_request, state.pending_resource_requests)),
@@ -43,7 +51,7 @@ def decode_legacy_floor(value: bytes | None) -> tuple[Request, ...]:
         return ()  # anyone may write the key, and nonsense in it must not stop the scaling
 
 
-def _node(node: wire.NodeState, known: Mapping[bytes, RayNode], texts: SharedTexts) -> RayNode:
+def _node(node: wire.NodeState, known: Mapping[bytes, RayNode], texts: _Texts) -> RayNode:
     last = known.get(node.node_id) or _first_sight(node, texts)
     groups, total = node.dynamic_labels, _amounts(node.total_resources, texts)
     activity = tuple(node.node_activity[:])  # a slice is quicker than its iterator
@@ -63,24 +71,30 @@ def _node(node: wire.NodeState, known: Mapping[bytes, RayNode], texts: SharedTex
     )
 
 
-def _first_sight(node: wire.NodeState, texts: SharedTexts) -> RayNode:
+def _first_sight(node: wire.NodeState, texts: _Texts) -> RayNode:
     """With the names that a raylet keeps for life."""
     kind = texts[node.ray_node_type_name], texts[node.instance_type_name]
     return RayNode(node.node_id, RayStatus.RUNNING, node.instance_id, *kind, node.node_ip_address)
 
 
-def _labels(labels: Labels, texts: SharedTexts) -> Labels:
+def _labels(labels: Labels, texts: _Texts) -> Labels:
     return {texts[key]: texts[labels[key]] for key in labels}
 
 
-def _amounts(quantities: Mapping[str, float], texts: SharedTexts) -> dict[str, int]:
+def _amounts(quantities: Mapping[str, float], texts: _Texts) -> dict[str, int]:
     # As `to_amounts`, but `items()` on a protobuf map takes twice as long.
     amounts = {}
     for name in quantities:
         # An implicit resource keeps its zero, since a missing one is free.
         if (value := quantities[name]) or name.startswith(IMPLICIT_PREFIX):
-            amounts[texts.setdefault(name, name)] = round(value * UNIT)
+            amounts[texts[name]] = _amount(value)
     return amounts
+
+
+@lru_cache(maxsize=4096)
+def _amount(quantity: float) -> int:
+    """Nodes have few figures among them, and sharing those saves both time and memory."""
+    return round(quantity * UNIT)
 
 
 def _request(entry: wire.ResourceRequestByCount) -> Request:
