@@ -44,10 +44,10 @@ class _Evidence(Enum):
 class Adopter:
     def __init__(self, store: WorkerStore, replaced_ids: Collection[str], runtime: Runtime) -> None:
         """`replaced_ids` are the Ray clusters that we saw replaced at our address."""
-        self._offerings: dict[OfferingId, Offering] = {}
         self.foreign: dict[str, Instance] = {}  # with our name, and not shown to be ours
         self.replaced_ids = set(replaced_ids)  # and those that workers' tags show to have ended
         self._predecessors = Predecessors()
+        self._offerings: dict[OfferingId, Offering] = {}
         self.is_reviewing = False
         self._store = store
         self._our_ids = {store.cluster_id, *replaced_ids}

@@ -50,6 +50,8 @@ class Bin:
 
 @dataclass(frozen=True, slots=True)
 class Fill:
+    """What one fill made of some bins, and the work that it left over."""
+
     before: list[Bin]
     after: list[Bin]
     counts: Counts
@@ -141,9 +143,8 @@ class Packing:
 
     def fill(self, counts: Counts, usable: Callable[[Bin], bool] = lambda bin: True) -> Counts:
         """Fill one node after another, hardest item first. Returns what is left."""
-        return self.fill_in_order(
-            {i: counts[i] for i in self.offerings.hardest_first(counts)}, usable
-        )
+        left = {item: counts[item] for item in self.offerings.hardest_first(counts)}
+        return self.fill_in_order(left, usable)
 
     def fill_in_order(self, left: Counts, usable: Callable[[Bin], bool]) -> Counts:
         """The same as placing one item after another. Takes from `left`, and returns it."""

@@ -119,3 +119,14 @@ def test_a_report_has_what_ray_status_shows():
         ],
         "infeasible_resource_requests": [{"resources_bundle": {"CPU": 64}}],
     }
+
+
+def test_a_later_read_shows_all_that_has_changed_on_a_node():
+    state = wire.ClusterResourceState()
+    node = state.node_states.add(node_id=b"1", instance_id="i-1", total_resources={"CPU": 2})
+    earlier = decode_state(state).nodes
+    node.status, node.idle_duration_ms = wire.DRAINING, 5
+    node.total_resources["bundle"] = node.available_resources["CPU"] = 1
+    node.labels["rack"] = node.dynamic_labels["group"] = "a"
+    node.node_activity.append("busy")
+    assert decode_state(state, earlier) == decode_state(state)

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from autoscalerd.model.resources import UNIT
-from autoscalerd.planner import packing
+from autoscalerd.planner import launching, packing
 from tests.planner.problems import (
     carried_out,
     checked_plan,
@@ -56,6 +56,25 @@ def test_the_index_of_items_changes_no_placement(seed, monkeypatch):
     indexed = solve([], *requests, nodes=nodes)
     monkeypatch.setattr(packing, "_WORTH_AN_INDEX", 10**9)
     assert solve([], *requests, nodes=nodes).on_existing == indexed.on_existing != {}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_reusing_a_fill_of_the_nodes_in_use_changes_no_plan(seed, monkeypatch):
+    rng = Random(seed)
+
+    def resources(*, most):
+        return {"CPU": rng.randint(1, most), "memory": rng.randint(1, 2000 * most)}
+
+    nodes = [node(rng.choice(TYPES), free=resources(most=8)) for _ in range(150)]
+    requests = [want(rng.choice([3, 200]), resources(most=4)) for _ in range(15)]
+    seen = {
+        "damped": {request.shape: rng.choice([0, 5]) for request in rng.sample(requests, 5)},
+        "starved_s": {request.shape: 200 for request in rng.sample(requests, seed % 3)},
+    }
+    snapshot, policy = problem(TYPES, *requests, nodes=nodes, limits={"max_workers": 160}, **seen)
+    reused = checked_plan(snapshot, policy)
+    monkeypatch.setattr(launching, "_WORTH_REUSING", 10**9)
+    assert checked_plan(snapshot, policy) == reused
 
 
 def test_one_kind_of_bundle_gets_the_cheapest_mix_of_a_long_list_of_sizes():

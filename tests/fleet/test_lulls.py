@@ -1,0 +1,21 @@
+import asyncio
+
+import pytest
+
+from autoscalerd.runtime.lulls import Lulls
+from tests.support.worlds import virtual
+
+
+@pytest.mark.parametrize(
+    ("round_s", "next_ends_in_s", "wait_s"),
+    [(0.01, 3, 0), (1, 3, 3), (1, 600, 5)],
+    ids=["quick rounds", "slow rounds", "a round that hangs"],
+)
+@virtual
+async def test_other_work_waits_for_a_slow_round_to_end(round_s, next_ends_in_s, wait_s):
+    lulls, loop = Lulls(), asyncio.get_running_loop()
+    lulls.round_ended(round_s)
+    started = loop.time()
+    loop.call_later(next_ends_in_s, lulls.round_ended, round_s)
+    await lulls.wait()
+    assert loop.time() - started == pytest.approx(wait_s)
