@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import IMPLICIT_PREFIX, UNIT, Amounts, amount_of
@@ -15,7 +16,12 @@ ACCELERATORS = frozenset(
 
 
 def has_accelerator(names: Iterable[str]) -> bool:
-    return any(n in ACCELERATORS or n.startswith(("accelerator_type:", "TPU-")) for n in names)
+    return any(map(_is_accelerator, names))
+
+
+@lru_cache(maxsize=256)
+def _is_accelerator(name: str) -> bool:
+    return name in ACCELERATORS or name.startswith(("accelerator_type:", "TPU-"))
 
 
 def is_pin(name: str) -> bool:

@@ -63,6 +63,8 @@ class Pace:
         self._seen, self._load_due_at = self._news(), inf
         self._rest, self._alarm = self._clock.loop.create_future(), None
         self._outcome = outcome = reconciler.outcome
+        if outcome and not self._consolidates:  # a review would change only the status
+            outcome.observer.usage.reviews.stop()
         self._look_soon()
         if outcome is None or self._head.changed.is_set():
             self._wake_by(now)
@@ -138,8 +140,7 @@ class Pace:
             yield min(4 * quiet_s + 1, _BUSY_REST_S)
         backoffs = (*snapshot.backoffs.values(), *snapshot.offering_backoffs.values())
         yield from (left_s for b in backoffs if (left_s := b.until - self._clock.wall()) > 0)
-        if self._consolidates:  # otherwise a review changes only the status
-            yield outcome.observer.usage.review_due_at - self._clock.now()
+        yield outcome.observer.usage.review_due_at - self._clock.now()
         timer = RemovalTimer(outcome.view.policy)
         for node in snapshot.nodes:
             if node.idle_s is not None or node.id in outcome.plan.unneeded:

@@ -1,7 +1,9 @@
 """Where moved work would land. Ray chooses that, so this follows Ray and not the best fit."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from heapq import heapify, heappop, heappush
+from itertools import groupby
 
 from autoscalerd.model.resources import Amounts
 from autoscalerd.model.selectors import Labels
@@ -20,7 +22,8 @@ class Room:
     def holding(self, item: Item) -> "Room":
         free = self.free.copy()
         free.take(item, 1)
-        return replace(self, free=free, use=_use(self.total, free), received=(*self.received, item))
+        use, received = _use(self.total, free), (*self.received, item)
+        return Room(self.total, self.labels, free, self.accelerated, use, received)
 
 
 Rooms = dict[str, Room]  # by node id
@@ -34,17 +37,21 @@ def room_of(names: Iterable[str], total: Amounts, available: Amounts, labels: La
 def spread(items: Sequence[Item], rooms: Rooms) -> list[Item]:
     """Each goes to the emptiest with room, and to accelerators last. Returns those left over."""
     left: list[Item] = []
-    for item in items:
+    for item, alike in groupby(items):
         able = [
             (room.accelerated and not item.accelerated, room.use, key)
-            for key, room in (rooms.items() if item not in left else ())
+            for key, room in rooms.items()
             if room.free.fits(item) and item.shape.allows(room.labels)
         ]
-        if able:
-            key = min(able)[2]
-            rooms[key] = rooms[key].holding(item)
-        else:
-            left.append(item)
+        heapify(able)
+        for _ in alike:
+            if not able:
+                left.append(item)
+                continue
+            is_avoided, _use_before, key = heappop(able)
+            rooms[key] = room = rooms[key].holding(item)
+            if room.free.fits(item):
+                heappush(able, (is_avoided, room.use, key))
     return left
 
 

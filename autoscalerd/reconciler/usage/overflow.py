@@ -51,14 +51,15 @@ class OverflowRoom:
             self._room, self._refused_at = (), now
 
     def _look(self, policy: Policy, snapshot: Snapshot, now: float) -> None:
-        live = [node for node in snapshot.nodes if node.managed and node.phase is Phase.LIVE]
-        accelerated = [node for node in live if has_accelerator(node.total)]
+        accelerated, plain = list[Node](), list[Node]()
+        for node in snapshot.nodes:
+            if node.managed and node.phase is Phase.LIVE:
+                (accelerated if has_accelerator(node.total) else plain).append(node)
         held = [node for node in accelerated if _holds_only_plain_work(node)]
         kept = 0.5 ** ((now - self._looked_at) / _HALF_LIFE_S)
         self._mean_waste = kept * self._mean_waste + (1 - kept) * self._waste
         self._waste, self._looked_at = sum(_prices_if_free_to_go(held, accelerated, policy)), now
 
-        plain = [node for node in live if not has_accelerator(node.total)]
         plain_cpus = sum(map(_cpus_in_use, plain))
         if plain_cpus > self._plain_cpus:
             self._grew_at = now

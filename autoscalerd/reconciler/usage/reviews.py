@@ -1,6 +1,7 @@
 """Decides when a plan is to look for savings, and remembers for how long each has held."""
 
 from collections.abc import Collection, Sequence
+from math import inf
 
 from autoscalerd.model.plan import Plan, Saving
 from autoscalerd.model.reasons import Code
@@ -27,6 +28,9 @@ class Reviews:
 
     def see_change(self, now: float) -> None:
         self._changed_at = now if self._changed_at is None else self._changed_at
+
+    def stop(self) -> None:
+        self._reviewed_at = inf
 
     def due_at(self, hold_s: float, settle_s: float, *, may_move: bool) -> float:
         """`settle_s` gives the sample of actors time to show a change too."""
