@@ -1,8 +1,10 @@
 """What runs on each node, and whose it is."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 
 from autoscalerd.model.demand import Shape
 from autoscalerd.model.resources import Amounts
@@ -73,7 +75,7 @@ class Job:
         return self.submission_id or self.job_id
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class NodeWorkloads:
     """Tasks are not listed: the GCS cannot list them cheaply."""
 
@@ -81,9 +83,21 @@ class NodeWorkloads:
     groups: tuple[PlacedGroup, ...] = ()
     drivers: tuple[Job, ...] = ()  # without those of Ray's own dashboard
 
-    @property
+    @cached_property
     def is_protected(self) -> bool:
         return any(actor.protects_node for actor in self.actors)
+
+    @cached_property
+    def held_by_actors(self) -> Amounts:
+        held: Counter[str] = Counter()
+        for actor in self.actors:
+            held.update(actor.resources)
+        return held
+
+    @cached_property
+    def shapes_to_move(self) -> tuple[Shape, ...]:
+        """Serve starts no other proxy for that of a draining node."""
+        return tuple(a.shape for a in self.actors if a.kind is not ActorKind.SERVE_PROXY)
 
 
 _NOTHING = NodeWorkloads()

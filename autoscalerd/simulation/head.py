@@ -106,8 +106,10 @@ class SimulatedHead:
     def _list_workloads(self) -> Workloads:
         nodes, jobs = dict(self.workloads.nodes), dict(self.workloads.jobs)
         for node_id, raylet in self.work.raylets.items():
-            own, added = raylet.workloads(), self.workloads.on(node_id)
-            if own.actors or own.groups:
+            own, added = raylet.workloads(), nodes.get(node_id)
+            if not added and (own.actors or own.groups):
+                nodes[node_id] = own
+            elif added:
                 actors, groups = own.actors + added.actors, own.groups + added.groups
                 nodes[node_id] = NodeWorkloads(actors, groups, added.drivers)
         for name in dict.fromkeys(run.job for run in self.work.runs()):

@@ -169,7 +169,7 @@ class Search:
             return tuple(filter(None, map(self._items.get, shapes)))
 
         candidate = self._offerings.launched_as(node)
-        actors, tasks = items(load.actors), items([_as_shape(load.tasks)])
+        actors, tasks = items(load.actors), items([_as_shape(load.tasks)]) if load.tasks else ()
         peak = items([_as_shape(load.task_peak)]) if tasks else ()
         worth = sum(map(self._offerings.unit_cost, (*actors, *tasks)))
         return Source(node, load, candidate.price if candidate else 0.0, actors, tasks, peak, worth)

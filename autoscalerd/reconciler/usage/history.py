@@ -16,7 +16,7 @@ from autoscalerd.model.resources import Amounts
 from autoscalerd.model.snapshot import Phase, Snapshot
 from autoscalerd.model.status import Stage
 from autoscalerd.model.usage import NodeLoad, RecentWork, Review
-from autoscalerd.model.workloads import ActorKind, NodeWorkloads, Workloads
+from autoscalerd.model.workloads import NodeWorkloads, Workloads
 from autoscalerd.reconciler.usage.arrivals import Arrivals
 from autoscalerd.reconciler.usage.levels import Levels
 from autoscalerd.reconciler.usage.lifetimes import Lifetimes, in_use
@@ -125,7 +125,7 @@ class UsageHistory:
         tasks = _beyond_actors(in_use(node), held)
         peak = _beyond_actors(self._lifetimes.peak_on(node.node_id), held) if tasks else {}
         return NodeLoad(
-            tuple(actor.shape for actor in held.actors if actor.kind is not ActorKind.SERVE_PROXY),
+            held.shapes_to_move,
             tasks,
             peak | {name: max(amount, peak.get(name, 0)) for name, amount in tasks.items()},
             self._lifetimes.lifetime_on_s(node, now) if tasks else None,
@@ -134,11 +134,8 @@ class UsageHistory:
 
 
 def _beyond_actors(used: Amounts, held: NodeWorkloads) -> dict[str, int]:
-    rest = dict(used)
-    for actor in held.actors:
-        for name, amount in actor.resources.items():
-            rest[name] = rest.get(name, 0) - amount
-    return {name: amount for name, amount in rest.items() if amount > 0}
+    by_actors = held.held_by_actors
+    return {name: rest for name, n in used.items() if (rest := n - by_actors.get(name, 0)) > 0}
 
 
 def _held_by_leaving_replicas(live: Sequence[RayNode], workloads: Workloads | None) -> Amounts:
