@@ -21,14 +21,26 @@ _STOP_TIMEOUT_S = 15.0
 # Above Ray's workers' ports, and below those that the kernel may hand out before we bind one.
 _PORTS = range(20_000, 32_768)
 _ports_in_turn = islice(cycle(_PORTS), secrets.randbelow(len(_PORTS)), None)
+_MOST_CLAIMS = 256
+_claims: list[int] = []  # descriptors
 
 
 def free_port() -> int:
     for port in islice(_ports_in_turn, len(_PORTS)):
-        with suppress(OSError), socket.socket() as probe:
-            probe.bind(("127.0.0.1", port))
+        with suppress(OSError):
+            claim_port(port)
             return port
     raise OSError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free")
+
+
+def claim_port(port: int) -> None:
+    """A server takes seconds to bind. Holding the UDP port tells other processes that it will."""
+    with socket.socket() as probe, socket.socket(type=socket.SOCK_DGRAM) as claim:
+        probe.bind(("127.0.0.1", port))
+        claim.bind(("127.0.0.1", port))
+        _claims.append(claim.detach())
+    if len(_claims) > _MOST_CLAIMS:
+        os.close(_claims.pop(0))
 
 
 def private_environment(home: Path) -> dict[str, str]:
