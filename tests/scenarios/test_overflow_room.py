@@ -13,12 +13,12 @@ QUICK = {"list_interval_s": 30, "poll_interval_s": 2}
 FOR_THE_WORK = 4  # plain nodes
 
 
-def world_with(*, cpu=None, tuning=None, **top):
+def world_with(*, cpu=None, others=None, tuning=None, **top):
     types = {
         "cpu": kind(0.3, CPU=8, **cpu or {}),
         "gpu": kind(2.0, CPU=8, GPU=1),
     }
-    world = CheckedWorld(types, tuning=QUICK | (tuning or {}), **top)
+    world = CheckedWorld(types | (others or {}), tuning=QUICK | (tuning or {}), **top)
     world.step_s = lambda: 5.0
     return world
 
@@ -60,8 +60,15 @@ async def test_no_room_is_kept_while_the_gpus_are_in_use():
         {"max_price_per_hour": 20},
         {"max_workers": 16},
         {"cpu": {"most": FOR_THE_WORK}},
+        {"cpu": {"most": FOR_THE_WORK}, "others": {"dear": kind(12.0, CPU=96)}},
     ],
-    ids=["switched off", "near the budget", "near max_workers", "no place for it"],
+    ids=[
+        "switched off",
+        "near the budget",
+        "near max_workers",
+        "no place for it",
+        "only a dear type",
+    ],
 )
 @virtual
 async def test_no_room_is_kept_or_shown_as_unmet(options):
@@ -69,3 +76,16 @@ async def test_no_room_is_kept_or_shown_as_unmet(options):
         await overflow(world)
         assert world.billed() == {"cpu": FOR_THE_WORK, "gpu": 6}
         assert not world.status().waiting
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [*({"max_workers": n} for n in (24, 27, 30)), *({"max_price_per_hour": n} for n in (27, 36))],
+    ids=str,
+)
+@virtual
+async def test_room_is_not_launched_and_cancelled_in_turn_near_half_of_a_limit(limit):
+    async with world_with(**limit) as world:
+        await overflow(world)
+        await asyncio.sleep(20 * 60)
+        assert world.cloud.launched <= 6 + FOR_THE_WORK + 5  # the room, once at most

@@ -14,6 +14,7 @@ from autoscalerd.model.demand import DemandKind, Request, Shape
 from autoscalerd.model.labels import NODE_GROUP_LABEL
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import NodeType, Policy
+from autoscalerd.model.resources import Amounts
 from autoscalerd.model.selectors import LabelConstraint
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
 from autoscalerd.planner.capacity import Item, capacity_for, has_accelerator
@@ -23,7 +24,7 @@ _HALF_LIFE_S = 6 * 3600.0
 _LONGEST_LULL_S = 3600.0  # with no new plain work, after which no room is kept
 _RETRY_S = 3600.0
 _TIMES_THE_WASTE = 3.0  # the room prevents most of the waste, so what is left understates it
-_SHARE_OF_ACCELERATOR_SPEND = 0.125
+_SHARE = 0.125  # of what accelerator nodes cost, and of max_workers: the most that the room takes
 _SHARE_OF_LIMITS = 0.5  # past this, the room could take the place of a node that work needs
 _PURPOSE = "work that needs no accelerator has been keeping accelerator nodes up"
 
@@ -41,7 +42,9 @@ class OverflowRoom:
             return policy
         if now - self._looked_at >= _LOOK_EVERY_S:
             self._look(policy, snapshot, now)
-        if not self._room or _is_near_a_limit(policy, snapshot.nodes):
+        if self._room and _is_past(_SHARE_OF_LIMITS, policy, snapshot.nodes):
+            self._room, self._refused_at = (), now
+        if not self._room:
             return policy
         return replace(policy, headroom=self._room, headroom_cause=_PURPOSE)
 
@@ -63,26 +66,26 @@ class OverflowRoom:
         plain_cpus = sum(map(_cpus_in_use, plain))
         if plain_cpus > self._plain_cpus:
             self._grew_at = now
+        # Its own nodes must not be what takes the cluster past its share of the limits.
+        has_places = self._room or not _is_past(_SHARE_OF_LIMITS - _SHARE, policy, snapshot.nodes)
         self._plain_cpus, self._room = plain_cpus, ()
         # Room is asked for by this label. On nodes without it, no launch would ever be enough.
         is_labelled = all(NODE_GROUP_LABEL in node.labels for node in plain)
         is_wanted = now - self._grew_at < _LONGEST_LULL_S and now - self._refused_at > _RETRY_S
-        if accelerated and is_labelled and is_wanted and snapshot.recent_work:
+        if accelerated and has_places and is_labelled and is_wanted and snapshot.recent_work:
             prices = [_price(node) for node in accelerated]
-            most = min(*prices, _SHARE_OF_ACCELERATOR_SPEND * sum(prices))
+            most = min(*prices, _SHARE * sum(prices))
             budget = min(most, _TIMES_THE_WASTE * self._mean_waste)
-            self._room = _room_for(snapshot.recent_work.arrivals, policy, budget)
+            self._room = _room_for(snapshot.recent_work.arrivals, policy, budget, plain)
 
 
 def _room_for(
-    arrivals: Sequence[tuple[Shape, float]], policy: Policy, budget: float
+    arrivals: Sequence[tuple[Shape, float]], policy: Policy, budget: float, plain: Sequence[Node]
 ) -> tuple[Request, ...]:
     """Of the plain shape that most is spent on. None unless the budget pays for a whole node."""
     types = [t for t in policy.node_types if t.max_workers and not has_accelerator(t.resources)]
     highest = max((t.priority for t in types), default=0)
-    affordable = [
-        t for t in types if t.priority == highest and 0 < (t.price_per_hour or 0) <= budget
-    ]
+    affordable = [t for t in types if t.priority == highest and _is_affordable(t, budget)]
     priced = [
         (count * price, price, shape)
         for shape, count in arrivals
@@ -92,15 +95,29 @@ def _room_for(
     if not priced:
         return ()
     _, price, shape = max(priced)
-    groups = sorted({t.labels.get(NODE_GROUP_LABEL, t.name) for t in types})
-    on_plain_nodes = (LabelConstraint(NODE_GROUP_LABEL, False, tuple(groups)),)
-    return (Request(Shape(shape.resources, (on_plain_nodes,)), int(budget / price)),)
+    groups = sorted({t.labels.get(NODE_GROUP_LABEL, t.name) for t in affordable})
+    on_affordable = (LabelConstraint(NODE_GROUP_LABEL, False, tuple(groups)),)
+    cheapest = min(t.price_per_hour or 0.0 for t in affordable)
+    count = int(min(budget, cheapest * _SHARE * policy.max_workers) / price)
+    room = Shape(shape.resources, (on_affordable,))
+    dearer = (node for node in plain if node.idle_s is None and not room.allows(node.labels))
+    count -= sum(_fits(shape, node.available) for node in dearer)
+    return (Request(room, count),) if count > 0 else ()
+
+
+def _is_affordable(node_type: NodeType, budget: float) -> bool:
+    """On whichever offering, since the cheap ones may be sold out."""
+    prices = ((o.price_per_hour or inf) * node_type.hosts for o in node_type.offerings)
+    return all(price <= budget for price in prices)
 
 
 def _price_of_one(shape: Shape, types: Sequence[NodeType]) -> float:
-    item, names = Item(shape), dict(shape.resources)
-    counts = ((t.price_per_hour or 0.0, capacity_for(names, t.resources).fits(item)) for t in types)
+    counts = ((t.price_per_hour or 0.0, _fits(shape, t.resources)) for t in types)
     return min((price / count for price, count in counts if count), default=inf)
+
+
+def _fits(shape: Shape, amounts: Amounts) -> int:
+    return capacity_for(dict(shape.resources), amounts).fits(Item(shape))
 
 
 def _holds_only_plain_work(node: Node) -> bool:
@@ -119,10 +136,10 @@ def _prices_if_free_to_go(
             yield _price(node)
 
 
-def _is_near_a_limit(policy: Policy, nodes: Sequence[Node]) -> bool:
+def _is_past(share: float, policy: Policy, nodes: Sequence[Node]) -> bool:
     most = policy.max_price_per_hour
-    is_near_budget = most is not None and sum(map(_price, nodes)) > _SHARE_OF_LIMITS * most
-    return is_near_budget or len(nodes) > _SHARE_OF_LIMITS * policy.max_workers
+    is_near_budget = most is not None and sum(map(_price, nodes)) > share * most
+    return is_near_budget or len(nodes) > share * policy.max_workers
 
 
 def _cpus_in_use(node: Node) -> int:
