@@ -46,6 +46,11 @@ class Node:
     movable: bool = False  # nothing on it would be lost to a drain, and no move has it yet
     moving: bool = False  # a move is to drain it, or is doing so
 
+    @property
+    def price(self) -> float:
+        """For each hour, or 0 if it is not known."""
+        return (self.offering.price_per_hour or 0.0) if self.offering else 0.0
+
 
 @dataclass(frozen=True, slots=True)
 class Backoff:

@@ -130,9 +130,12 @@ def capacity_for(
     return Capacity(free, groups)
 
 
+def count_fitting(item: Item, amounts: Amounts) -> int:
+    return capacity_for(dict(item.shape.resources), amounts).fits(item)
+
+
 def can_run(item: Item, amounts: Amounts, labels: Labels) -> bool:
-    capacity = capacity_for(dict(item.shape.resources), amounts)
-    return capacity.fits(item) > 0 and item.shape.allows(labels)
+    return count_fitting(item, amounts) > 0 and item.shape.allows(labels)
 
 
 def subtract(left: Counts, pattern: Counts, times: int = 1) -> None:

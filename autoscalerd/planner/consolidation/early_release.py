@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from autoscalerd.model.reasons import Code, Reason
 from autoscalerd.model.resources import Amounts
-from autoscalerd.model.snapshot import Node, Phase, Snapshot
+from autoscalerd.model.snapshot import Phase, Snapshot
 
 SHORTEST_IDLE_S = 10.0  # one task often follows another
 _EARLY = Reason(Code.IDLE, "it is idle, and its room has lately been needed too seldom to keep it")
@@ -45,10 +45,6 @@ def with_early_releases(snapshot: Snapshot) -> Snapshot:
         return snapshot
     totals = [node.total for node in snapshot.nodes if node.phase is Phase.LIVE]
     spare = SpareCapacity(totals, snapshot.recurring_use)
-    idle.sort(key=lambda node: (-_price(node), -(node.idle_s or 0.0), node.id))
+    idle.sort(key=lambda node: (-node.price, -(node.idle_s or 0.0), node.id))
     early = {node.id: _EARLY for node in idle if spare.take([node.total])}
     return replace(snapshot, released={**early, **snapshot.released})
-
-
-def _price(node: Node) -> float:
-    return (node.offering.price_per_hour or 0.0) if node.offering else 0.0

@@ -12,7 +12,7 @@ from autoscalerd.model.demand import Shape
 from autoscalerd.model.policy import Policy
 from autoscalerd.model.resources import UNIT
 from autoscalerd.model.snapshot import Snapshot
-from autoscalerd.planner.capacity import Item, capacity_for
+from autoscalerd.planner.capacity import Item, capacity_for, count_fitting
 from autoscalerd.planner.offerings.candidates import Candidate
 
 _LONG_LIFETIME_S = 3600.0  # from here on, size counts for nothing
@@ -102,7 +102,7 @@ class Weights:
 
 @lru_cache(maxsize=64)  # plan after plan asks about the same few shapes
 def _lowest_unit_price(shape: Shape, candidates: tuple[Candidate, ...]) -> float:
-    item, names = Item(shape), dict(shape.resources)
-    allowed = (c for c in (candidates if names else ()) if shape.allows(c.labels))
-    counts = ((c.price, capacity_for(names, c.resources).fits(item)) for c in allowed)
+    item = Item(shape)
+    allowed = (c for c in (candidates if shape.resources else ()) if shape.allows(c.labels))
+    counts = ((c.price, count_fitting(item, c.resources)) for c in allowed)
     return min((price / count for price, count in counts if count), default=inf)

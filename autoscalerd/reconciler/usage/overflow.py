@@ -14,10 +14,9 @@ from autoscalerd.model.demand import DemandKind, Request, Shape
 from autoscalerd.model.labels import NODE_GROUP_LABEL
 from autoscalerd.model.plan import Plan
 from autoscalerd.model.policy import NodeType, Policy
-from autoscalerd.model.resources import Amounts
 from autoscalerd.model.selectors import LabelConstraint
 from autoscalerd.model.snapshot import Node, Phase, Snapshot
-from autoscalerd.planner.capacity import Item, capacity_for, has_accelerator
+from autoscalerd.planner.capacity import Item, count_fitting, has_accelerator
 
 _LOOK_EVERY_S = 120.0
 _HALF_LIFE_S = 6 * 3600.0
@@ -73,7 +72,7 @@ class OverflowRoom:
         is_labelled = all(NODE_GROUP_LABEL in node.labels for node in plain)
         is_wanted = now - self._grew_at < _LONGEST_LULL_S and now - self._refused_at > _RETRY_S
         if accelerated and has_places and is_labelled and is_wanted and snapshot.recent_work:
-            prices = [_price(node) for node in accelerated]
+            prices = [node.price for node in accelerated]
             most = min(*prices, _SHARE * sum(prices))
             budget = min(most, _TIMES_THE_WASTE * self._mean_waste)
             self._room = _room_for(snapshot.recent_work.arrivals, policy, budget, plain)
@@ -101,7 +100,7 @@ def _room_for(
     count = int(min(budget, cheapest * _SHARE * policy.max_workers) / price)
     room = Shape(shape.resources, (on_affordable,))
     dearer = (node for node in plain if node.idle_s is None and not room.allows(node.labels))
-    count -= sum(_fits(shape, node.available) for node in dearer)
+    count -= sum(count_fitting(Item(shape), node.available) for node in dearer)
     return (Request(room, count),) if count > 0 else ()
 
 
@@ -112,12 +111,8 @@ def _is_affordable(node_type: NodeType, budget: float) -> bool:
 
 
 def _price_of_one(shape: Shape, types: Sequence[NodeType]) -> float:
-    counts = ((t.price_per_hour or 0.0, _fits(shape, t.resources)) for t in types)
+    counts = ((t.price_per_hour or 0.0, count_fitting(Item(shape), t.resources)) for t in types)
     return min((price / count for price, count in counts if count), default=inf)
-
-
-def _fits(shape: Shape, amounts: Amounts) -> int:
-    return capacity_for(dict(shape.resources), amounts).fits(Item(shape))
 
 
 def _holds_only_plain_work(node: Node) -> bool:
@@ -133,18 +128,14 @@ def _prices_if_free_to_go(
     for node in held:
         if above_minimum[node.node_type] > 0 and not node.protected:
             above_minimum[node.node_type] -= 1
-            yield _price(node)
+            yield node.price
 
 
 def _is_past(share: float, policy: Policy, nodes: Sequence[Node]) -> bool:
     most = policy.max_price_per_hour
-    is_near_budget = most is not None and sum(map(_price, nodes)) > share * most
+    is_near_budget = most is not None and sum(node.price for node in nodes) > share * most
     return is_near_budget or len(nodes) > share * policy.max_workers
 
 
 def _cpus_in_use(node: Node) -> int:
     return node.total.get("CPU", 0) - node.available.get("CPU", 0)
-
-
-def _price(node: Node) -> float:
-    return (node.offering.price_per_hour or 0.0) if node.offering else 0.0
